@@ -1,0 +1,49 @@
+// The back ends. Every kernel is a pair of overloads whose first parameter is one of these, so a
+// binding names a kernel once and Call::run picks the implementation.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <tuple>
+
+#include "kernelyard/common.h"
+
+namespace kernelyard {
+
+// Each file in csrc/cpu is compiled once for each of these.
+enum class Isa { kBaseline, kAvx2, kAvx512 };
+
+template <Isa>
+struct Cpu {
+  int threads;
+};
+
+struct Cuda {
+  int device;
+  void* stream;
+  std::function<void*(size_t)> allocate;  // from torch's allocator; valid for work on `stream`
+
+  // One allocation, cut into an aligned array for each type: `auto [a, b] = scratch<A, B>(n, m)`.
+  template <class... T, class... Count>
+  std::tuple<T*...> scratch(Count... counts) const {
+    constexpr size_t kAlignment = 256;
+    const size_t bytes = (round_up(size_t(counts) * sizeof(T), kAlignment) + ...);
+    char* next = bytes ? static_cast<char*>(allocate(bytes)) : nullptr;
+    const auto take = [&](size_t size) {
+      char* start = next;
+      next += round_up(size, kAlignment);
+      return start;
+    };
+    return {reinterpret_cast<T*>(take(size_t(counts) * sizeof(T)))...};
+  }
+};
+
+// Throws, with the cause and the remedy, unless this build's kernels can run on the device.
+void check_device(const Cuda& cuda);
+
+// The flag of calls that put off their index check. It is a module variable rather than a tensor
+// so that a first call inside a graph capture has nothing to allocate or clear.
+IndexFlag deferred_flag(const Cuda& cuda);
+void take_deferred_flag(const Cuda& cuda, int* destination);
+
+}  // namespace kernelyard

@@ -1,0 +1,102 @@
+// Launching on the caller's stream, and the warp-level pieces that several kernels use.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "kernelyard/backend.h"
+
+namespace kernelyard {
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffffu;
+
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next launch would report it again
+  throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
+}
+
+inline cudaStream_t stream_of(const Cuda& cuda) { return static_cast<cudaStream_t>(cuda.stream); }
+
+inline int attribute(const Cuda& cuda, cudaDeviceAttr which) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, cuda.device));
+  return value;
+}
+
+inline int multiprocessors(const Cuda& cuda) {
+  return attribute(cuda, cudaDevAttrMultiProcessorCount);
+}
+
+// Grids are one-dimensional, because only that axis goes past 65,535.
+struct Grid {
+  int64_t blocks;
+  int threads;
+  size_t shared_bytes = 0;
+};
+
+template <class... Parameters, class... Arguments>
+void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
+            const Arguments&... arguments) {
+  constexpr size_t kSharedWithoutOptIn = 48 << 10;
+  if (grid.blocks == 0) return;
+  if (grid.blocks > INT32_MAX) throw std::invalid_argument("the input is too large for one launch");
+  if (grid.shared_bytes > kSharedWithoutOptIn) {
+    // The device's maximum, so that concurrent launches cannot lower each other's limit.
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               attribute(cuda, cudaDevAttrMaxSharedMemoryPerBlockOptin)));
+  }
+  kernel<<<unsigned(grid.blocks), grid.threads, grid.shared_bytes, stream_of(cuda)>>>(arguments...);
+  check(cudaGetLastError());
+}
+
+// A grid with at least `count` threads, for kernels that start from thread_index().
+inline Grid thread_per(int64_t count) {
+  constexpr int kThreads = 256;
+  return {ceil_div(count, kThreads), kThreads};
+}
+
+__device__ __forceinline__ int64_t thread_index() {
+  return int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+template <class T>
+void fill_zero(const Cuda& cuda, T* data, int64_t count) {
+  if (data && count) check(cudaMemsetAsync(data, 0, count * sizeof(T), stream_of(cuda)));
+}
+
+// Every lane gets the sum over its aligned group of `width` lanes.
+template <class T>
+__device__ __forceinline__ T warp_sum(T value, int width = kWarp) {
+#pragma unroll
+  for (int step = kWarp / 2; step > 0; step /= 2) {
+    if (step < width) value += __shfl_xor_sync(kAllLanes, value, step);
+  }
+  return value;
+}
+
+__device__ __forceinline__ int warp_max(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(kAllLanes, value);
+#else
+  for (int step = kWarp / 2; step > 0; step /= 2)
+    value = max(value, __shfl_xor_sync(kAllLanes, value, step));
+  return value;
+#endif
+}
+
+// N values that move in one aligned load or store.
+template <class T, int N>
+struct alignas(sizeof(T) * N) Pack {
+  T at[N];
+};
+
+template <int N, class T>
+__device__ __forceinline__ Pack<T, N> load_pack(const T* source) {
+  return *reinterpret_cast<const Pack<T, N>*>(source);
+}
+
+}  // namespace kernelyard

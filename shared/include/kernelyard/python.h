@@ -1,0 +1,82 @@
+// The pybind11 side of the call boundary. Only bindings.cpp includes it.
+#pragma once
+
+#include <pthread.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "kernelyard/call.h"
+#include "kernelyard/parallel.h"
+
+namespace pybind11::detail {
+
+// Borrows a DLPack capsule without consuming it: the caller's reference keeps the tensor alive.
+template <>
+struct type_caster<kernelyard::Tensor> {
+  PYBIND11_TYPE_CASTER(kernelyard::Tensor, const_name("DLPackCapsule"));
+
+  bool load(handle source, bool) {
+    if (!PyCapsule_IsValid(source.ptr(), "dltensor")) return false;
+    value = *static_cast<kernelyard::Tensor*>(PyCapsule_GetPointer(source.ptr(), "dltensor"));
+    return true;
+  }
+};
+
+// Reads the runtime's tuple (device index or -1, stream, threads, scratch allocator).
+template <>
+struct type_caster<kernelyard::Call> {
+  PYBIND11_TYPE_CASTER(kernelyard::Call, const_name("Call"));
+
+  bool load(handle source, bool) {
+    if (!PyTuple_Check(source.ptr()) || PyTuple_GET_SIZE(source.ptr()) != 4) return false;
+    const auto item = [&](int index) { return handle(PyTuple_GET_ITEM(source.ptr(), index)); };
+    value.cuda.device = item(0).cast<int>();
+    value.cuda.stream = reinterpret_cast<void*>(item(1).cast<uintptr_t>());
+    value.threads = item(2).cast<int>();
+    value.isa = value.on_gpu() ? kernelyard::Isa::kBaseline : kernelyard::active_isa();
+    value.cuda.allocate = [allocator = item(3)](size_t bytes) {
+      gil_scoped_acquire gil;
+      return reinterpret_cast<void*>(allocator(bytes).cast<uintptr_t>());
+    };
+    return true;
+  }
+};
+
+}  // namespace pybind11::detail
+
+namespace kernelyard {
+
+using MaybeTensor = std::optional<Tensor>;
+
+template <class Function>
+void define_kernel(pybind11::module_& module, const char* name, Function function) {
+  module.def(name, function, pybind11::call_guard<pybind11::gil_scoped_release>());
+}
+
+// What the Python runtime expects of every plugin's module.
+inline void define_runtime(pybind11::module_& module) {
+  pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
+  pybind11::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+    } catch (const DtypeError& error) {
+      PyErr_SetString(PyExc_TypeError, error.what());
+    }
+  });
+  module.def("simd_level", [] { return kIsaNames[int(active_isa())]; });
+#ifdef KERNELYARD_CUDA_ARCHS
+  module.attr("cuda_archs") = KERNELYARD_CUDA_ARCHS;
+  define_kernel(module, "check_device", [](const Call& call) { check_device(call.cuda); });
+#else
+  module.attr("cuda_archs") = "";
+#endif
+  define_kernel(module, "take_deferred_flag", [](const Call& call, const Tensor& flag) {
+    int* destination = call.get<int>(flag, "flag", {1});
+#ifdef KERNELYARD_CUDA_ARCHS
+    if (call.on_gpu()) return take_deferred_flag(call.cuda, destination);
+#endif
+    *destination = __atomic_exchange_n(&host_deferred_bits, 0, __ATOMIC_RELAXED);
+  });
+}
+
+}  // namespace kernelyard

@@ -1,0 +1,34 @@
+"""The Python half of the call boundary. Each plugin ships its own copy, as `_runtime`."""
+
+from .arguments import (
+    MAX_ROWS,
+    alert_nondeterministic,
+    as_float,
+    as_int,
+    require_not_capturing,
+    require_rank,
+    require_same_device,
+    require_shape,
+    require_tensors,
+    write_into,
+)
+from .indices import IndexGuard, as_int32
+from .native import Native
+from .operators import Operators
+
+__all__ = [
+    "MAX_ROWS",
+    "IndexGuard",
+    "Native",
+    "Operators",
+    "alert_nondeterministic",
+    "as_float",
+    "as_int",
+    "as_int32",
+    "require_not_capturing",
+    "require_rank",
+    "require_same_device",
+    "require_shape",
+    "require_tensors",
+    "write_into",
+]

@@ -1,0 +1,94 @@
+"""The checks that must come before an output is allocated. The bindings make the rest."""
+
+import operator
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MAX_ROWS = 2**31 - 2  # kMaxRows in common.h
+
+
+def require_tensors(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{name}: expected a torch.Tensor, got {type(value).__name__}")
+
+
+def require_rank(name: str, tensor: Tensor, *axes: str) -> None:
+    if tensor.dim() != len(axes):
+        raise ValueError(f"{name}: expected shape [{', '.join(axes)}], got {list(tensor.shape)}")
+
+
+def require_shape(name: str, tensor: Tensor, *shape: int) -> None:
+    require_tensors(**{name: tensor})
+    if tensor.shape != shape:
+        raise ValueError(f"{name}: expected shape {list(shape)}, got {list(tensor.shape)}")
+
+
+def require_same_device(**arguments: object) -> None:
+    devices = {name: a.device for name, a in arguments.items() if isinstance(a, Tensor)}
+    expected = next(iter(devices.values()))
+    for name, device in devices.items():
+        if device != expected:
+            raise ValueError(f"{name}: expected device {expected}, got {device}")
+
+
+def as_float(name: str, tensor: Tensor) -> Tensor:
+    """Half-precision inputs, autocast's included, are computed and returned in float32."""
+    if not isinstance(tensor, Tensor):
+        require_tensors(**{name: tensor})
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+
+def as_int(name: str, value: Any, minimum: int = 0, maximum: int = MAX_ROWS) -> int:
+    """An integer argument, from Python, NumPy or a one-element tensor."""
+    if not isinstance(value, (int, torch.SymInt)):
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise TypeError(f"{name}: expected an integer, got {value!r}") from None
+    if not minimum <= value <= maximum:
+        raise ValueError(f"{name}: expected an integer from {minimum} to {maximum}, got {value}")
+    return value  # type: ignore[return-value]
+
+
+def write_into(*targets: tuple[str, Tensor, Tensor], add: bool = False) -> None:
+    """Puts each (name, buffer, result) in its buffer; a bad buffer leaves them all unchanged."""
+    for name, buffer, result in targets:
+        require_shape(name, buffer, *result.shape)
+        require_same_device(**{"result": result, name: buffer})
+        if buffer.dtype != result.dtype:
+            dtypes = f"expected dtype {result.dtype}, got {buffer.dtype}"
+            raise TypeError(f"{name}: {dtypes.replace('torch.', '')}")
+    for _, buffer, result in targets:
+        if add:
+            buffer.add_(result)
+        else:
+            buffer.copy_(result)
+
+
+def is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device.index):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def require_not_capturing(name: str, device: torch.device) -> None:
+    """For a size that is about to be read back from the device."""
+    if is_capturing(device):
+        raise ValueError(f"{name}: must be given while a CUDA graph is being captured")
+
+
+def alert_nondeterministic(name: str, device: torch.device) -> None:
+    """Follows torch's own convention for CUDA kernels that sum with atomics."""
+    if device.type == "cuda" and torch.are_deterministic_algorithms_enabled():
+        message = (
+            f"{name} does not have a deterministic implementation on CUDA, but "
+            "torch.use_deterministic_algorithms(True) is set"
+        )
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=2)

@@ -1,0 +1,74 @@
+"""The rule for indices: a kernel skips a bad one and sets a flag, and Python reads the flag."""
+
+import torch
+from torch import Tensor
+
+from .arguments import MAX_ROWS, is_capturing
+from .native import Native
+
+
+def as_int32(name: str, index: Tensor) -> Tensor:
+    """Narrows an index tensor. What does not fit saturates, so that it stays out of range."""
+    if index.dtype == torch.int32:
+        return index
+    if index.dtype == torch.int64:
+        return index.clamp(-1, MAX_ROWS + 1).int()
+    if index.dtype == torch.uint32:
+        signed = index.view(torch.int32)
+        return signed.masked_fill(signed < 0, MAX_ROWS + 1)
+    kind = str(index.dtype).removeprefix("torch.")
+    raise TypeError(f"{name}: expected dtype int32, int64 or uint32, got {kind}")
+
+
+def _first_outside(name: str, index: Tensor, limit: int | tuple[int, ...]) -> str:
+    values = index.cpu().long()
+    limits = torch.tensor(limit).expand_as(values)
+    for position in ((values < 0) | (values >= limits)).nonzero()[:1].tolist():
+        at = tuple(position)
+        return f"{name}{position} is {int(values[at])}, outside the range [0, {int(limits[at])})"
+    return f"{name} holds a value out of range"
+
+
+class IndexGuard:
+    """Hands kernels their flag and turns its bits into errors.
+
+    `names` are the plugin's index arguments, in the order of its C++ enum of flag bits.
+    """
+
+    def __init__(self, native: Native, *names: str) -> None:
+        self._native = native
+        self._names = names
+
+    def flag(self, device: torch.device, check: bool) -> Tensor | None:
+        """A flag for this call alone, or None, which stands for the device's deferred flag."""
+        if not check or is_capturing(device):
+            return None
+        return torch.zeros(1, dtype=torch.int32, device=device)
+
+    def read(
+        self, flag: Tensor | None, **arguments: tuple[Tensor, int | tuple[int, ...]] | str
+    ) -> None:
+        """Raises if the call set `flag`. Each argument is (tensor, its limit) or a message."""
+        if flag is None:
+            return
+        for name in self._raised(int(flag.item())):
+            fault = arguments[name]
+            raise IndexError(fault if isinstance(fault, str) else _first_outside(name, *fault))
+
+    def check_indices(self) -> None:
+        """Raises IndexError if a call that put off its check has skipped a bad index.
+
+        Calls with `check=False` and calls replayed from a CUDA graph put it off. This waits for
+        each GPU that the plugin has used, and clears the record.
+        """
+        faults = []
+        for device in self._native.devices_used():
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)
+            if names := self._raised(self._native.take_deferred_flag(device)):
+                faults.append(f"{' and '.join(names)} on {device}")
+        if faults:
+            raise IndexError(f"an earlier call found values out of range in {', '.join(faults)}")
+
+    def _raised(self, bits: int) -> list[str]:
+        return [name for bit, name in enumerate(self._names) if bits >> bit & 1]
