@@ -1,0 +1,334 @@
+// Output and input gradient, as a tiled matrix product whose multiply-add is the adder's term and
+// whose left operand is gathered on the fly. Either term costs two instructions:
+//   -|s - w|              a subtraction, then a subtraction with the free absolute-value modifier
+//   s * clamp(w - x)      2 * s * saturate(w/2 + 1/2 - x/2) - s: a saturating add and a
+//   multiply-add
+// A warp owns 128 pixels by 8 result channels, and a thread 4 of those pixels, 32 apart so that
+// stores coalesce. A step is one tap of 8 source channels; shared memory holds two steps.
+#include "adder.h"
+#include "kernelyard/cuda.cuh"
+
+namespace kernelyard::addernet {
+namespace {
+
+constexpr int kDepth = 8;
+constexpr int kThreadPixels = 4, kThreadChannels = 8, kWarpPixels = kThreadPixels * kWarp;
+constexpr int kMinTiledChannels = 3;  // below this a tile is nearly all padding
+
+using Quad = Pack<float, 4>;
+
+template <int kWidth_, int kPixels_>
+struct Tile {
+  static constexpr int kWidth = kWidth_, kPixels = kPixels_;
+  static constexpr int kChannelWarps = kWidth / kThreadChannels;
+  static constexpr int kThreads = kChannelWarps * kPixels / kThreadPixels;
+  // What a thread fetches for a step: this many pixels, and this many quads of channels of each.
+  static constexpr int kFetchPixels = ceil_div(kPixels, kThreads);
+  static constexpr int kFetchQuads = kDepth / 4 * kPixels / kThreads / kFetchPixels;
+  static constexpr int kWeightQuads = kDepth * kWidth / 4;
+  static constexpr int kResidentBlocks = 512 / kThreads;  // allows 128 registers a thread
+};
+
+// How the work is cut into blocks. Splits share out the steps when tiles alone cannot fill the GPU.
+struct Plan {
+  int chunks, channel_tiles, splits;
+  int64_t pixel_tiles;
+};
+
+// Weights as [group][channel tile][chunk][tap][kDepth][width], padded with zeros.
+template <bool kBackward>
+__global__ void repack_kernel(Gather<float, kBackward> job, Plan plan, int width, int64_t count,
+                              float* packed) {
+  if (thread_index() >= count) return;
+  int64_t rest = thread_index();
+  const auto take = [&](int size) {
+    const int digit = rest % size;
+    rest /= size;
+    return digit;
+  };
+  const int column = take(width), row = take(kDepth), tap = take(job.layer.taps());
+  const int k = take(plan.chunks) * kDepth + row, c = take(plan.channel_tiles) * width + column;
+  const float weight = k < job.depth() && c < job.width() ? job.weight_at(rest, k, c, tap) : 0.f;
+  packed[thread_index()] = kBackward ? 0.5f * weight + 0.5f : weight;
+}
+
+template <class Shape, bool kBackward>
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
+    tiled_kernel(Gather<float, kBackward> job, Plan plan, const Quad* __restrict__ packed,
+                 float* __restrict__ output) {
+  __shared__ Quad sources[2][kDepth / 4][Shape::kPixels];
+  __shared__ Quad weights[2][Shape::kWeightQuads];
+  __shared__ int64_t offsets[Shape::kPixels];  // of each pixel's results, or -1
+  __shared__ float source_sums[Shape::kThreads * Shape::kFetchPixels];
+
+  // Neighbouring blocks read the same source, and phases fill each other's sectors of the result.
+  unsigned rest = blockIdx.x;
+  const auto take = [&](unsigned size) {
+    const int digit = rest % size;
+    rest /= size;
+    return digit;
+  };
+  const Layer& layer = job.layer;
+  const Sweep x = job.sweep(layer.x, take(job.phases(layer.x)));
+  const Sweep y = job.sweep(layer.y, take(job.phases(layer.y)));
+  const int channel_tile = take(plan.channel_tiles), split = take(plan.splits);
+  const int64_t first_pixel = int64_t(take(plan.pixel_tiles)) * Shape::kPixels;
+  const int group = rest;
+  const int64_t pixels = layer.batch * y.count * x.count;
+  if (first_pixel >= pixels) return;
+
+  const int fetch_pixel = threadIdx.x % Shape::kPixels;
+  const int fetch_quad = threadIdx.x / Shape::kPixels * Shape::kFetchQuads;
+  const int64_t source_plane = job.source_plane();
+  const int source_columns = job.source_size(layer.x);
+  const float* corner[Shape::kFetchPixels];
+  int top[Shape::kFetchPixels], left[Shape::kFetchPixels];
+#pragma unroll
+  for (int i = 0; i < Shape::kFetchPixels; ++i) {
+    const int slot = fetch_pixel + i * Shape::kThreads;
+    const Pixel pixel(lesser(first_pixel + slot, pixels - 1), y.count, x.count);
+    top[i] = y.source(pixel.row, 0);
+    left[i] = x.source(pixel.column, 0);
+    corner[i] = job.source + (pixel.image * layer.groups + group) * job.depth() * source_plane +
+                int64_t(top[i]) * source_columns + left[i];
+    if (fetch_quad == 0) {
+      offsets[slot] = first_pixel + slot < pixels ? job.result_offset(group, pixel, y, x) : -1;
+    }
+  }
+
+  const int taps = y.taps * x.taps;
+  const int64_t all_steps = int64_t(plan.chunks) * taps;
+  const int64_t first_step = all_steps * split / plan.splits;
+  const int steps = all_steps * (split + 1) / plan.splits - first_step;
+  int chunk = 0, ty = 0, tx = 0;
+  if (first_step) {
+    const Pixel start(first_step, y.taps, x.taps);
+    chunk = start.image, ty = start.row, tx = start.column;
+  }
+  packed += (int64_t(group) * plan.channel_tiles + channel_tile) * plan.chunks * layer.taps() *
+            Shape::kWeightQuads;
+
+  Quad next_sources[Shape::kFetchPixels][Shape::kFetchQuads], next_weights;
+  float fetched_sums[Shape::kFetchPixels] = {};
+  const auto fetch = [&] {
+    const int dy = ty * y.source_tap_step, dx = tx * x.source_tap_step;
+    const int first = chunk * kDepth + fetch_quad * 4;
+    const int64_t shift = first * source_plane + int64_t(dy) * source_columns + dx;
+#pragma unroll
+    for (int i = 0; i < Shape::kFetchPixels; ++i) {
+      const int available = job.in_source(top[i] + dy, left[i] + dx) ? job.depth() - first : 0;
+      const float* from = corner[i] + shift;
+#pragma unroll
+      for (int k = 0; k < 4 * Shape::kFetchQuads; ++k, from += source_plane) {
+        next_sources[i][k / 4].at[k % 4] = k < available ? __ldg(from) : 0.f;
+      }
+    }
+    if (threadIdx.x < Shape::kWeightQuads) {
+      const int64_t step = int64_t(chunk) * layer.taps() + y.tap(ty) * layer.x.kernel + x.tap(tx);
+      next_weights = packed[step * Shape::kWeightQuads + threadIdx.x];
+    }
+    if (++tx == x.taps) tx = 0, ++ty;
+    if (ty == y.taps) ty = 0, ++chunk;
+  };
+  const auto publish = [&](int stage) {
+#pragma unroll
+    for (int i = 0; i < Shape::kFetchPixels; ++i) {
+#pragma unroll
+      for (int q = 0; q < Shape::kFetchQuads; ++q) {
+        const Quad quad = next_sources[i][q];
+        sources[stage][fetch_quad + q][fetch_pixel + i * Shape::kThreads] = quad;
+        if (kBackward) fetched_sums[i] += (quad.at[0] + quad.at[1]) + (quad.at[2] + quad.at[3]);
+      }
+    }
+    if (threadIdx.x < Shape::kWeightQuads) weights[stage][threadIdx.x] = next_weights;
+  };
+
+  if (steps) fetch();
+  __syncthreads();
+
+  const int warp = threadIdx.x / kWarp;
+  const int own_pixel = warp / Shape::kChannelWarps * kWarpPixels + threadIdx.x % kWarp;
+  const int own_channel = warp % Shape::kChannelWarps * kThreadChannels;
+  const int first_channel = channel_tile * Shape::kWidth + own_channel;
+  const int channels = job.width() - first_channel;
+  const int64_t plane = job.result_plane();
+
+  float half_inputs[kThreadPixels][kThreadChannels];
+  if constexpr (kBackward) {
+#pragma unroll
+    for (int p = 0; p < kThreadPixels; ++p) {
+      const int64_t offset = offsets[own_pixel + p * kWarp];
+      const int available = steps && offset >= 0 ? channels : 0;
+      const float* from = job.input + offset + first_channel * plane;
+#pragma unroll
+      for (int c = 0; c < kThreadChannels; ++c, from += plane) {
+        half_inputs[p][c] = c < available ? 0.5f * __ldg(from) : 0.f;
+      }
+    }
+  }
+
+  float sums[kThreadPixels][kThreadChannels] = {};
+  for (int step = 0; step < steps; ++step) {
+    const int stage = step % 2;
+    publish(stage);
+    __syncthreads();
+    if (step + 1 < steps) fetch();
+#pragma unroll
+    for (int q = 0; q < kDepth / 4; ++q) {
+      Quad source[kThreadPixels];
+#pragma unroll
+      for (int p = 0; p < kThreadPixels; ++p) source[p] = sources[stage][q][own_pixel + p * kWarp];
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const Quad* row = weights[stage] + ((q * 4 + k) * Shape::kWidth + own_channel) / 4;
+        const Quad weight[] = {row[0], row[1]};
+#pragma unroll
+        for (int p = 0; p < kThreadPixels; ++p) {
+#pragma unroll
+          for (int c = 0; c < kThreadChannels; ++c) {
+            const float s = source[p].at[k], w = weight[c / 4].at[c % 4];
+            if constexpr (kBackward) {
+              sums[p][c] += s * __saturatef(w - half_inputs[p][c]);
+            } else {
+              sums[p][c] -= fabsf(s - w);
+            }
+          }
+        }
+      }
+    }
+  }
+
+  if constexpr (kBackward) {
+#pragma unroll
+    for (int i = 0; i < Shape::kFetchPixels; ++i) {
+      source_sums[threadIdx.x + i * Shape::kThreads] = fetched_sums[i];
+    }
+    __syncthreads();
+  }
+  float bias[kThreadChannels];
+#pragma unroll
+  for (int c = 0; c < kThreadChannels; ++c) {
+    bias[c] = split == 0 && c < channels ? job.bias_at(group, first_channel + c) : 0.f;
+  }
+  output += split * job.results() + first_channel * plane;
+#pragma unroll
+  for (int p = 0; p < kThreadPixels; ++p) {
+    const int slot = own_pixel + p * kWarp;
+    if (offsets[slot] < 0) continue;
+    float source_sum = 0;
+    if constexpr (kBackward) {
+#pragma unroll
+      for (int at = 0; at < Shape::kThreads * Shape::kFetchPixels; at += Shape::kPixels) {
+        source_sum += source_sums[slot + at];
+      }
+    }
+    float* to = output + offsets[slot];
+#pragma unroll
+    for (int c = 0; c < kThreadChannels; ++c, to += plane) {
+      if (c < channels) *to = kBackward ? 2 * sums[p][c] - source_sum : sums[p][c] + bias[c];
+    }
+  }
+}
+
+__global__ void add_splits_kernel(const float* __restrict__ partials, int splits, int64_t count,
+                                  float* __restrict__ result) {
+  if (thread_index() >= count) return;
+  float sum = 0;
+#pragma unroll 4
+  for (int split = 0; split < splits; ++split) sum += partials[split * count + thread_index()];
+  result[thread_index()] = sum;
+}
+
+// The number of splits that a rough model of the busiest multiprocessor finds fastest.
+int choose_splits(int64_t blocks, int warps, double steps, int64_t results, int processors) {
+  constexpr int kMaxSplits = 12;
+  constexpr double kWarpStepCycles = 150, kBlockOverheadSteps = 1.5;
+  constexpr double kLaunchCycles = 5000, kResultsPerCycle = 400;
+  int best = 1;
+  double least = INFINITY;
+  for (int splits = 1; splits <= kMaxSplits && splits <= steps; ++splits) {
+    const double load = double(ceil_div(blocks * splits, processors)) * warps;
+    const double stalls = 1 + 1.5 / load;  // few warps cannot hide each other's waits
+    double cycles = load * (steps / splits + kBlockOverheadSteps) * kWarpStepCycles * stalls;
+    if (splits > 1) cycles += kLaunchCycles + (splits + 1) * results / kResultsPerCycle;
+    if (cycles < least) least = cycles, best = splits;
+  }
+  return best;
+}
+
+template <class Shape, bool kBackward>
+void run_tiled(const Cuda& cuda, const Gather<float, kBackward>& job) {
+  const Layer& layer = job.layer;
+  Plan plan{ceil_div(job.depth(), kDepth), ceil_div(job.width(), Shape::kWidth), 1,
+            ceil_div(job.pixels_per_phase(), Shape::kPixels)};
+  const int64_t columns = int64_t(layer.groups) * plan.channel_tiles;
+  const int64_t tiles = columns * plan.pixel_tiles * job.phases();
+  const int64_t steps = int64_t(plan.chunks) * layer.taps();
+  plan.splits = choose_splits(tiles, Shape::kThreads / kWarp, double(steps) / job.phases(),
+                              job.results(), multiprocessors(cuda));
+
+  const bool split = plan.splits > 1;
+  const int64_t packed_count = columns * steps * kDepth * Shape::kWidth;
+  const auto [packed, partials] =
+      cuda.scratch<float, float>(packed_count, split ? plan.splits * job.results() : 0);
+  launch(cuda, repack_kernel<kBackward>, thread_per(packed_count), job, plan, Shape::kWidth,
+         packed_count, packed);
+  launch(cuda, tiled_kernel<Shape, kBackward>, {tiles * plan.splits, Shape::kThreads}, job, plan,
+         reinterpret_cast<const Quad*>(packed), split ? partials : job.result);
+  if (split) {
+    launch(cuda, add_splits_kernel, thread_per(job.results()), partials, plan.splits, job.results(),
+           job.result);
+  }
+}
+
+// A thread for each result: float64, and groups too narrow to have anything to share.
+template <class T, bool kBackward>
+__global__ void direct_kernel(Gather<T, kBackward> job) {
+  if (thread_index() >= job.results()) return;
+  const Layer& layer = job.layer;
+  const Pixel at(thread_index(), job.result_size(layer.y), job.result_size(layer.x));
+  const Pixel owner(at.image, layer.groups, job.width());
+  const int group = owner.row, channel = owner.column;
+  const Sweep y = job.sweep(layer.y, at.row % layer.y.stride);
+  const Sweep x = job.sweep(layer.x, at.column % layer.x.stride);
+  const int row = at.row / y.step, column = at.column / x.step;
+  const T* planes =
+      job.source + (owner.image * layer.groups + group) * job.depth() * job.source_plane();
+  const T input = kBackward ? job.input[thread_index()] : T(0);
+
+  T sum = 0;
+  for (int ty = 0; ty < y.taps; ++ty) {
+    for (int tx = 0; tx < x.taps; ++tx) {
+      const int sy = y.source(row, ty), sx = x.source(column, tx);
+      const bool inside = job.in_source(sy, sx);
+      const T* from = planes + int64_t(sy) * job.source_size(layer.x) + sx;
+      for (int k = 0; k < job.depth(); ++k, from += job.source_plane()) {
+        const T s = inside ? *from : T(0);
+        const T w = job.weight_at(group, k, channel, y.tap(ty) * layer.x.kernel + x.tap(tx));
+        sum += kBackward ? s * clamp(w - input, T(-1), T(1)) : -fabs(s - w);
+      }
+    }
+  }
+  job.result[thread_index()] = sum + job.bias_at(group, channel);
+}
+
+}  // namespace
+
+template <class T, bool kBackward>
+void gather(const Cuda& cuda, const Gather<T, kBackward>& job) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (lesser(job.depth(), job.width()) >= kMinTiledChannels) {
+      if (job.width() <= 16) return run_tiled<Tile<16, 256>>(cuda, job);
+      if (round_up(job.width(), 32) % 64) return run_tiled<Tile<32, 128>>(cuda, job);
+      return run_tiled<Tile<64, 128>>(cuda, job);
+    }
+  }
+  launch(cuda, direct_kernel<T, kBackward>, thread_per(job.results()), job);
+}
+
+template void gather(const Cuda&, const Gather<float, false>&);
+template void gather(const Cuda&, const Gather<float, true>&);
+template void gather(const Cuda&, const Gather<double, false>&);
+template void gather(const Cuda&, const Gather<double, true>&);
+
+}  // namespace kernelyard::addernet

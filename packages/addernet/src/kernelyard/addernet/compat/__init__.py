@@ -1,0 +1,5 @@
+"""Other projects' interfaces, on these kernels."""
+
+from . import adder_cuda
+
+__all__ = ["adder_cuda"]
