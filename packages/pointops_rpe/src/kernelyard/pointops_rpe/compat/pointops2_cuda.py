@@ -1,0 +1,83 @@
+"""The position-table functions of the extension module `pointops2_cuda`, for CUDA and CPU tensors.
+
+As upstream's do, each ignores N and adds its results to what the caller's buffers hold.
+"""
+
+import torch
+from torch import Tensor
+
+from .. import _ops
+from .._runtime import require_rank, require_tensors, write_into
+
+__all__ = [
+    "attention_step2_with_rel_pos_value_backward_cuda",
+    "attention_step2_with_rel_pos_value_forward_cuda",
+    "dot_prod_with_idx_backward_cuda",
+    "dot_prod_with_idx_forward_cuda",
+]
+
+
+def _check_sizes(M: int, h: int, d: int, table: Tensor, rel_idx: Tensor) -> None:
+    require_tensors(table=table, rel_idx=rel_idx)
+    require_rank("table", table, "L", "h", "d", "3")
+    require_rank("rel_idx", rel_idx, "M", "3")
+    actual = {"M": (M, len(rel_idx)), "h": (h, table.shape[1]), "d": (d, table.shape[2])}
+    for name, (given, size) in actual.items():
+        if given != size:
+            raise ValueError(f"{name}: expected {size}, as in table and rel_idx, got {given}")
+
+
+@torch.no_grad()
+def dot_prod_with_idx_forward_cuda(
+    N: int, M: int, h: int, d: int,
+    q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor,
+    output: Tensor,
+) -> None:  # fmt: skip
+    """Adds `dot_prod_with_idx` to `output`."""
+    _check_sizes(M, h, d, table, rel_idx)
+    write_into(("output", output, _ops.dot(q, index, table, rel_idx, True)), add=True)
+
+
+@torch.no_grad()
+def dot_prod_with_idx_backward_cuda(
+    N: int, M: int, h: int, d: int,
+    grad_out: Tensor, q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor,
+    grad_q: Tensor, grad_table: Tensor,
+) -> None:  # fmt: skip
+    """Adds the gradients of `dot_prod_with_idx` to `grad_q` and `grad_table`."""
+    _check_sizes(M, h, d, table, rel_idx)
+    of_q, of_table = _ops.dot_backward(grad_out, q, index, table, rel_idx, [True] * 2, True)
+    write_into(("grad_q", grad_q, of_q), ("grad_table", grad_table, of_table), add=True)
+
+
+@torch.no_grad()
+def attention_step2_with_rel_pos_value_forward_cuda(
+    N: int, M: int, h: int, d: int,
+    attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor, table: Tensor, rel_idx: Tensor,
+    output: Tensor,
+) -> None:  # fmt: skip
+    """Adds `attention_step2_with_rel_pos_value` to `output`, which has a row for each query."""
+    _check_sizes(M, h, d, table, rel_idx)
+    require_tensors(output=output)
+    require_rank("output", output, "N", "h", "d")
+    result = _ops.value(attn, v, index0, index1, table, rel_idx, len(output), True)
+    write_into(("output", output, result), add=True)
+
+
+@torch.no_grad()
+def attention_step2_with_rel_pos_value_backward_cuda(
+    N: int, M: int, h: int, d: int,
+    grad_out: Tensor, index0: Tensor, index1: Tensor, attn: Tensor, v: Tensor,
+    table: Tensor, rel_idx: Tensor,
+    grad_attn: Tensor, grad_v: Tensor, grad_table: Tensor,
+) -> None:  # fmt: skip
+    """Adds the gradients of `attention_step2_with_rel_pos_value` to the last three arguments."""
+    _check_sizes(M, h, d, table, rel_idx)
+    inputs = (grad_out, attn, v, index0, index1, table, rel_idx)
+    of_attn, of_v, of_table = _ops.value_backward(*inputs, [True] * 3, True)
+    write_into(
+        ("grad_attn", grad_attn, of_attn),
+        ("grad_v", grad_v, of_v),
+        ("grad_table", grad_table, of_table),
+        add=True,
+    )
