@@ -1,0 +1,182 @@
+// Patch errors. A thread walks down a few pixels of one column and keeps its patch's row sums in
+// registers. Where a pixel continues the match above it, as most do in a converged field, only one
+// row is new. A row is contiguous, so it is read as aligned float4s and shifted into place, which
+// takes a quarter of the load instructions and no repacked copy of the images.
+#include "kernelyard/cuda.cuh"
+#include "patches.h"
+
+namespace kernelyard::fastblend {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kThreadRows = 8;
+constexpr int kChannels = 3, kMaxUnrolledPatch = 15;
+
+template <int kCount>
+struct Row {
+  static constexpr int kQuads = ceil_div(kCount + 3, 4);
+  float values[4 * kQuads];
+
+  // May read up to three floats on either side, within their aligned quads.
+  __device__ __forceinline__ Row(const float* image, int64_t offset) {
+    const int shift = offset & 3;
+    const float4* quads = reinterpret_cast<const float4*>(image + (offset - shift));
+#pragma unroll
+    for (int q = 0; q < kQuads; ++q) {
+      const float4 quad = 4 * q < kCount || 4 * q < kCount + shift ? __ldg(quads + q) : float4{};
+      values[4 * q] = quad.x, values[4 * q + 1] = quad.y;
+      values[4 * q + 2] = quad.z, values[4 * q + 3] = quad.w;
+    }
+#pragma unroll
+    for (int i = 0; i <= kCount; ++i) values[i] = shift & 2 ? values[i + 2] : values[i];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = shift & 1 ? values[i + 1] : values[i];
+  }
+
+  // Zeroes the pixels outside [first, last).
+  __device__ __forceinline__ void keep(int first, int last) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (i / kChannels < first || i / kChannels >= last) values[i] = 0;
+    }
+  }
+};
+
+// Where a patch's rows lie in one image.
+template <int kPatch>
+struct Patch {
+  int64_t offset;   // of the middle row's first value
+  int row;          // of the middle row, in the array
+  int first, last;  // the pixels of a row that are in the array
+
+  __device__ __forceinline__ Patch(const Frames& frames, int64_t item, Point centre) {
+    const int left = centre.column + frames.pad - kPatch / 2;
+    offset = frames.offset(item, {centre.row, centre.column - kPatch / 2});
+    row = centre.row + frames.pad;
+    first = -left;
+    last = frames.padded_width() - left;
+  }
+
+  // Whether whole quads around every row lie in the tensor, if only in a neighbouring row or item.
+  __device__ __forceinline__ bool readable(const Frames& frames) const {
+    const int64_t reach = kPatch / 2 * frames.row_size();
+    return offset >= reach &&
+           offset + reach + kPatch * kChannels + 3 <= frames.batch * frames.image_size();
+  }
+
+  __device__ __forceinline__ auto read(const Frames& frames, const float* image, int dy,
+                                       bool whole) const {
+    Row<kPatch * kChannels> values(image, offset + dy * frames.row_size());
+    if (!whole) values.keep(first, in_range(row + dy, frames.padded_height()) ? last : 0);
+    return values;
+  }
+};
+
+template <int kPatch>
+__global__ void __launch_bounds__(kThreads) sliding_kernel(PatchError job) {
+  constexpr int kRadius = kPatch / 2;
+  Frames& frames = job.frames;
+  frames.channels = kChannels, frames.radius = kRadius;  // as constants, for the compiler
+  const int across = ceil_div(frames.width, kWarp), down = ceil_div(frames.height, kThreadRows);
+  const int64_t warp = thread_index() / kWarp, item = warp / down / across;
+  const int column = warp / down % across * kWarp + threadIdx.x % kWarp;
+  const int top = warp % down * kThreadRows, bottom = lesser(top + kThreadRows, frames.height);
+  if (item >= frames.batch || column >= frames.width) return;
+
+  float sums[kPatch] = {};
+  Point above_a{-2, 0}, above_b{-2, 0};
+  Point next_a = job.field_a.unchecked(frames, item, {top, column});
+  Point next_b = job.field_b.unchecked(frames, item, {top, column});
+  for (int row = top; row < bottom; ++row) {
+    const Point in_a = next_a, in_b = next_b;
+    if (row + 1 < bottom) {
+      next_a = job.field_a.unchecked(frames, item, {row + 1, column});
+      next_b = job.field_b.unchecked(frames, item, {row + 1, column});
+    }
+    float& result = job.result[frames.cell(item, {row, column})];
+    if (!job.field_a.accepts(frames, in_a) || !job.field_b.accepts(frames, in_b)) {
+      result = INFINITY;
+      above_a.row = -2;
+      continue;
+    }
+    const bool continues = in_a.row == above_a.row + 1 && in_a.column == above_a.column &&
+                           in_b.row == above_b.row + 1 && in_b.column == above_b.column;
+    above_a = in_a, above_b = in_b;
+
+    const Patch<kPatch> a(frames, item, in_a), b(frames, item, in_b);
+    const bool whole = frames.holds_patch(in_a) && frames.holds_patch(in_b);
+    const bool readable = a.readable(frames) && b.readable(frames);
+#pragma unroll 1
+    for (int dy = continues ? kRadius : -kRadius; dy <= kRadius; ++dy) {
+      float sum = 0;
+      if (readable) {
+        const auto row_a = a.read(frames, job.a, dy, whole),
+                   row_b = b.read(frames, job.b, dy, whole);
+#pragma unroll
+        for (int i = 0; i < kPatch * kChannels; ++i) {
+          const float difference = row_a.values[i] - row_b.values[i];
+          sum += difference * difference;
+        }
+      } else {
+        sum = job.row_error(item, in_a, in_b, dy);
+      }
+#pragma unroll
+      for (int i = 0; i < kPatch; ++i) sums[i] = i + 1 < kPatch ? sums[i + 1] : sum;
+    }
+    float total = 0;
+#pragma unroll
+    for (const float sum : sums) total += sum;
+    result = total;
+  }
+}
+
+// A thread for each pixel: any patch size and channel count.
+__global__ void direct_kernel(PatchError job) {
+  const Frames& frames = job.frames;
+  if (thread_index() >= frames.pixels()) return;
+  const int64_t line = thread_index() / frames.width, item = line / frames.height;
+  const Point at{int(line % frames.height), int(thread_index() % frames.width)};
+  const Point in_a = job.field_a.unchecked(frames, item, at);
+  const Point in_b = job.field_b.unchecked(frames, item, at);
+  if (!job.field_a.accepts(frames, in_a) || !job.field_b.accepts(frames, in_b)) {
+    job.result[thread_index()] = INFINITY;
+    return;
+  }
+  const bool whole = frames.holds_patch(in_a) && frames.holds_patch(in_b);
+  float total = 0;
+  for (int dy = -frames.radius; dy <= frames.radius; ++dy) {
+    if (!whole) {
+      total += job.row_error(item, in_a, in_b, dy);
+      continue;
+    }
+    const float* a = job.a + frames.offset(item, {in_a.row + dy, in_a.column - frames.radius});
+    const float* b = job.b + frames.offset(item, {in_b.row + dy, in_b.column - frames.radius});
+    float sum = 0;
+    for (int i = 0; i < frames.patch() * frames.channels; ++i) {
+      const float difference = __ldg(a + i) - __ldg(b + i);
+      sum += difference * difference;
+    }
+    total += sum;
+  }
+  job.result[thread_index()] = total;
+}
+
+template <int kPatch = 3>
+void launch_for_patch(const Cuda& cuda, const PatchError& job) {
+  const Frames& frames = job.frames;
+  if constexpr (kPatch > kMaxUnrolledPatch) {
+    launch(cuda, direct_kernel, thread_per(frames.pixels()), job);
+  } else if (frames.patch() == kPatch && frames.channels == kChannels) {
+    const int64_t warps =
+        frames.batch * ceil_div(frames.width, kWarp) * ceil_div(frames.height, kThreadRows);
+    launch(cuda, sliding_kernel<kPatch>, {ceil_div(warps * kWarp, kThreads), kThreads}, job);
+  } else {
+    launch_for_patch<kPatch + 2>(cuda, job);
+  }
+}
+
+}  // namespace
+
+void run(const Cuda& cuda, const PatchError& job) { launch_for_patch(cuda, job); }
+
+}  // namespace kernelyard::fastblend
