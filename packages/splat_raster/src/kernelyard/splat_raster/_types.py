@@ -1,0 +1,56 @@
+"""The values that pass between the stages."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+TILE = 16
+
+
+def tile_grid(width: int, height: int) -> tuple[int, int]:
+    """The (rows, columns) of tiles that cover an image."""
+    return (height + TILE - 1) // TILE, (width + TILE - 1) // TILE
+
+
+class TileLists(NamedTuple):
+    """For each 16x16 tile, its Gaussians from front to back: `indices[start:end]`."""
+
+    ranges: Tensor
+    """[..., ceil(height / 16), ceil(width / 16), 2] of (start, end); end <= start is empty."""
+    indices: Tensor
+    """[M] rows of the Gaussians' tensors, with all their leading axes flattened."""
+
+
+class Raster(NamedTuple):
+    """Rendered images."""
+
+    colors: Tensor
+    """[..., height, width, D]"""
+    alphas: Tensor
+    """[..., height, width, 1]"""
+
+
+class Dialect(NamedTuple):
+    """The conventions in which rasterizers differ. All of them skip an alpha below 1/255."""
+
+    pixel_center: float = 0.5
+    """The pixel in row i and column j lies at (j, i) plus this."""
+    max_alpha: float = 0.999
+    min_transmittance: float = 1e-4
+    """A pixel stops, without blending it, at the Gaussian that would take it down to this."""
+    gradient_through_cap: bool = False
+    """Whether a capped alpha passes its gradient on as if it had not been capped."""
+    logit_opacity: bool = False
+    """Whether opacities are logits, and their gradients those of the logits."""
+
+
+GSPLAT = Dialect()
+INRIA = Dialect(pixel_center=0.0, max_alpha=0.99, gradient_through_cap=True)
+GAUSPLAT = Dialect(
+    pixel_center=0.0,
+    max_alpha=252 / 255,
+    # It stops only below (3/255)^2, and two capped alphas land exactly there.
+    min_transmittance=(3 / 255) ** 2 * (1 - 1e-6),
+    gradient_through_cap=True,
+    logit_opacity=True,
+)

@@ -1,0 +1,5 @@
+"""Other projects' interfaces, on these kernels."""
+
+from . import gausplat
+
+__all__ = ["gausplat"]

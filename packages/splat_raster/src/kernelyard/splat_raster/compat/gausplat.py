@@ -1,0 +1,157 @@
+"""The `rasterize` and `rasterize_backward` shaders of gausplat-renderer, for CUDA and CPU tensors.
+
+Indices may be int32, int64 or uint32. Opacities are logits. Neither function records a gradient.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _ops
+from .._runtime import as_float, as_int, require_rank, require_shape
+from .._types import GAUSPLAT, tile_grid
+
+__all__ = ["BackwardOutputs", "Outputs", "rasterize", "rasterize_backward"]
+
+_NAMES = {
+    "means2d": "positions_2d",
+    "colors": "colors_rgb_3d",
+    "opacities": "opacities_3d",
+    "ranges": "tile_point_ranges",
+    "indices": "point_indices",
+    "counts": "point_rendered_counts",
+    "transmittance": "transmittances",
+    "grad_image": "colors_rgb_2d_grad",
+}
+
+
+class Outputs(NamedTuple):
+    colors_rgb_2d: Tensor
+    """[H, W, 3]"""
+    point_rendered_counts: Tensor
+    """[H, W] int32: the position in its list, from 1, of the last entry blended; 0 if none."""
+    transmittances: Tensor
+    """[H, W]"""
+
+
+class BackwardOutputs(NamedTuple):
+    colors_rgb_3d_grad: Tensor
+    """[P, 3]"""
+    conics_grad: Tensor
+    """[P, 3]. The middle entry is one off-diagonal of a symmetric matrix: half of autograd's."""
+    opacities_3d_grad: Tensor
+    """[P, 1], with respect to the logits."""
+    positions_2d_grad: Tensor
+    """[P, 2]"""
+
+
+def _scene(
+    size: tuple[int, int], tile_counts: tuple[int, int], **inputs: Tensor
+) -> tuple[object, ...]:
+    """The leading arguments of both operators."""
+    positions, conics, colors, opacities, ranges, indices = (
+        as_float(name, x) for name, x in inputs.items()
+    )
+    width, height = as_int("image_size_x", size[0]), as_int("image_size_y", size[1])
+    rows, columns = tile_grid(width, height)
+    if tile_counts != (columns, rows):
+        raise ValueError(
+            f"tile_count_x, tile_count_y: expected {(columns, rows)} for 16x16 tiles, got {tile_counts}"
+        )
+    require_rank("positions_2d", positions, "P", "2")
+    require_shape("colors_rgb_3d", colors, len(positions), 3)
+    require_shape("opacities_3d", opacities, len(positions), 1)
+    require_shape("tile_point_ranges", ranges, rows, columns, 2)
+    gaussians = (positions, conics, colors, opacities[:, 0])
+    return *gaussians, None, ranges[None], indices, width, height, *GAUSPLAT
+
+
+def _call(operator: Any, *arguments: object) -> Any:
+    """Calls an operator, and words its complaints with this module's argument names."""
+    try:
+        with torch.no_grad():
+            return operator(*arguments)
+    except (IndexError, TypeError, ValueError) as error:
+        for ours, theirs in _NAMES.items():
+            if str(error).startswith(ours):
+                raise type(error)(theirs + str(error).removeprefix(ours)) from None
+        raise
+
+
+def rasterize(
+    *,
+    image_size_x: int,
+    image_size_y: int,
+    tile_count_x: int,
+    tile_count_y: int,
+    colors_rgb_3d: Tensor,
+    conics: Tensor,
+    opacities_3d: Tensor,
+    point_indices: Tensor,
+    positions_2d: Tensor,
+    tile_point_ranges: Tensor,
+    check: bool = True,
+) -> Outputs:
+    """Blends the lists as given, with no background. `check` is as for `splat_raster.rasterize`."""
+    scene = _scene(
+        (image_size_x, image_size_y),
+        (tile_count_x, tile_count_y),
+        positions_2d=positions_2d,
+        conics=conics,
+        colors_rgb_3d=colors_rgb_3d,
+        opacities_3d=opacities_3d,
+        tile_point_ranges=tile_point_ranges,
+        point_indices=point_indices,
+    )
+    image, _, transmittance, counts = _call(_ops.rasterize, *scene, None, check)
+    return Outputs(image[0], counts[0, ..., 0], transmittance[0, ..., 0])
+
+
+def rasterize_backward(
+    *,
+    image_size_x: int,
+    image_size_y: int,
+    point_count: int,
+    tile_count_x: int,
+    tile_count_y: int,
+    colors_rgb_2d_grad: Tensor,
+    colors_rgb_3d: Tensor,
+    conics: Tensor,
+    opacities_3d: Tensor,
+    point_indices: Tensor,
+    point_rendered_counts: Tensor,
+    positions_2d: Tensor,
+    tile_point_ranges: Tensor,
+    transmittances: Tensor,
+    check: bool = True,
+) -> BackwardOutputs:
+    """The gradients, given the counts and transmittances that `rasterize` returned."""
+    scene = _scene(
+        (image_size_x, image_size_y),
+        (tile_count_x, tile_count_y),
+        positions_2d=positions_2d,
+        conics=conics,
+        colors_rgb_3d=colors_rgb_3d,
+        opacities_3d=opacities_3d,
+        tile_point_ranges=tile_point_ranges,
+        point_indices=point_indices,
+    )
+    if point_count != len(positions_2d):
+        raise ValueError(
+            f"point_count: expected {len(positions_2d)}, as in positions_2d, got {point_count}"
+        )
+    size = (image_size_y, image_size_x)
+    require_shape("transmittances", transmittances, *size)
+    require_shape("point_rendered_counts", point_rendered_counts, *size)
+    require_shape("colors_rgb_2d_grad", colors_rgb_2d_grad, *size, 3)
+    images = (
+        transmittances[None, ..., None],
+        point_rendered_counts[None, ..., None],
+        as_float("colors_rgb_2d_grad", colors_rgb_2d_grad)[None],
+    )
+    positions, conics, colors, opacities, _ = _call(
+        _ops.rasterize_backward, *scene, *images, None, False, check
+    )
+    conics[:, 1] *= 0.5
+    return BackwardOutputs(colors, conics, opacities[:, None], positions)
