@@ -1,0 +1,141 @@
+"""What a benchmark is, and how one is measured."""
+
+import functools
+import os
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+SHARED = Path(os.environ.get("KERNELYARD_SHARED") or Path(__file__).resolve().parents[2] / "shared")
+MAX_DISAGREEMENT = 1e-3
+
+Run = Callable[[], Any]  # returns a tensor or a sequence of them
+
+
+class Unavailable(Exception):
+    """A peer or a workload's data is not on this machine."""
+
+
+def shared_file(path: str) -> Path:
+    if not (SHARED / path).is_file():
+        raise Unavailable(f"needs {path} in ../shared or $KERNELYARD_SHARED")
+    return SHARED / path
+
+
+@dataclass(frozen=True)
+class Work:
+    """The least that an operation must do. The slowest of the three is its hardware limit."""
+
+    memory_bytes: float = 0
+    lane_instructions: float = 0
+    on_chip_bytes: float = 0
+
+
+@dataclass
+class Case:
+    operation: str
+    ours: Run
+    make_peer: Callable[[], Run]  # may raise Unavailable
+    work: Work
+    recorded_ms: float | None = None  # the peer's time on an H200, from the design's measurements
+
+
+@dataclass
+class Timing:
+    call_ms: float
+    peak_mib: float | None = None
+    kernels_ms: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def gpu_ms(self) -> float | None:
+        return sum(self.kernels_ms.values()) or None
+
+
+def size_of(*tensors: Tensor) -> int:
+    return sum(x.numel() * x.element_size() for x in tensors)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compile` at its best: static shapes, and no cached variants to search or exhaust."""
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False, fullgraph=True)
+
+
+def disagreement(ours: Any, peer: Any) -> float:
+    """The largest relative L2 difference between two runs' results."""
+    lists = ([x] if isinstance(x, Tensor) else x for x in (ours, peer))
+    pairs = (
+        (a.detach().double().flatten(), b.detach().double().flatten())
+        for a, b in zip(*lists, strict=True)
+    )
+    return float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max())
+
+
+def _time_on_cpu(run: Run) -> Timing:
+    run()
+    times: list[float] = []
+    while len(times) < 3 or (len(times) < 30 and sum(times) < 1):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return Timing(1e3 * statistics.median(times))
+
+
+def _time_on_gpu(run: Run) -> Timing:
+    warm_ups, repeats, profiled = 5, 30, 5
+    for _ in range(warm_ups):
+        run()
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    event: Any = torch.cuda.Event
+    start, end, times = event(enable_timing=True), event(enable_timing=True), []
+    for _ in range(repeats):
+        torch.cuda.synchronize()
+        start.record()
+        run()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    peak = torch.cuda.max_memory_allocated() - before
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(profiled):
+            run()
+        torch.cuda.synchronize()
+    kernels: Counter[str] = Counter()
+    for entry in profile.events():
+        if entry.device_type == torch.autograd.DeviceType.CUDA:
+            kernels[entry.name] += entry.device_time / 1e3 / profiled
+    return Timing(statistics.median(times), peak / 2**20, dict(kernels))
+
+
+def measure(run: Run, device: torch.device) -> Timing:
+    return _time_on_gpu(run) if device.type == "cuda" else _time_on_cpu(run)
+
+
+@functools.cache
+def gpu_rates() -> Work:
+    """What the GPU can do in a second: a measured copy, and its units at their top clock."""
+    source = torch.randn(2**27, device="cuda")
+    target = torch.empty_like(source)
+    seconds = _time_on_gpu(lambda: target.copy_(source)).call_ms / 1e3
+    gpu = torch.cuda.get_device_properties(0)
+    cycles = gpu.multi_processor_count * getattr(gpu, "clock_rate", float("inf")) * 1e3
+    lanes = 64 if (gpu.major, gpu.minor) <= (8, 0) else 128
+    return Work(size_of(source, target) / seconds, cycles * lanes, cycles * 128)
+
+
+def limit_ms(work: Work) -> float:
+    rates = gpu_rates()
+    return 1e3 * max(
+        work.memory_bytes / rates.memory_bytes,
+        work.lane_instructions / rates.lane_instructions,
+        work.on_chip_bytes / rates.on_chip_bytes,
+    )
