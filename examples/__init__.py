@@ -1,0 +1,1 @@
+"""Each plugin at work on real data. Run `python -m examples --help`."""

@@ -1,0 +1,34 @@
+"""The motorcycle of the Middlebury 2014 stereo benchmark (Scharstein et al.), from scikit-image."""
+
+from typing import NamedTuple
+
+import torch
+from skimage.data import stereo_motorcycle
+from torch import Tensor
+
+FOCAL, CENTRE = 994.978, (311.193, 254.877)  # in pixels
+BASELINE, CENTRE_SHIFT = 0.193001, 31.086  # the right camera's, in metres and pixels
+
+
+class Stereo(NamedTuple):
+    left: Tensor  # [H, W, 3] in 0..1
+    right: Tensor
+    disparity: Tensor  # [H, W]; not finite where the truth is unknown
+
+    def pixels(self) -> Tensor:
+        """[H, W, 2] of (row, column)."""
+        axes = (torch.arange(size, device=self.left.device) for size in self.disparity.shape)
+        return torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
+
+    def cloud(self, step: int) -> tuple[Tensor, Tensor]:
+        """Every `step`-th known pixel as a point in the left camera's frame, and its colour."""
+        depth = (FOCAL * BASELINE / (self.disparity + CENTRE_SHIFT))[..., None]
+        rays = (self.pixels().flip(-1) + 0.5 - depth.new_tensor(CENTRE)) / FOCAL
+        known = self.disparity[::step, ::step].isfinite()
+        points = torch.cat([rays * depth, depth], -1)
+        return points[::step, ::step][known], self.left[::step, ::step][known]
+
+
+def load(device: torch.device) -> Stereo:
+    left, right, disparity = (torch.tensor(x, device=device).float() for x in stereo_motorcycle())
+    return Stereo(left / 255, right / 255, disparity)
