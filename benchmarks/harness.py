@@ -111,7 +111,7 @@ def _time_on_gpu(run: Run) -> Timing:
         torch.cuda.synchronize()
     kernels: Counter[str] = Counter()
     for entry in profile.events():
-        if entry.device_type == torch.autograd.DeviceType.CUDA:
+        if entry.device_type.name == "CUDA":
             kernels[entry.name] += entry.device_time / 1e3 / profiled
     return Timing(statistics.median(times), peak / 2**20, dict(kernels))
 

@@ -51,7 +51,7 @@ def as_int(name: str, value: Any, minimum: int = 0, maximum: int = MAX_ROWS) -> 
             raise TypeError(f"{name}: expected an integer, got {value!r}") from None
     if not minimum <= value <= maximum:
         raise ValueError(f"{name}: expected an integer from {minimum} to {maximum}, got {value}")
-    return value  # type: ignore[return-value]
+    return value
 
 
 def write_into(*targets: tuple[str, Tensor, Tensor], add: bool = False) -> None:

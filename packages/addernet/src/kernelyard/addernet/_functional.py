@@ -46,7 +46,7 @@ def adder2d(
     """
     input = as_float("input", input)
     single = input.dim() == 3
-    output: Tensor = _ops.adder2d(
+    output = _ops.adder2d(
         input[None] if single else input,
         as_float("weight", weight),
         None if bias is None else as_float("bias", bias),

@@ -38,8 +38,7 @@ def remap(
         An image of the shape of `source`, zero in its padding.
     """
     require_tensors(nnf=nnf)
-    image: Tensor = _ops.remap(_image("source", source), nnf, *_sizes(patch_size, pad_size), check)
-    return image
+    return _ops.remap(_image("source", source), nnf, *_sizes(patch_size, pad_size), check)
 
 
 def patch_error(
@@ -60,14 +59,13 @@ def patch_error(
         [B, H, W], not normalised.
     """
     require_tensors(nnf=nnf)
-    error: Tensor = _ops.patch_error(
+    return _ops.patch_error(
         _image("source", source),
         nnf,
         _image("target", target),
         *_sizes(patch_size, pad_size),
         check,
     )
-    return error
 
 
 def pairwise_patch_error(
@@ -87,7 +85,4 @@ def pairwise_patch_error(
     """
     require_tensors(nnf_a=nnf_a, nnf_b=nnf_b)
     a, b = _image("source_a", source_a), _image("source_b", source_b)
-    error: Tensor = _ops.pairwise_patch_error(
-        a, nnf_a, b, nnf_b, *_sizes(patch_size, pad_size), check
-    )
-    return error
+    return _ops.pairwise_patch_error(a, nnf_a, b, nnf_b, *_sizes(patch_size, pad_size), check)

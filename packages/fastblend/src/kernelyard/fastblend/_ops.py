@@ -71,8 +71,8 @@ def _pairwise_patch_error(
 
 
 pairwise_patch_error = _operators.define(
-    f"pairwise_patch_error(Tensor source_a, Tensor nnf_a, Tensor source_b, Tensor nnf_b, {_OPTIONS})"
-    " -> Tensor",
+    f"pairwise_patch_error(Tensor source_a, Tensor nnf_a, Tensor source_b, Tensor nnf_b,"
+    f" {_OPTIONS}) -> Tensor",
     kernel=_pairwise_patch_error,
     fake=lambda source_a, nnf_a, *_: _empty_error(source_a, nnf_a, "nnf_a"),
 )

@@ -27,8 +27,7 @@ def dot_prod_with_idx(
         [M, h], differentiable in `q` and `table`.
     """
     require_tensors(index=index, rel_idx=rel_idx)
-    scores: Tensor = _ops.dot(as_float("q", q), index, as_float("table", table), rel_idx, check)
-    return scores
+    return _ops.dot(as_float("q", q), index, as_float("table", table), rel_idx, check)
 
 
 def attention_step2_with_rel_pos_value(
@@ -60,7 +59,7 @@ def attention_step2_with_rel_pos_value(
         [num_queries, h, d], differentiable in `attn`, `v` and `table`. A query with no pairs is 0.
     """
     require_tensors(index0=index0, index1=index1, rel_idx=rel_idx)
-    output: Tensor = _ops.value(
+    return _ops.value(
         as_float("attn", attn),
         as_float("v", v),
         index0,
@@ -70,4 +69,3 @@ def attention_step2_with_rel_pos_value(
         None if num_queries is None else as_int("num_queries", num_queries),
         check,
     )
-    return output

@@ -116,7 +116,7 @@ dot_backward = _operators.define(
 )
 
 
-def _empty_output(v: Tensor, rows: int) -> Tensor:
+def _empty_output(v: Tensor, rows: int | torch.SymInt) -> Tensor:
     require_rank("v", v, "Nk", "h", "d")
     return v.new_empty((rows, v.shape[1], v.shape[2]))
 

@@ -1,4 +1,4 @@
-"""Both stages in plain PyTorch, for one image: the definition that the kernels are tested against."""
+"""Both stages for one image, in plain PyTorch: what the kernels are tested against."""
 
 import itertools
 

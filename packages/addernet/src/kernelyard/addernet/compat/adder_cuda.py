@@ -18,7 +18,7 @@ def _window(
     weight: Tensor, KW: int, KH: int, SW: int, SH: int, PW: int, PH: int, GW: int
 ) -> tuple[list[int], list[int], list[int], int]:
     require_rank("weight", weight, "M", "C/groups", "KH", "KW")
-    if (KW, KH) != (weight.shape[3], weight.shape[2]):
+    if weight.shape[2:] != (KH, KW):
         raise ValueError(
             f"KW, KH: expected the weight's {weight.shape[3]}, {weight.shape[2]} "
             f"(width first), got {KW}, {KH}"

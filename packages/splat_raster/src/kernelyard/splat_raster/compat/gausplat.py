@@ -57,7 +57,8 @@ def _scene(
     rows, columns = tile_grid(width, height)
     if tile_counts != (columns, rows):
         raise ValueError(
-            f"tile_count_x, tile_count_y: expected {(columns, rows)} for 16x16 tiles, got {tile_counts}"
+            f"tile_count_x, tile_count_y: expected {(columns, rows)} for 16x16 tiles, "
+            f"got {tile_counts}"
         )
     require_rank("positions_2d", positions, "P", "2")
     require_shape("colors_rgb_3d", colors, len(positions), 3)
