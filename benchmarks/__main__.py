@@ -3,8 +3,11 @@
 import argparse
 import importlib
 import re
+import sys
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
+from types import ModuleType
 
 import torch
 
@@ -15,6 +18,51 @@ COLUMNS = ["workload", "operation", "ms", "peer ms", "ratio"]
 GPU_COLUMNS = ["GPU ms", "peer GPU ms", "of limit", "MiB", "peer MiB"]
 
 
+@dataclass
+class Result:
+    workload: str
+    case: harness.Case
+    ours: harness.Timing
+    run_peer: harness.Run | None = None
+    peer: harness.Timing | None = None
+
+
+def time_case(
+    workload: str, case: harness.Case, options: argparse.Namespace, notes: set[str]
+) -> Result:
+    result = Result(workload, case, harness.measure(case.ours, options.device))
+    if not options.peers:
+        return result
+    try:
+        result.run_peer = case.make_peer()
+    except harness.Unavailable as reason:
+        notes.add(f"No peer: {reason}.")
+        return result
+    difference = harness.disagreement(case.ours(), result.run_peer())
+    if not difference <= harness.MAX_DISAGREEMENT:
+        raise SystemExit(f"{workload} {case.operation}: the peer differs by {difference:.2g}")
+    result.peer = harness.measure(result.run_peer, options.device)
+    return result
+
+
+def time_suite(suite: ModuleType, options: argparse.Namespace) -> tuple[list[Result], set[str]]:
+    results: list[Result] = []
+    notes: set[str] = set()
+    for workload in suite.GPU_WORKLOADS if options.device.type == "cuda" else suite.CPU_WORKLOADS:
+        if not re.search(options.only, workload):
+            continue
+        print(f"timing {suite.__name__} {workload}", file=sys.stderr)
+        torch.manual_seed(0)
+        try:
+            results += [
+                time_case(workload, case, options, notes)
+                for case in suite.cases(workload, options.device)
+            ]
+        except harness.Unavailable as reason:
+            notes.add(f"Skipped {workload}: {reason}.")
+    return results, notes
+
+
 def print_row(cells: Iterable[str]) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
@@ -23,63 +71,53 @@ def show(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
 
 
-def run_case(
-    workload: str, case: harness.Case, options: argparse.Namespace, notes: dict[str, None]
-) -> None:
-    ours = harness.measure(case.ours, options.device)
-    peer = None
-    try:
-        if options.peers:
-            run_peer = case.make_peer()
-            difference = harness.disagreement(case.ours(), run_peer())
-            if not difference <= harness.MAX_DISAGREEMENT:
-                raise SystemExit(
-                    f"{workload} {case.operation}: the peer differs by {difference:.2g}"
-                )
-            peer = harness.measure(run_peer, options.device)
-    except harness.Unavailable as reason:
-        notes[f"No peer: {reason}."] = None
-
+def print_result(result: Result, options: argparse.Namespace, notes: set[str]) -> None:
+    case, ours, peer = result.case, result.ours, result.peer
     on_gpu = options.device.type == "cuda"
-    peer_ms, mark = peer.call_ms if peer else None, ""
+    peer_ms = peer.call_ms if peer else None
+    peer_cell = show(peer_ms)
     recorded = case.recorded_ms if on_gpu and "H200" in torch.cuda.get_device_name() else None
     if recorded and (peer_ms is None or recorded < peer_ms):
-        peer_ms, mark = recorded, "†"
-        notes["† The peer's recorded H200 time, used where this run has none as fast."] = None
-    cells = [workload, case.operation, show(ours.call_ms), show(peer_ms) + mark]
+        peer_ms, peer_cell = recorded, f"{peer_cell} ({recorded:g})"
+        notes.add(
+            "In brackets: the peer's recorded H200 time, where that is faster. The ratio uses it."
+        )
+    cells = [result.workload, case.operation, show(ours.call_ms), peer_cell]
     cells.append(f"{peer_ms / ours.call_ms:.1f}x" if peer_ms else "-")
-    if on_gpu:
-        share = harness.limit_ms(case.work) / ours.gpu_ms if ours.gpu_ms else None
-        cells += [show(ours.gpu_ms), show(peer.gpu_ms if peer else None), show(share, ".0%")]
-        cells += [show(ours.peak_mib, ".0f"), show(peer.peak_mib if peer else None, ".0f")]
-    print_row(cells)
-    if options.profile:
-        for name, milliseconds in ours.kernels_ms.items():
-            short = re.sub(r"void |\(anonymous namespace\)::|\w+::", "", name).split("(")[0]
-            print(f"    {1e3 * milliseconds:8.1f} us  {short[:70]}")
+    if not on_gpu:
+        print_row(cells)
+        return
+    kernels = harness.kernel_times(case.ours)
+    gpu_ms = sum(kernels.values()) or None
+    peer_gpu_ms = sum(harness.kernel_times(result.run_peer).values()) if result.run_peer else None
+    cells += [
+        show(gpu_ms),
+        show(peer_gpu_ms),
+        show(gpu_ms and harness.limit_ms(case.work) / gpu_ms, ".0%"),
+    ]
+    print_row([*cells, show(ours.peak_mib, ".0f"), show(peer.peak_mib if peer else None, ".0f")])
+    for name, milliseconds in kernels.items() if options.profile else ():
+        short = re.sub(r"void |\(anonymous namespace\)::|\w+::", "", name).split("(")[0]
+        print(f"    {1e3 * milliseconds:8.1f} us  {short[:70]}")
 
 
-def run_plugin(plugin: str, options: argparse.Namespace) -> None:
-    suite = importlib.import_module(f".{plugin}", __package__)
-    backend = importlib.import_module(f"kernelyard.{plugin}").backend(options.device)
+def run(plugins: list[str], options: argparse.Namespace) -> None:
+    suites = {plugin: importlib.import_module(f".{plugin}", __package__) for plugin in plugins}
+    # All timing comes first, because printing a result starts the profiler.
+    timed = {plugin: time_suite(suite, options) for plugin, suite in suites.items()}
     on_gpu = options.device.type == "cuda"
     where = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} threads"
-    print(f"\n### {plugin}\n\n{backend}, {where}, torch {torch.__version__}. {suite.METHOD}\n")
     columns = COLUMNS + GPU_COLUMNS * on_gpu
-    print_row(columns)
-    print_row(["---"] * len(columns))
-    notes: dict[str, None] = {}
-    for workload in suite.GPU_WORKLOADS if on_gpu else suite.CPU_WORKLOADS:
-        if not re.search(options.only, workload):
-            continue
-        torch.manual_seed(0)
-        try:
-            for case in suite.cases(workload, options.device):
-                run_case(workload, case, options, notes)
-        except harness.Unavailable as reason:
-            notes[f"Skipped {workload}: {reason}."] = None
-    for note in notes:
-        print(f"\n{note}")
+    for plugin, (results, notes) in timed.items():
+        backend = importlib.import_module(f"kernelyard.{plugin}").backend(options.device)
+        print(f"\n### {plugin}\n\n{backend}, {where}, torch {torch.__version__}.")
+        print(f"{suites[plugin].METHOD}\n")
+        print_row(columns)
+        print_row(["---"] * len(columns))
+        for result in results:
+            print_result(result, options, notes)
+        for note in sorted(notes):
+            print(f"\n{note}")
 
 
 def main() -> None:
@@ -96,8 +134,7 @@ def main() -> None:
         "cuda" if torch.cuda.is_available() and not options.cpu else "cpu"
     )
     warnings.filterwarnings("ignore", ".*Profiler clears events")
-    for plugin in options.plugins or PLUGINS:
-        run_plugin(plugin, options)
+    run(options.plugins or PLUGINS, options)
 
 
 if __name__ == "__main__":

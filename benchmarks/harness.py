@@ -4,9 +4,10 @@ import functools
 import os
 import statistics
 import time
-from collections import Counter
+import types
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -51,21 +52,19 @@ class Case:
 class Timing:
     call_ms: float
     peak_mib: float | None = None
-    kernels_ms: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def gpu_ms(self) -> float | None:
-        return sum(self.kernels_ms.values()) or None
 
 
 def size_of(*tensors: Tensor) -> int:
     return sum(x.numel() * x.element_size() for x in tensors)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`torch.compile` at its best: static shapes, and no cached variants to search or exhaust."""
-    torch.compiler.reset()
-    return torch.compile(function, dynamic=False, fullgraph=True)
+def compiled(function: Any) -> Callable[..., Any]:
+    """`torch.compile` at its best: static shapes, and a code object with one cache entry."""
+    own = types.FunctionType(
+        function.__code__.replace(), function.__globals__, None, function.__defaults__
+    )
+    own.__kwdefaults__ = function.__kwdefaults__
+    return torch.compile(own, dynamic=False, fullgraph=True)
 
 
 def disagreement(ours: Any, peer: Any) -> float:
@@ -89,35 +88,40 @@ def _time_on_cpu(run: Run) -> Timing:
 
 
 def _time_on_gpu(run: Run) -> Timing:
-    warm_ups, repeats, profiled = 5, 30, 5
+    warm_ups, batches, batch = 10, 15, 10
     for _ in range(warm_ups):
         run()
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
-    event: Any = torch.cuda.Event
-    start, end, times = event(enable_timing=True), event(enable_timing=True), []
-    for _ in range(repeats):
-        torch.cuda.synchronize()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    times = []
+    for _ in range(batches):
         start.record()
-        run()
+        for _ in range(batch):
+            run()
         end.record()
         end.synchronize()
-        times.append(start.elapsed_time(end))
-    peak = torch.cuda.max_memory_allocated() - before
-
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(profiled):
-            run()
-        torch.cuda.synchronize()
-    kernels: Counter[str] = Counter()
-    for entry in profile.events():
-        if entry.device_type.name == "CUDA":
-            kernels[entry.name] += entry.device_time / 1e3 / profiled
-    return Timing(statistics.median(times), peak / 2**20, dict(kernels))
+        times.append(start.elapsed_time(end) / batch)
+    return Timing(statistics.median(times), (torch.cuda.max_memory_allocated() - before) / 2**20)
 
 
 def measure(run: Run, device: torch.device) -> Timing:
     return _time_on_gpu(run) if device.type == "cuda" else _time_on_cpu(run)
+
+
+def kernel_times(run: Run) -> dict[str, float]:
+    """Milliseconds on the GPU for each kernel of a call. Every later launch is slower for it."""
+    calls = 5
+    run()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(calls):
+            run()
+        torch.cuda.synchronize()
+    times: dict[str, float] = defaultdict(float)
+    for event in profile.events():
+        if event.device_type.name == "CUDA":
+            times[event.name] += event.device_time / 1e3 / calls
+    return times
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from .arguments import (
     alert_nondeterministic,
     as_float,
     as_int,
+    empty_like,
     require_not_capturing,
     require_rank,
     require_same_device,
@@ -13,18 +14,20 @@ from .arguments import (
     write_into,
 )
 from .indices import IndexGuard, as_int32
-from .native import Native
+from .native import Kernel, Native
 from .operators import Operators
 
 __all__ = [
     "MAX_ROWS",
     "IndexGuard",
+    "Kernel",
     "Native",
     "Operators",
     "alert_nondeterministic",
     "as_float",
     "as_int",
     "as_int32",
+    "empty_like",
     "require_not_capturing",
     "require_rank",
     "require_same_device",

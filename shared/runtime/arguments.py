@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 MAX_ROWS = 2**31 - 2  # kMaxRows in common.h
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 def require_tensors(**arguments: object) -> None:
@@ -39,7 +40,7 @@ def as_float(name: str, tensor: Tensor) -> Tensor:
     """Half-precision inputs, autocast's included, are computed and returned in float32."""
     if not isinstance(tensor, Tensor):
         require_tensors(**{name: tensor})
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+    return tensor.float() if tensor.dtype in _HALVES else tensor
 
 
 def as_int(name: str, value: Any, minimum: int = 0, maximum: int = MAX_ROWS) -> int:
@@ -52,6 +53,11 @@ def as_int(name: str, value: Any, minimum: int = 0, maximum: int = MAX_ROWS) -> 
     if not minimum <= value <= maximum:
         raise ValueError(f"{name}: expected an integer from {minimum} to {maximum}, got {value}")
     return value
+
+
+def empty_like(tensor: Tensor) -> Tensor:
+    """A result for a kernel to write, which is dense whatever the tensor's layout."""
+    return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
 def write_into(*targets: tuple[str, Tensor, Tensor], add: bool = False) -> None:
@@ -69,22 +75,17 @@ def write_into(*targets: tuple[str, Tensor, Tensor], add: bool = False) -> None:
             buffer.copy_(result)
 
 
-def is_capturing(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    with torch.cuda.device(device.index):
-        return torch.cuda.is_current_stream_capturing()
+def require_not_capturing(name: str, tensor: Tensor) -> None:
+    """For a size that is about to be read back from the tensor's device."""
+    if tensor.is_cuda:
+        with torch.cuda.device(tensor.get_device()):
+            if torch.cuda.is_current_stream_capturing():
+                raise ValueError(f"{name}: must be given while a CUDA graph is being captured")
 
 
-def require_not_capturing(name: str, device: torch.device) -> None:
-    """For a size that is about to be read back from the device."""
-    if is_capturing(device):
-        raise ValueError(f"{name}: must be given while a CUDA graph is being captured")
-
-
-def alert_nondeterministic(name: str, device: torch.device) -> None:
+def alert_nondeterministic(name: str, tensor: Tensor) -> None:
     """Follows torch's own convention for CUDA kernels that sum with atomics."""
-    if device.type == "cuda" and torch.are_deterministic_algorithms_enabled():
+    if tensor.is_cuda and torch.are_deterministic_algorithms_enabled():
         message = (
             f"{name} does not have a deterministic implementation on CUDA, but "
             "torch.use_deterministic_algorithms(True) is set"

@@ -1,9 +1,9 @@
-"""The rule for indices: a kernel skips a bad one and sets a flag, and Python reads the flag."""
+"""The rule for indices: a kernel skips a bad one and sets a flag, which is read now or later."""
 
 import torch
 from torch import Tensor
 
-from .arguments import MAX_ROWS, is_capturing
+from .arguments import MAX_ROWS
 from .native import Native
 
 
@@ -30,7 +30,7 @@ def _first_outside(name: str, index: Tensor, limit: int | tuple[int, ...]) -> st
 
 
 class IndexGuard:
-    """Hands kernels their flag and turns its bits into errors.
+    """Turns the bits of an index flag into errors.
 
     `names` are the plugin's index arguments, in the order of its C++ enum of flag bits.
     """
@@ -39,21 +39,13 @@ class IndexGuard:
         self._native = native
         self._names = names
 
-    def flag(self, device: torch.device, check: bool) -> Tensor | None:
-        """A flag for this call alone, or None, which stands for the device's deferred flag."""
-        if not check or is_capturing(device):
-            return None
-        return torch.zeros(1, dtype=torch.int32, device=device)
-
-    def read(
-        self, flag: Tensor | None, **arguments: tuple[Tensor, int | tuple[int, ...]] | str
-    ) -> None:
-        """Raises if the call set `flag`. Each argument is (tensor, its limit) or a message."""
-        if flag is None:
-            return
-        for name in self._raised(int(flag.item())):
-            fault = arguments[name]
-            raise IndexError(fault if isinstance(fault, str) else _first_outside(name, *fault))
+    def error(
+        self, bits: int, **arguments: tuple[Tensor, int | tuple[int, ...]] | str
+    ) -> IndexError:
+        """For a call that set `bits`. Each argument is (tensor, its limit) or a message."""
+        name = self._raised(bits)[0]
+        fault = arguments[name]
+        return IndexError(fault if isinstance(fault, str) else _first_outside(name, *fault))
 
     def check_indices(self) -> None:
         """Raises IndexError if a call that put off its check has skipped a bad index.
@@ -61,12 +53,10 @@ class IndexGuard:
         Calls with `check=False` and calls replayed from a CUDA graph put it off. This waits for
         each GPU that the plugin has used, and clears the record.
         """
-        faults = []
-        for device in self._native.devices_used():
-            if device.type == "cuda":
-                torch.cuda.synchronize(device)
-            if names := self._raised(self._native.take_deferred_flag(device)):
-                faults.append(f"{' and '.join(names)} on {device}")
+        flags = self._native.take_deferred_flags().items()
+        faults = [
+            f"{' and '.join(self._raised(bits))} on {device}" for device, bits in flags if bits
+        ]
         if faults:
             raise IndexError(f"an earlier call found values out of range in {', '.join(faults)}")
 

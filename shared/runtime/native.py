@@ -2,23 +2,17 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined, unused-ignore]
 
+Kernel = Callable[..., int]
+
 # The private call is twenty times faster than the public one.
 _current_stream: Callable[[int], int] = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream
 )
-
-
-def _capsule(tensor: Tensor) -> Any:
-    """Kernels assume dense tensors that start on a 16-byte boundary."""
-    if not tensor.is_contiguous() or tensor.data_ptr() % 16:
-        tensor = tensor.clone(memory_format=torch.contiguous_format)
-    return to_dlpack(tensor)
 
 
 class Native:
@@ -38,35 +32,44 @@ class Native:
         self._require_cuda_build()
         return "cuda"
 
-    def run(self, kernel: Callable[..., None], device: torch.device, *arguments: object) -> None:
-        """Calls `kernel`. Tensors that it writes must be fresh, or it would write to a copy."""
-        passed = [_capsule(a) if isinstance(a, Tensor) else a for a in arguments]
-        if device.type == "cpu":
-            kernel((-1, 0, torch.get_num_threads(), None), *passed)
-            return
+    def run(self, kernel: Kernel, like: Tensor, *arguments: object, check: bool = False) -> int:
+        """Calls `kernel` on the device of `like`.
+
+        Tensors that it writes must be fresh, or it would write to a copy. With `check`, this waits
+        for the kernel and returns the bits of its index flag; a graph capture puts that off.
+        """
+        passed = list(arguments)
+        for position, tensor in enumerate(arguments):
+            if isinstance(tensor, Tensor):
+                if not tensor.is_contiguous() or tensor.data_ptr() % 16:
+                    tensor = tensor.clone(memory_format=torch.contiguous_format)
+                passed[position] = to_dlpack(tensor)
+        index = like.get_device()
+        if index < 0:
+            return kernel((index, 0, torch.get_num_threads(), None, check), *passed)
 
         scratch: list[Tensor] = []
 
         def allocate(size: int) -> int:
-            scratch.append(torch.empty(size, dtype=torch.uint8, device=device))
+            scratch.append(like.new_empty(size, dtype=torch.uint8))
             return scratch[-1].data_ptr()
 
-        index = device.index
         with torch.cuda.device(index):
-            call = (index, _current_stream(index), 1, allocate)
+            call = (index, _current_stream(index), 1, allocate, check)
             if index not in self._usable_gpus:
                 self._require_cuda_build()
                 self._module.check_device(call)
                 self._usable_gpus.add(index)
-            kernel(call, *passed)
+            return kernel(call, *passed)
 
-    def take_deferred_flag(self, device: torch.device) -> int:
-        flag = torch.empty(1, dtype=torch.int32, device=device)
-        self.run(self._module.take_deferred_flag, flag.device, flag)
-        return int(flag.item())
-
-    def devices_used(self) -> list[torch.device]:
-        return [torch.device("cpu"), *(torch.device("cuda", i) for i in sorted(self._usable_gpus))]
+    def take_deferred_flags(self) -> dict[str, int]:
+        """Waits for each device that the plugin has used, then reads and clears its flag."""
+        flags = {}
+        for device in ["cpu", *(f"cuda:{index}" for index in sorted(self._usable_gpus))]:
+            if device != "cpu":
+                torch.cuda.synchronize(device)
+            flags[device] = self.run(self._module.take_deferred_flag, torch.empty(0, device=device))
+        return flags
 
     def _require_cuda_build(self) -> None:
         if not self._module.cuda_archs:

@@ -10,16 +10,33 @@ from torch.autograd import forward_ad
 from .arguments import require_same_device
 
 Function = Callable[..., Any]
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def _wants_gradient(arguments: tuple[object, ...]) -> bool:
+def _wants_gradient(tensors: list[Tensor]) -> bool:
     if forward_ad._current_level >= 0:  # so that forward mode raises rather than drops tangents
         return True
-    if torch.is_grad_enabled():
-        for argument in arguments:
-            if isinstance(argument, Tensor) and argument.requires_grad:
-                return True
-    return False
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def _needs_dispatcher(tensors: list[Tensor]) -> bool:
+    """Whether torch would do anything with this call but hand it to the kernel."""
+    for x in tensors:
+        if (
+            type(x) not in _PLAIN_TYPES
+            or not (x.is_cuda or x.is_cpu)
+            or x.is_neg()
+            or x._is_zerotensor()
+            or not torch._C._has_storage(x)
+        ):
+            return True
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch.autograd._profiler_enabled()
+    )
 
 
 def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -70,24 +87,24 @@ class Operators:
         torch.library.register_fake(qualified, checked_fake, lib=self._library)
         torch.library.register_autograd(qualified, gradient, setup_context=setup, lib=self._library)
 
-        def call_kernel(*arguments: Any) -> Any:
-            with torch._C._AutoDispatchBelowAutograd():
-                return operator(*arguments)
+        positions = [i for i, a in enumerate(operator._schema.arguments) if "Tensor" in str(a.type)]
 
         def forward(ctx: Any, *arguments: Any) -> Any:
-            output = call_kernel(*arguments)
+            output = kernel(*arguments)
             setup(ctx, arguments, output)
             return output
 
-        # Eagerly, this costs a third of the registered gradient, which tracing still needs.
         methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient)}
-        eager: Any = type(name, (torch.autograd.Function,), methods)
+        function: Any = type(name, (torch.autograd.Function,), methods)
 
+        # The dispatcher and its autograd wrapper cost more than a small kernel takes, so plain
+        # eager calls go round them.
         def call(*arguments: Any) -> Any:
             if torch.compiler.is_compiling():
                 return operator(*arguments)
-            if _wants_gradient(arguments):
-                return eager.apply(*arguments)
-            return call_kernel(*arguments)
+            tensors = [arguments[i] for i in positions if arguments[i] is not None]
+            if _needs_dispatcher(tensors):
+                return operator(*arguments)
+            return function.apply(*arguments) if _wants_gradient(tensors) else kernel(*arguments)
 
         return call

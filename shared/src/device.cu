@@ -1,4 +1,4 @@
-// Linked into every plugin: the first-use check of a device, and the deferred index flag.
+// Linked into every plugin: the first-use check of a device, and the index flags.
 #include <string>
 
 #include "kernelyard/cuda.cuh"
@@ -6,9 +6,9 @@
 namespace kernelyard {
 namespace {
 
-__device__ int deferred_bits = 0;
+__device__ int flags[kOwnFlags + 1];
 
-__global__ void take_flag_kernel(int* destination) { *destination = atomicExch(&deferred_bits, 0); }
+__global__ void probe_kernel() {}
 
 }  // namespace
 
@@ -22,7 +22,7 @@ void check_device(const Cuda& cuda) {
         "; update it, or reinstall with CUDA_HOME at a toolkit of that version");
   }
   cudaFuncAttributes attributes;
-  const cudaError_t status = cudaFuncGetAttributes(&attributes, take_flag_kernel);
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, probe_kernel);
   if (status == cudaSuccess) return;
   cudaGetLastError();
   cudaDeviceProp device;
@@ -34,14 +34,27 @@ void check_device(const Cuda& cuda) {
       ". It was built for " KERNELYARD_CUDA_ARCHS "; reinstall with TORCH_CUDA_ARCH_LIST=" + arch);
 }
 
-IndexFlag deferred_flag(const Cuda&) {
-  void* address = nullptr;
-  check(cudaGetSymbolAddress(&address, deferred_bits));
-  return {static_cast<int*>(address)};
+bool is_capturing(const Cuda& cuda) {
+  cudaStreamCaptureStatus status;
+  check(cudaStreamIsCapturing(stream_of(cuda), &status));
+  return status != cudaStreamCaptureStatusNone;
 }
 
-void take_deferred_flag(const Cuda& cuda, int* destination) {
-  launch(cuda, take_flag_kernel, {1, 1}, destination);
+int* device_flags(const Cuda&) {
+  void* address = nullptr;
+  check(cudaGetSymbolAddress(&address, flags));
+  return static_cast<int*>(address);
+}
+
+int take_device_flag(const Cuda& cuda, int* flag) {
+  int bits = 0;
+  check(cudaMemcpyAsync(&bits, flag, sizeof bits, cudaMemcpyDeviceToHost, stream_of(cuda)));
+  check(cudaStreamSynchronize(stream_of(cuda)));
+  if (bits) {
+    fill_zero(cuda, flag, 1);
+    check(cudaStreamSynchronize(stream_of(cuda)));
+  }
+  return bits;
 }
 
 }  // namespace kernelyard

@@ -135,10 +135,14 @@ struct Gather {
            int64_t(y.position(pixel.row)) * result_size(layer.x) + x.position(pixel.column);
   }
 
-  KY_INLINE T weight_at(int group, int source_channel, int result_channel, int tap) const {
+  // Of the first tap's weight; it is linear in each argument.
+  KY_INLINE int64_t weight_offset(int group, int source_channel, int result_channel) const {
     const int filter = group * layer.filters + (kBackward ? source_channel : result_channel);
     const int channel = kBackward ? result_channel : source_channel;
-    return weight[(int64_t(filter) * layer.channels + channel) * layer.taps() + tap];
+    return int64_t(filter) * layer.fan_in() + int64_t(channel) * layer.taps();
+  }
+  KY_INLINE T weight_at(int group, int source_channel, int result_channel, int tap) const {
+    return weight[weight_offset(group, source_channel, result_channel) + tap];
   }
 
   KY_INLINE T bias_at(int group, int result_channel) const {
@@ -164,13 +168,13 @@ struct WeightGradient {
 };
 
 template <Isa kIsa, class T, bool kBackward>
-void gather(const Cpu<kIsa>& cpu, const Gather<T, kBackward>& job);
+void run(const Cpu<kIsa>& cpu, const Gather<T, kBackward>& job);
 template <class T, bool kBackward>
-void gather(const Cuda& cuda, const Gather<T, kBackward>& job);
+void run(const Cuda& cuda, const Gather<T, kBackward>& job);
 
 template <Isa kIsa, class T>
-void weight_gradient(const Cpu<kIsa>& cpu, const WeightGradient<T>& job);
+void run(const Cpu<kIsa>& cpu, const WeightGradient<T>& job);
 template <class T>
-void weight_gradient(const Cuda& cuda, const WeightGradient<T>& job);
+void run(const Cuda& cuda, const WeightGradient<T>& job);
 
 }  // namespace kernelyard::addernet

@@ -87,7 +87,7 @@ void forward(const Call& call, const Tensor& input, const Tensor& weight, const 
                                nullptr,
                                call.get<T>(bias, "bias", {in.filters}),
                                in.like_output(output, "output")};
-    if (job.results()) call.run([&](const auto& backend) { gather(backend, job); });
+    if (job.results()) call.submit(job);
   });
 }
 
@@ -99,7 +99,7 @@ void backward_input(const Call& call, const Tensor& grad_output, const Tensor& i
     const Gather<T, true> job{in.layer,  in.like_output(grad_output, "grad_output"),
                               in.weight, in.input,
                               nullptr,   in.like_input(grad_input, "grad_input")};
-    if (job.results()) call.run([&](const auto& backend) { gather(backend, job); });
+    if (job.results()) call.submit(job);
   });
 }
 
@@ -116,7 +116,7 @@ void backward_weight(const Call& call, const Tensor& grad_output, const Tensor& 
                                 eta.has_value(),
                                 eta.value_or(0),
                                 in.like_weight(grad_weight, "grad_weight")};
-    if (in.layer.weights()) call.run([&](const auto& backend) { weight_gradient(backend, job); });
+    if (in.layer.weights()) call.submit(job);
   });
 }
 

@@ -9,8 +9,8 @@ constexpr int64_t kMaxSide = 1 << 24, kMaxChannels = 1 << 16, kMaxPatch = 255;
 // The axes of one call. The first field sets them, so it is read before any image.
 class Axes {
  public:
-  Axes(const Call& call, int64_t patch_size, int64_t pad_size, const MaybeTensor& flag)
-      : call_(call), radius_((patch_size - 1) / 2), pad_(pad_size), flag_(call.flag(flag)) {
+  Axes(const Call& call, int64_t patch_size, int64_t pad_size)
+      : call_(call), radius_((patch_size - 1) / 2), pad_(pad_size), flag_(call.flag()) {
     if (patch_size < 1 || patch_size > kMaxPatch) {
       fail("patch_size: expected 1 to ", kMaxPatch, ", got ", patch_size);
     }
@@ -46,29 +46,40 @@ class Axes {
 };
 
 void remap(const Call& call, const Tensor& source, const Tensor& nnf, int64_t patch_size,
-           int64_t pad_size, const MaybeTensor& flag, const Tensor& output) {
-  Axes axes(call, patch_size, pad_size, flag);
+           int64_t pad_size, const Tensor& output) {
+  Axes axes(call, patch_size, pad_size);
   Remap job{};
   job.field = axes.field(nnf, "nnf", kNnf);
   job.source = axes.image(source, "source");
   job.result = axes.image(output, "output");
   job.frames = axes.frames();
-  call.run([&](const auto& backend) { run(backend, job); });
+  call.submit(job);
 }
 
-// Without `nnf_b` this is patch_error, whose target is seen through the identity.
-void patch_error(const Call& call, const Tensor& a, const Tensor& nnf_a, const Tensor& b,
-                 const MaybeTensor& nnf_b, int64_t patch_size, int64_t pad_size,
-                 const MaybeTensor& flag, const Tensor& error) {
-  Axes axes(call, patch_size, pad_size, flag);
+void patch_error(const Call& call, const Tensor& source, const Tensor& target, const Tensor& nnf,
+                 int64_t patch_size, int64_t pad_size, const Tensor& error) {
+  Axes axes(call, patch_size, pad_size);
   PatchError job{};
-  job.field_a = nnf_b ? axes.field(nnf_a, "nnf_a", kNnfA) : axes.field(nnf_a, "nnf", kNnf);
-  if (nnf_b) job.field_b = axes.field(*nnf_b, "nnf_b", kNnfB);
-  job.a = axes.image(a, nnf_b ? "source_a" : "source");
-  job.b = axes.image(b, nnf_b ? "source_b" : "target");
+  job.field_a = axes.field(nnf, "nnf", kNnf);  // the target is seen through the identity
+  job.a = axes.image(source, "source");
+  job.b = axes.image(target, "target");
   job.result = axes.errors(error);
   job.frames = axes.frames();
-  if (job.frames.pixels()) call.run([&](const auto& backend) { run(backend, job); });
+  call.submit(job);
+}
+
+void pairwise_patch_error(const Call& call, const Tensor& a, const Tensor& b, const Tensor& nnf_a,
+                          const Tensor& nnf_b, int64_t patch_size, int64_t pad_size,
+                          const Tensor& error) {
+  Axes axes(call, patch_size, pad_size);
+  PatchError job{};
+  job.field_a = axes.field(nnf_a, "nnf_a", kNnfA);
+  job.field_b = axes.field(nnf_b, "nnf_b", kNnfB);
+  job.a = axes.image(a, "source_a");
+  job.b = axes.image(b, "source_b");
+  job.result = axes.errors(error);
+  job.frames = axes.frames();
+  call.submit(job);
 }
 
 }  // namespace
@@ -77,6 +88,7 @@ PYBIND11_MODULE(_C, module) {
   define_runtime(module);
   define_kernel(module, "remap", remap);
   define_kernel(module, "patch_error", patch_error);
+  define_kernel(module, "pairwise_patch_error", pairwise_patch_error);
 }
 
 }  // namespace kernelyard::fastblend

@@ -84,6 +84,9 @@ struct PatchError {
   // One row of one patch, wherever it lies.
   KY_INLINE float row_error(int64_t item, Point in_a, Point in_b, int dy) const {
     float sum = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1  // this is the rare path, and must not cost the usual one registers
+#endif
     for (int dx = -frames.radius; dx <= frames.radius; ++dx) {
       const Point at_a{in_a.row + dy, in_a.column + dx}, at_b{in_b.row + dy, in_b.column + dx};
       const float* from_a = frames.in_array(at_a) ? a + frames.offset(item, at_a) : nullptr;

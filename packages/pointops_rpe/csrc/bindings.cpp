@@ -35,16 +35,11 @@ struct Axes {
     return {call.get<int>(tensor, name, {pairs}), int(count), argument};
   }
 
-  Pairs join(PointIndex row, PointIndex column, const Tensor& rel_idx, const MaybeTensor& flag) {
+  Pairs join(PointIndex row, PointIndex column, const Tensor& rel_idx) {
     const int* bins = call.get<int>(rel_idx, "rel_idx", {pairs, kAxes});
-    return {pairs, row, column, bins, int(length), int(heads), int(size), call.flag(flag)};
+    return {pairs, row, column, bins, int(length), int(heads), int(size), call.flag()};
   }
 };
-
-template <class Job>
-void submit(const Call& call, const Job& job) {
-  call.run([&](const auto& backend) { run(backend, job); });
-}
 
 template <class T>
 struct DotOperands : Axes<T> {
@@ -53,35 +48,35 @@ struct DotOperands : Axes<T> {
   Pairs joined;
 
   DotOperands(const Call& call, const Tensor& q_, const Tensor& index, const Tensor& table,
-              const Tensor& rel_idx, const MaybeTensor& flag)
+              const Tensor& rel_idx)
       : Axes<T>{call} {
     q = this->points(q_, "q", this->rows);
     message = {this->table(table, "table"), nullptr};
-    joined = this->join(this->index(index, "index", this->rows, kIndex), {}, rel_idx, flag);
+    joined = this->join(this->index(index, "index", this->rows, kIndex), {}, rel_idx);
   }
 };
 
 void dot_forward(const Call& call, const Tensor& q, const Tensor& index, const Tensor& table,
-                 const Tensor& rel_idx, const MaybeTensor& flag, const Tensor& output) {
+                 const Tensor& rel_idx, const Tensor& output) {
   with_float_type(q, "q", [&](auto zero) {
     using T = decltype(zero);
-    DotOperands<T> in(call, q, index, table, rel_idx, flag);
-    submit(call, Dot<T>{in.joined, in.q, in.message, in.per_pair(output, "output")});
+    DotOperands<T> in(call, q, index, table, rel_idx);
+    call.submit(Dot<T>{in.joined, in.q, in.message, in.per_pair(output, "output")});
   });
 }
 
 void dot_backward(const Call& call, const Tensor& grad_out, const Tensor& q, const Tensor& index,
-                  const Tensor& table, const Tensor& rel_idx, const MaybeTensor& flag,
-                  const MaybeTensor& grad_q, const MaybeTensor& grad_table) {
+                  const Tensor& table, const Tensor& rel_idx, const MaybeTensor& grad_q,
+                  const MaybeTensor& grad_table) {
   with_float_type(q, "q", [&](auto zero) {
     using T = decltype(zero);
-    DotOperands<T> in(call, q, index, table, rel_idx, flag);
+    DotOperands<T> in(call, q, index, table, rel_idx);
     const T* grad = in.per_pair(grad_out, "grad_out");
     if (grad_q) {
-      submit(call, Aggregate<T>{in.joined, grad, in.message, in.points(grad_q, "grad_q", in.rows)});
+      call.submit(Aggregate<T>{in.joined, grad, in.message, in.points(grad_q, "grad_q", in.rows)});
     }
     if (grad_table) {
-      submit(call, TableGradient<T>{in.joined, grad, in.q, in.table(grad_table, "grad_table")});
+      call.submit(TableGradient<T>{in.joined, grad, in.q, in.table(grad_table, "grad_table")});
     }
   });
 }
@@ -95,45 +90,44 @@ struct ValueOperands : Axes<T> {
 
   ValueOperands(const Call& call, const Tensor& attn_, const Tensor& v, const Tensor& index0,
                 const Tensor& index1, const Tensor& table, const Tensor& rel_idx,
-                const MaybeTensor& flag, const Tensor& per_query_, const char* name)
+                const Tensor& per_query_, const char* name)
       : Axes<T>{call} {
     message.values = this->points(v, "v", this->columns);
     message.table = this->table(table, "table");
     attn = this->per_pair(attn_, "attn");
     per_query = this->points(per_query_, name, this->rows);
     const PointIndex queries = this->index(index0, "index0", this->rows, kIndex0);
-    joined =
-        this->join(queries, this->index(index1, "index1", this->columns, kIndex1), rel_idx, flag);
+    joined = this->join(queries, this->index(index1, "index1", this->columns, kIndex1), rel_idx);
   }
 };
 
 void value_forward(const Call& call, const Tensor& attn, const Tensor& v, const Tensor& index0,
                    const Tensor& index1, const Tensor& table, const Tensor& rel_idx,
-                   const MaybeTensor& flag, const Tensor& output) {
+                   const Tensor& output) {
   with_float_type(v, "v", [&](auto zero) {
     using T = decltype(zero);
-    ValueOperands<T> in(call, attn, v, index0, index1, table, rel_idx, flag, output, "output");
-    submit(call, Aggregate<T>{in.joined, in.attn, in.message, in.per_query});
+    ValueOperands<T> in(call, attn, v, index0, index1, table, rel_idx, output, "output");
+    call.submit(Aggregate<T>{in.joined, in.attn, in.message, in.per_query});
   });
 }
 
 void value_backward(const Call& call, const Tensor& grad_out, const Tensor& attn, const Tensor& v,
                     const Tensor& index0, const Tensor& index1, const Tensor& table,
-                    const Tensor& rel_idx, const MaybeTensor& flag, const MaybeTensor& grad_attn,
-                    const MaybeTensor& grad_v, const MaybeTensor& grad_table) {
+                    const Tensor& rel_idx, const MaybeTensor& grad_attn, const MaybeTensor& grad_v,
+                    const MaybeTensor& grad_table) {
   with_float_type(v, "v", [&](auto zero) {
     using T = decltype(zero);
-    ValueOperands<T> in(call, attn, v, index0, index1, table, rel_idx, flag, grad_out, "grad_out");
+    ValueOperands<T> in(call, attn, v, index0, index1, table, rel_idx, grad_out, "grad_out");
     const T* grad = in.per_query;
     if (grad_attn) {
-      submit(call, Dot<T>{in.joined, grad, in.message, in.per_pair(grad_attn, "grad_attn")});
+      call.submit(Dot<T>{in.joined, grad, in.message, in.per_pair(grad_attn, "grad_attn")});
     }
     if (grad_v) {
       T* result = in.points(grad_v, "grad_v", in.columns);
-      submit(call, Aggregate<T>{in.joined.transposed(), in.attn, {nullptr, grad}, result});
+      call.submit(Aggregate<T>{in.joined.transposed(), in.attn, {nullptr, grad}, result});
     }
     if (grad_table) {
-      submit(call, TableGradient<T>{in.joined, in.attn, grad, in.table(grad_table, "grad_table")});
+      call.submit(TableGradient<T>{in.joined, in.attn, grad, in.table(grad_table, "grad_table")});
     }
   });
 }

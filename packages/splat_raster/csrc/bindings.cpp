@@ -23,6 +23,12 @@ Screen make_screen(int64_t images, Size size) {
   return {int(images), int(width), int(height)};
 }
 
+int count_rows(const Batch& sets, int64_t count) {
+  if (double(sets.size()) * count > kMaxRows)
+    fail("means2d: expected at most ", kMaxRows, " Gaussians");
+  return sets.size() * count;
+}
+
 Dialect make_dialect(const DialectFields& fields) {
   const auto [center, max_alpha, min_transmittance, through_cap, logits] = fields;
   if (!std::isfinite(center)) fail("dialect.pixel_center: expected a finite number, got ", center);
@@ -37,112 +43,117 @@ Dialect make_dialect(const DialectFields& fields) {
 }
 
 Boxes make_boxes(const Call& call, const Tensor& means2d, const Tensor& radii, const Tensor& depths,
-                 Size size) {
-  Dim images{"images"}, count{"N"};
+                 Size size, Batch& images) {
+  Dim count{"N"};
   Boxes boxes{};
-  boxes.means = call.get<float>(means2d, "means2d", {images, count, 2});
-  boxes.radii = call.get<int>(radii, "radii", {images, count, 2});
-  boxes.depths = call.get<float>(depths, "depths", {images, count});
-  if (images * count > kMaxRows) fail("means2d: at most ", kMaxRows, " Gaussians in all images");
-  boxes.screen = make_screen(images, size);
+  boxes.means = call.get<float>(means2d, "means2d", images, {count, 2});
+  boxes.radii = call.get<int>(radii, "radii", images, {count, 2});
+  boxes.depths = call.get<float>(depths, "depths", images, {count});
+  count_rows(images, count);
+  boxes.screen = make_screen(images.size(), size);
   boxes.per_image = count;
   return boxes;
 }
 
 void count_entries(const Call& call, const Tensor& means2d, const Tensor& radii,
                    const Tensor& depths, Size size, const Tensor& total) {
-  const CountEntries job{make_boxes(call, means2d, radii, depths, size),
-                         call.get<int64_t>(total, "total", {1})};
-  call.run([&](const auto& backend) { run(backend, job); });
+  Batch images;
+  call.submit(CountEntries{make_boxes(call, means2d, radii, depths, size, images),
+                           call.get<int64_t>(total, "total", {1})});
 }
 
 void bin_tiles(const Call& call, const Tensor& means2d, const Tensor& radii, const Tensor& depths,
-               Size size, const MaybeTensor& flag, const Tensor& ranges, const Tensor& indices) {
+               Size size, const Tensor& ranges, const Tensor& indices) {
+  Batch images;
   Dim capacity{"capacity"};
   BinTiles job{};
-  job.boxes = make_boxes(call, means2d, radii, depths, size);
+  job.boxes = make_boxes(call, means2d, radii, depths, size, images);
   const Screen& screen = job.boxes.screen;
-  job.ranges = call.get<int>(ranges, "ranges", {screen.images, screen.rows(), screen.columns(), 2});
+  job.ranges = call.get<int>(ranges, "ranges", images, {screen.rows(), screen.columns(), 2});
   job.indices = call.get<int>(indices, "indices", {capacity});
   job.capacity = capacity;
-  job.flag = call.flag(flag);
-  call.run([&](const auto& backend) { run(backend, job); });
+  job.flag = call.flag();
+  call.submit(job);
 }
 
-// means2d, conics, colors, opacities, background, ranges, indices
-using SceneTensors = std::tuple<Tensor, Tensor, Tensor, Tensor, MaybeTensor, Tensor, Tensor>;
-
-Scene make_scene(const Call& call, const SceneTensors& tensors, Size size,
-                 const DialectFields& dialect, const MaybeTensor& flag) {
-  const auto& [means2d, conics, colors, opacities, background, ranges, indices] = tensors;
-  Dim count{"N"}, channels{"D", kMaxChannels}, images{"images"}, entries{"M"};
-  const Screen one = make_screen(1, size);
-  Dim rows{"ceil(height/16)", kMaxRows, one.rows()},
-      columns{"ceil(width/16)", kMaxRows, one.columns()};
+// The tensors that both directions of rasterization take, and the shapes that they set.
+struct Operands {
+  const Call& call;
+  Batch sets, images;
+  Dim count{"N"}, channels{"D", kMaxChannels}, entries{"M"};
   Scene scene{};
-  scene.means = call.get<float>(means2d, "means2d", {count, 2});
-  scene.conics = call.get<float>(conics, "conics", {count, 3});
-  scene.colors = call.get<float>(colors, "colors", {count, channels});
-  scene.opacities = call.get<float>(opacities, "opacities", {count});
-  scene.ranges = call.get<int>(ranges, "ranges", {images, rows, columns, 2});
-  scene.indices = call.get<int>(indices, "indices", {entries});
-  scene.background = call.get<float>(background, "background", {images, channels});
-  if (channels < 1) fail("colors: expected at least one channel");
-  scene.screen = make_screen(images, size);
-  scene.dialect = make_dialect(dialect);
-  scene.gaussians = count, scene.channels = channels, scene.entries = entries;
-  scene.flag = call.flag(flag);
-  return scene;
-}
 
-template <class T, class Given>
-T* image(const Call& call, const Screen& screen, const Given& tensor, const char* name,
-         int channels) {
-  return call.get<T>(tensor, name, {screen.images, screen.height, screen.width, channels});
-}
+  Operands(const Call& call, const Tensor& means2d, const Tensor& conics, const Tensor& colors,
+           const Tensor& opacities, const MaybeTensor& background, const Tensor& ranges,
+           const Tensor& indices, Size size, const DialectFields& dialect)
+      : call(call) {
+    const Screen one = make_screen(1, size);
+    scene.means = per_gaussian(means2d, "means2d", 2);
+    scene.conics = per_gaussian(conics, "conics", 3);
+    scene.colors = per_gaussian(colors, "colors", channels);
+    scene.opacities = per_gaussian(opacities, "opacities");
+    scene.ranges = call.get<int>(ranges, "ranges", images, {one.rows(), one.columns(), 2});
+    scene.indices = call.get<int>(indices, "indices", {entries});
+    const bool shared = background && background->ndim <= 1;
+    scene.background = shared ? call.get<float>(background, "background", {channels})
+                              : call.get<float>(background, "background", images, {channels});
+    scene.background_stride = shared ? 0 : channels.size;
+    if (channels < 1) fail("colors: expected at least one channel");
+    scene.screen = make_screen(images.size(), size);
+    scene.dialect = make_dialect(dialect);
+    scene.gaussians = count_rows(sets, count), scene.channels = channels, scene.entries = entries;
+    scene.flag = call.flag();
+  }
+
+  template <class Given, class... Row>
+  float* per_gaussian(const Given& tensor, const char* name, Row&&... row) {
+    return call.get<float>(tensor, name, sets, {count, row...});
+  }
+
+  float* absgrad(const MaybeTensor& tensor) {
+    // An absolute value does not add up over passes.
+    if (tensor && channels > kMaxPassChannels) {
+      fail("absgrad: colors may have at most ", kMaxPassChannels, " channels, got ", channels);
+    }
+    return per_gaussian(tensor, "absgrad", 2);
+  }
+
+  template <class T, class Given, class... Row>
+  T* per_pixel(const Given& tensor, const char* name, Row&&... row) {
+    return call.get<T>(tensor, name, images, {scene.screen.height, scene.screen.width, row...});
+  }
+};
 
 void rasterize(const Call& call, const Tensor& means2d, const Tensor& conics, const Tensor& colors,
                const Tensor& opacities, const MaybeTensor& background, const Tensor& ranges,
                const Tensor& indices, Size size, const DialectFields& dialect,
-               const MaybeTensor& flag, const Tensor& out_colors, const Tensor& alphas,
+               const MaybeTensor& absgrad, const Tensor& image, const Tensor& alphas,
                const Tensor& transmittance, const Tensor& counts) {
-  const Scene scene = make_scene(
-      call, {means2d, conics, colors, opacities, background, ranges, indices}, size, dialect, flag);
-  const Rasterize job{scene, image<float>(call, scene.screen, out_colors, "image", scene.channels),
-                      image<float>(call, scene.screen, alphas, "alphas", 1),
-                      image<float>(call, scene.screen, transmittance, "transmittance", 1),
-                      image<int>(call, scene.screen, counts, "counts", 1)};
-  call.run([&](const auto& backend) { run(backend, job); });
+  Operands in(call, means2d, conics, colors, opacities, background, ranges, indices, size, dialect);
+  in.absgrad(absgrad);  // refused now, rather than in the backward pass
+  call.submit(Rasterize{in.scene, in.per_pixel<float>(image, "image", in.channels),
+                        in.per_pixel<float>(alphas, "alphas", 1),
+                        in.per_pixel<float>(transmittance, "transmittance"),
+                        in.per_pixel<int>(counts, "counts")});
 }
 
 void rasterize_backward(const Call& call, const Tensor& means2d, const Tensor& conics,
                         const Tensor& colors, const Tensor& opacities,
                         const MaybeTensor& background, const Tensor& ranges, const Tensor& indices,
-                        Size size, const DialectFields& dialect, const MaybeTensor& flag,
-                        const Tensor& transmittance, const Tensor& counts,
-                        const MaybeTensor& grad_image, const MaybeTensor& grad_alphas,
-                        const Tensor& grad_means, const Tensor& grad_conics,
-                        const Tensor& grad_colors, const Tensor& grad_opacities,
-                        const MaybeTensor& absgrad) {
-  const Scene scene = make_scene(
-      call, {means2d, conics, colors, opacities, background, ranges, indices}, size, dialect, flag);
-  const int count = scene.gaussians;
-  // An absolute value does not add up over passes.
-  if (absgrad && scene.channels > kMaxPassChannels) {
-    fail("absgrad: colors may have at most ", kMaxPassChannels, " channels, got ", scene.channels);
-  }
-  const RasterizeBackward job{
-      scene,
-      image<float>(call, scene.screen, transmittance, "transmittance", 1),
-      image<int>(call, scene.screen, counts, "counts", 1),
-      image<float>(call, scene.screen, grad_image, "grad_image", scene.channels),
-      image<float>(call, scene.screen, grad_alphas, "grad_alphas", 1),
-      call.get<float>(grad_means, "grad_means", {count, 2}),
-      call.get<float>(grad_conics, "grad_conics", {count, 3}),
-      call.get<float>(grad_opacities, "grad_opacities", {count}),
-      call.get<float>(grad_colors, "grad_colors", {count, scene.channels}),
-      call.get<float>(absgrad, "absgrad", {count, 2})};
-  call.run([&](const auto& backend) { run(backend, job); });
+                        Size size, const DialectFields& dialect, const Tensor& transmittance,
+                        const Tensor& counts, const MaybeTensor& grad_image,
+                        const MaybeTensor& grad_alphas, const Tensor& grad_means,
+                        const Tensor& grad_conics, const Tensor& grad_colors,
+                        const Tensor& grad_opacities, const MaybeTensor& absgrad) {
+  Operands in(call, means2d, conics, colors, opacities, background, ranges, indices, size, dialect);
+  call.submit(RasterizeBackward{
+      in.scene, in.per_pixel<float>(transmittance, "transmittance"),
+      in.per_pixel<int>(counts, "counts"),
+      in.per_pixel<float>(grad_image, "grad_image", in.channels),
+      in.per_pixel<float>(grad_alphas, "grad_alphas", 1),
+      in.per_gaussian(grad_means, "grad_means", 2), in.per_gaussian(grad_conics, "grad_conics", 3),
+      in.per_gaussian(grad_opacities, "grad_opacities"),
+      in.per_gaussian(grad_colors, "grad_colors", in.channels), in.absgrad(absgrad)});
 }
 
 }  // namespace

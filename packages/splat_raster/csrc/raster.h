@@ -41,11 +41,12 @@ struct Scene {
   Screen screen;
   Dialect dialect;
   int gaussians, channels, entries;
+  int background_stride;    // from one image to the next
   const float* means;       // [gaussians, 2]
   const float* conics;      // [gaussians, 3]
   const float* colors;      // [gaussians, channels]
   const float* opacities;   // [gaussians]
-  const float* background;  // [images, channels], or null
+  const float* background;  // [channels] for each image, or null
   const int* ranges;        // [tiles, 2]
   const int* indices;       // [entries]
   IndexFlag flag;
@@ -88,7 +89,7 @@ struct Scene {
   }
 
   KY_INLINE float background_at(const Tile& tile, int channel) const {
-    return background ? background[int64_t(tile.image) * channels + channel] : 0.f;
+    return background ? background[int64_t(tile.image) * background_stride + channel] : 0.f;
   }
 };
 

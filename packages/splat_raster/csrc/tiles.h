@@ -27,9 +27,6 @@ struct Footprint {
   int first_tile, columns, rows;
 
   KY_INLINE int size() const { return columns * rows; }
-  KY_INLINE int tile(int n, const Screen& screen) const {
-    return first_tile + n / columns * screen.columns() + n % columns;
-  }
 };
 
 // Every image's Gaussians, as one run of rows.

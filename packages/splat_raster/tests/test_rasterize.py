@@ -112,8 +112,22 @@ def test_leading_axes_are_images(backend, make_scene):
     floats = [stacked[name] for name in INPUTS[:5]]
     actual = with_gradients(lambda *x: draw(*x, *tiles), floats)
     assert_all_near(actual, with_gradients(one_by_one, floats))
-    shared = draw(*floats[:4], floats[4][0], *tiles)
-    assert_all_near(shared, draw(*floats[:4], floats[4][:1].expand(3, 3), *tiles))
+    floats[4] = floats[4][0]  # one background for all
+    expected = with_gradients(lambda *x: draw(*x[:4], x[4].expand(3, 3), *tiles), floats)
+    assert_all_near(with_gradients(lambda *x: draw(*x, *tiles), floats), expected)
+
+
+@pytest.mark.parametrize("copies", [200, 1500])
+def test_more_tiles_than_run_at_once(device, make_scene, copies):
+    tensors = inputs(make_scene(20, device=device))
+
+    def many(*x):
+        return draw(*x[:5], x[5].expand(copies, -1, -1, -1), x[6])
+
+    def one(*x):
+        return [image.expand(copies, -1, -1, -1) for image in draw(*x)]
+
+    assert_all_near(with_gradients(many, tensors), with_gradients(one, tensors), 1e-4)
 
 
 def test_conics_that_are_not_ellipses(backend, make_scene):
@@ -177,14 +191,18 @@ def test_a_bad_entry_behind_an_opaque_wall_raises(device):
 def test_bad_ranges_raise(device, make_scene, side, bad):
     scene = make_scene(device=device)
     scene["ranges"][1, 2, side] = bad
-    with pytest.raises(IndexError, match=rf"ranges\[0, 1, 2, {side}\] is {bad}"):
+    with pytest.raises(IndexError, match=rf"ranges\[1, 2, {side}\] is {bad}"):
         draw(*inputs(scene))
 
 
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"size": (21, 37)}, ValueError, r"ranges: expected shape \[3, 2, 2\], got \[2, 3, 2\]"),
+        (
+            {"size": (21, 37)},
+            ValueError,
+            r"ranges: expected shape \[\.\.\., 3, 2, 2\], got \[2, 3, 2",
+        ),
         ({"size": (-1, 21)}, ValueError, "width: expected"),
         ({"size": (37, 2**21)}, ValueError, "height: expected"),
         ({"dialect": "inria"}, TypeError, "dialect: expected a Dialect"),

@@ -1,5 +1,5 @@
-// The back ends. Every kernel is a pair of overloads whose first parameter is one of these, so a
-// binding names a kernel once and Call::run picks the implementation.
+// The back ends. A kernel is a struct that describes a job, with an overload of run(backend, job)
+// for each back end; Call::submit picks between them.
 #pragma once
 
 #include <cstddef>
@@ -41,9 +41,11 @@ struct Cuda {
 // Throws, with the cause and the remedy, unless this build's kernels can run on the device.
 void check_device(const Cuda& cuda);
 
-// The flag of calls that put off their index check. It is a module variable rather than a tensor
-// so that a first call inside a graph capture has nothing to allocate or clear.
-IndexFlag deferred_flag(const Cuda& cuda);
-void take_deferred_flag(const Cuda& cuda, int* destination);
+bool is_capturing(const Cuda& cuda);
+
+// Each device has this many flags for calls that check at once, and one more for the rest.
+constexpr int kOwnFlags = 64;
+int* device_flags(const Cuda& cuda);
+int take_device_flag(const Cuda& cuda, int* flag);
 
 }  // namespace kernelyard

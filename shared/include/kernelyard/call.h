@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "kernelyard/backend.h"
+#include "kernelyard/flag.h"
 #include "kernelyard/tensor.h"
 
 namespace kernelyard {
@@ -38,18 +38,18 @@ inline Isa active_isa() {
   fail("KERNELYARD_SIMD: expected baseline, avx2 or avx512, got '", cap, "'");
 }
 
-inline int host_deferred_bits = 0;
-
 struct Call {
   Cuda cuda;  // its device is -1 on the CPU
   int threads;
   Isa isa;
+  bool check;  // whether the caller wants to hear of bad indices now
+  IndexFlag own_flag;
 
   bool on_gpu() const { return cuda.device >= 0; }
 
   // The tensor's data, once its device, dtype, shape and layout are what a kernel assumes.
   template <class T>
-  T* get(const Tensor& tensor, const char* name, Shape shape) const {
+  T* get(const Tensor& tensor, const char* name, Batch& batch, Shape shape) const {
     const int device = tensor.device_type == Tensor::kCuda ? tensor.device_id : -1;
     if (device != cuda.device) {
       fail(name, ": expected device ", device_name(cuda.device), ", got ", device_name(device));
@@ -58,7 +58,7 @@ struct Call {
       fail<DtypeError>(name, ": expected dtype ", dtype_name(Tensor::code_of<T>(), 8 * sizeof(T)),
                        ", got ", dtype_name(tensor.code, tensor.bits));
     }
-    bind_shape(tensor, name, shape);
+    bind_shape(tensor, name, batch, shape);
     const uintptr_t address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
     if (!tensor.contiguous() || address % 16) {
       fail(name, ": expected a contiguous tensor aligned to 16 bytes");
@@ -67,34 +67,46 @@ struct Call {
   }
 
   template <class T>
-  T* get(const std::optional<Tensor>& tensor, const char* name, Shape shape) const {
-    return tensor ? get<T>(*tensor, name, shape) : nullptr;
+  T* get(const std::optional<Tensor>& tensor, const char* name, Batch& batch, Shape shape) const {
+    return tensor ? get<T>(*tensor, name, batch, shape) : nullptr;
   }
 
-  // The caller's own flag if it passed one, else the device's deferred flag.
-  IndexFlag flag(const std::optional<Tensor>& own) const {
-    if (own) return {get<int>(*own, "flag", {1})};
+  template <class T, class Given>
+  T* get(const Given& tensor, const char* name, Shape shape) const {
+    Batch none{0};
+    return get<T>(tensor, name, none, shape);
+  }
+
+  IndexFlag flag() const { return own_flag.bits ? own_flag : deferred_flag(cuda); }
+
+  // Calls binding(*this). Returns the bits of its index flag, or 0 if their reading is put off.
+  template <class Binding>
+  int guard(Binding&& binding) {
 #ifdef KERNELYARD_CUDA_ARCHS
-    if (on_gpu()) return deferred_flag(cuda);
+    check = check && !(on_gpu() && is_capturing(cuda));
 #endif
-    return {&host_deferred_bits};
+    if (!check) return binding(*this), 0;
+    return with_own_flag(cuda, [&](IndexFlag flag) {
+      own_flag = flag;
+      binding(*this);
+    });
   }
 
-  // Calls kernel(backend).
-  template <class Kernel>
-  void run(Kernel&& kernel) const {
+  // Calls the plugin's run(backend, job).
+  template <class Job>
+  void submit(const Job& job) const {
     if (on_gpu()) {
 #ifdef KERNELYARD_CUDA_ARCHS
-      return kernel(cuda);
+      return run(cuda, job);
 #else
       fail<std::runtime_error>("this is a CPU-only build");
 #endif
     }
 #ifdef __x86_64__
-    if (isa == Isa::kAvx512) return kernel(Cpu<Isa::kAvx512>{threads});
-    if (isa == Isa::kAvx2) return kernel(Cpu<Isa::kAvx2>{threads});
+    if (isa == Isa::kAvx512) return run(Cpu<Isa::kAvx512>{threads}, job);
+    if (isa == Isa::kAvx2) return run(Cpu<Isa::kAvx2>{threads}, job);
 #endif
-    kernel(Cpu<Isa::kBaseline>{threads});
+    run(Cpu<Isa::kBaseline>{threads}, job);
   }
 
  private:

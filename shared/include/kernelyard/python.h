@@ -22,17 +22,19 @@ struct type_caster<kernelyard::Tensor> {
   }
 };
 
-// Reads the runtime's tuple (device index or -1, stream, threads, scratch allocator).
+// Reads the runtime's tuple (device index or -1, stream, threads, scratch allocator, check).
 template <>
 struct type_caster<kernelyard::Call> {
   PYBIND11_TYPE_CASTER(kernelyard::Call, const_name("Call"));
 
   bool load(handle source, bool) {
-    if (!PyTuple_Check(source.ptr()) || PyTuple_GET_SIZE(source.ptr()) != 4) return false;
+    if (!PyTuple_Check(source.ptr()) || PyTuple_GET_SIZE(source.ptr()) != 5) return false;
     const auto item = [&](int index) { return handle(PyTuple_GET_ITEM(source.ptr(), index)); };
     value.cuda.device = item(0).cast<int>();
     value.cuda.stream = reinterpret_cast<void*>(item(1).cast<uintptr_t>());
     value.threads = item(2).cast<int>();
+    value.check = item(4).cast<bool>();
+    value.own_flag = {};
     value.isa = value.on_gpu() ? kernelyard::Isa::kBaseline : kernelyard::active_isa();
     value.cuda.allocate = [allocator = item(3)](size_t bytes) {
       gil_scoped_acquire gil;
@@ -48,9 +50,15 @@ namespace kernelyard {
 
 using MaybeTensor = std::optional<Tensor>;
 
-template <class Function>
-void define_kernel(pybind11::module_& module, const char* name, Function function) {
-  module.def(name, function, pybind11::call_guard<pybind11::gil_scoped_release>());
+using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
+
+template <class... Arguments>
+void define_kernel(pybind11::module_& module, const char* name,
+                   void (*binding)(const Call&, Arguments...)) {
+  const auto guarded = [binding](Call call, Arguments... arguments) {
+    return call.guard([&](const Call& ready) { binding(ready, arguments...); });
+  };
+  module.def(name, guarded, WithoutGil());
 }
 
 // What the Python runtime expects of every plugin's module.
@@ -66,17 +74,12 @@ inline void define_runtime(pybind11::module_& module) {
   module.def("simd_level", [] { return kIsaNames[int(active_isa())]; });
 #ifdef KERNELYARD_CUDA_ARCHS
   module.attr("cuda_archs") = KERNELYARD_CUDA_ARCHS;
-  define_kernel(module, "check_device", [](const Call& call) { check_device(call.cuda); });
+  module.def("check_device", [](const Call& call) { check_device(call.cuda); }, WithoutGil());
 #else
   module.attr("cuda_archs") = "";
 #endif
-  define_kernel(module, "take_deferred_flag", [](const Call& call, const Tensor& flag) {
-    int* destination = call.get<int>(flag, "flag", {1});
-#ifdef KERNELYARD_CUDA_ARCHS
-    if (call.on_gpu()) return take_deferred_flag(call.cuda, destination);
-#endif
-    *destination = __atomic_exchange_n(&host_deferred_bits, 0, __ATOMIC_RELAXED);
-  });
+  const auto take = [](const Call& call) { return take_flag(call.cuda, deferred_flag(call.cuda)); };
+  module.def("take_deferred_flag", take, WithoutGil());
 }
 
 }  // namespace kernelyard

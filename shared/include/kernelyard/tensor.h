@@ -1,8 +1,11 @@
 // A borrowed tensor, and the checks that turn it into a pointer a kernel may trust.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
+#include <numeric>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -76,6 +79,16 @@ struct Dim {
   operator int64_t() const { return size; }
 };
 
+// Any number of leading axes, set by the first tensor that has them.
+struct Batch {
+  int ndim = -1;
+  const int64_t* shape = nullptr;
+
+  int64_t size() const {
+    return std::accumulate(shape, shape + ndim, int64_t(1), std::multiplies());
+  }
+};
+
 // One axis of an expected shape: a Dim or a fixed size.
 struct Extent {
   Dim* dim = nullptr;
@@ -96,27 +109,34 @@ struct Extent {
 
 using Shape = std::initializer_list<Extent>;
 
-inline void bind_shape(const Tensor& tensor, const char* name, Shape expected) {
-  const Extent* extents = expected.begin();
-  bool matches = size_t(tensor.ndim) == expected.size();
-  for (int axis = 0; matches && axis < tensor.ndim; ++axis) {
-    matches = extents[axis].accepts(tensor.shape[axis]);
+[[noreturn]] inline void fail_shape(const Tensor& tensor, const char* name, const Batch& batch,
+                                    Shape expected) {
+  std::string wanted = batch.ndim < 0 ? "..." : "", got;
+  const auto append = [](std::string& list, const std::string& item) {
+    list += (list.empty() ? "" : ", ") + item;
+  };
+  for (int axis = 0; axis < batch.ndim; ++axis) append(wanted, std::to_string(batch.shape[axis]));
+  for (const Extent& extent : expected) append(wanted, extent.text());
+  for (int axis = 0; axis < tensor.ndim; ++axis) append(got, std::to_string(tensor.shape[axis]));
+  fail(name, ": expected shape [", wanted, "], got [", got, "]");
+}
+
+inline void bind_shape(const Tensor& tensor, const char* name, Batch& batch, Shape expected) {
+  const int leading = tensor.ndim - int(expected.size());
+  const auto accepts = [](const Extent& extent, int64_t size) { return extent.accepts(size); };
+  if (leading < 0 ||
+      (batch.ndim >= 0 &&
+       !std::equal(batch.shape, batch.shape + batch.ndim, tensor.shape, tensor.shape + leading)) ||
+      !std::equal(expected.begin(), expected.end(), tensor.shape + leading, accepts)) {
+    fail_shape(tensor, name, batch, expected);
   }
-  if (!matches) {
-    std::string wanted, got;
-    for (const Extent& extent : expected) wanted += (wanted.empty() ? "" : ", ") + extent.text();
-    for (int axis = 0; axis < tensor.ndim; ++axis) {
-      got += (axis ? ", " : "") + std::to_string(tensor.shape[axis]);
-    }
-    fail(name, ": expected shape [", wanted, "], got [", got, "]");
-  }
-  for (int axis = 0; axis < tensor.ndim; ++axis) {
-    Dim* dim = extents[axis].dim;
-    if (!dim) continue;
-    dim->size = tensor.shape[axis];
-    if (dim->size > dim->limit) {
+  batch = {leading, tensor.shape};
+  const int64_t* size = tensor.shape + leading;
+  for (const Extent& extent : expected) {
+    if (Dim* dim = extent.dim; dim && (dim->size = *size) > dim->limit) {
       fail(name, ": ", dim->name, " may be at most ", dim->limit, ", got ", dim->size);
     }
+    ++size;
   }
 }
 

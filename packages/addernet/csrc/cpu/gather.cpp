@@ -126,15 +126,15 @@ class TiledGather {
 }  // namespace
 
 template <Isa kIsa, class T, bool kBackward>
-void gather(const Cpu<kIsa>& cpu, const Gather<T, kBackward>& job) {
+void run(const Cpu<kIsa>& cpu, const Gather<T, kBackward>& job) {
   with_tile_width<T>(job.width(), [&](auto vectors) {
     TiledGather<T, kBackward, vectors>(cpu.threads, job).run(cpu.threads);
   });
 }
 
-template void gather(const Host&, const Gather<float, false>&);
-template void gather(const Host&, const Gather<float, true>&);
-template void gather(const Host&, const Gather<double, false>&);
-template void gather(const Host&, const Gather<double, true>&);
+template void run(const Host&, const Gather<float, false>&);
+template void run(const Host&, const Gather<float, true>&);
+template void run(const Host&, const Gather<double, false>&);
+template void run(const Host&, const Gather<double, true>&);
 
 }  // namespace kernelyard::addernet

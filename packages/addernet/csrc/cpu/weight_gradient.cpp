@@ -74,7 +74,7 @@ void sum_tap(const WeightGradient<T>& job, const ChannelsLast<T>& input,
 }  // namespace
 
 template <Isa kIsa, class T>
-void weight_gradient(const Cpu<kIsa>& cpu, const WeightGradient<T>& job) {
+void run(const Cpu<kIsa>& cpu, const WeightGradient<T>& job) {
   const Layer& layer = job.layer;
   const int64_t pixels = layer.output_pixels(), weights = layer.weights();
   const ChannelsLast<T> input(cpu.threads, job.input, layer.batch, layer.groups * layer.channels,
@@ -108,7 +108,7 @@ void weight_gradient(const Cpu<kIsa>& cpu, const WeightGradient<T>& job) {
   for (int64_t i = 0; i < weights; ++i) job.result[i] *= scale;
 }
 
-template void weight_gradient(const Host&, const WeightGradient<float>&);
-template void weight_gradient(const Host&, const WeightGradient<double>&);
+template void run(const Host&, const WeightGradient<float>&);
+template void run(const Host&, const WeightGradient<double>&);
 
 }  // namespace kernelyard::addernet

@@ -35,30 +35,12 @@ struct Plan {
   int64_t pixel_tiles;
 };
 
-// Weights as [group][channel tile][chunk][tap][kDepth][width], padded with zeros.
-template <bool kBackward>
-__global__ void repack_kernel(Gather<float, kBackward> job, Plan plan, int width, int64_t count,
-                              float* packed) {
-  if (thread_index() >= count) return;
-  int64_t rest = thread_index();
-  const auto take = [&](int size) {
-    const int digit = rest % size;
-    rest /= size;
-    return digit;
-  };
-  const int column = take(width), row = take(kDepth), tap = take(job.layer.taps());
-  const int k = take(plan.chunks) * kDepth + row, c = take(plan.channel_tiles) * width + column;
-  const float weight = k < job.depth() && c < job.width() ? job.weight_at(rest, k, c, tap) : 0.f;
-  packed[thread_index()] = kBackward ? 0.5f * weight + 0.5f : weight;
-}
-
 template <class Shape, bool kBackward>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
-    tiled_kernel(Gather<float, kBackward> job, Plan plan, const Quad* __restrict__ packed,
-                 float* __restrict__ output) {
+    tiled_kernel(Gather<float, kBackward> job, Plan plan, float* __restrict__ output) {
   __shared__ Quad sources[2][kDepth / 4][Shape::kPixels];
-  __shared__ Quad weights[2][Shape::kWeightQuads];
-  __shared__ int64_t offsets[Shape::kPixels];  // of each pixel's results, or -1
+  __shared__ Quad weights[2][kDepth][Shape::kWidth / 4 + 1];  // padded against bank conflicts
+  __shared__ int64_t offsets[Shape::kPixels];                 // of each pixel's results, or -1
   __shared__ float source_sums[Shape::kThreads * Shape::kFetchPixels];
 
   // Neighbouring blocks read the same source, and phases fill each other's sectors of the result.
@@ -105,8 +87,11 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
     const Pixel start(first_step, y.taps, x.taps);
     chunk = start.image, ty = start.row, tx = start.column;
   }
-  packed += (int64_t(group) * plan.channel_tiles + channel_tile) * plan.chunks * layer.taps() *
-            Shape::kWeightQuads;
+  // Neighbouring threads fetch neighbouring source channels, whose weights lie close together.
+  const bool fetches_weights = threadIdx.x < Shape::kWeightQuads;
+  const int weight_row = threadIdx.x % kDepth, weight_quad = threadIdx.x / kDepth;
+  const int weight_channel = channel_tile * Shape::kWidth + 4 * weight_quad;
+  const float* own_weights = job.weight + job.weight_offset(group, weight_row, weight_channel);
 
   Quad next_sources[Shape::kFetchPixels][Shape::kFetchQuads], next_weights;
   float fetched_sums[Shape::kFetchPixels] = {};
@@ -123,9 +108,14 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
         next_sources[i][k / 4].at[k % 4] = k < available ? __ldg(from) : 0.f;
       }
     }
-    if (threadIdx.x < Shape::kWeightQuads) {
-      const int64_t step = int64_t(chunk) * layer.taps() + y.tap(ty) * layer.x.kernel + x.tap(tx);
-      next_weights = packed[step * Shape::kWeightQuads + threadIdx.x];
+    if (fetches_weights) {
+      const int available =
+          chunk * kDepth + weight_row < job.depth() ? job.width() - weight_channel : 0;
+      const float* from = own_weights + job.weight_offset(0, chunk * kDepth, 0) +
+                          (y.tap(ty) * layer.x.kernel + x.tap(tx));
+#pragma unroll
+      for (int c = 0; c < 4; ++c)
+        next_weights.at[c] = c < available ? __ldg(from + job.weight_offset(0, 0, c)) : 0.f;
     }
     if (++tx == x.taps) tx = 0, ++ty;
     if (ty == y.taps) ty = 0, ++chunk;
@@ -140,7 +130,10 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
         if (kBackward) fetched_sums[i] += (quad.at[0] + quad.at[1]) + (quad.at[2] + quad.at[3]);
       }
     }
-    if (threadIdx.x < Shape::kWeightQuads) weights[stage][threadIdx.x] = next_weights;
+    if (!fetches_weights) return;
+#pragma unroll
+    for (float& weight : next_weights.at) weight = kBackward ? 0.5f * weight + 0.5f : weight;
+    weights[stage][weight_row][weight_quad] = next_weights;
   };
 
   if (steps) fetch();
@@ -180,7 +173,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
       for (int p = 0; p < kThreadPixels; ++p) source[p] = sources[stage][q][own_pixel + p * kWarp];
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
-        const Quad* row = weights[stage] + ((q * 4 + k) * Shape::kWidth + own_channel) / 4;
+        const Quad* row = weights[stage][q * 4 + k] + own_channel / 4;
         const Quad weight[] = {row[0], row[1]};
 #pragma unroll
         for (int p = 0; p < kThreadPixels; ++p) {
@@ -243,7 +236,7 @@ __global__ void add_splits_kernel(const float* __restrict__ partials, int splits
 int choose_splits(int64_t blocks, int warps, double steps, int64_t results, int processors) {
   constexpr int kMaxSplits = 12;
   constexpr double kWarpStepCycles = 150, kBlockOverheadSteps = 1.5;
-  constexpr double kLaunchCycles = 5000, kResultsPerCycle = 400;
+  constexpr double kLaunchCycles = 10000, kResultsPerCycle = 400;
   int best = 1;
   double least = INFINITY;
   for (int splits = 1; splits <= kMaxSplits && splits <= steps; ++splits) {
@@ -261,24 +254,19 @@ void run_tiled(const Cuda& cuda, const Gather<float, kBackward>& job) {
   const Layer& layer = job.layer;
   Plan plan{ceil_div(job.depth(), kDepth), ceil_div(job.width(), Shape::kWidth), 1,
             ceil_div(job.pixels_per_phase(), Shape::kPixels)};
-  const int64_t columns = int64_t(layer.groups) * plan.channel_tiles;
-  const int64_t tiles = columns * plan.pixel_tiles * job.phases();
+  const int64_t tiles =
+      int64_t(layer.groups) * plan.channel_tiles * plan.pixel_tiles * job.phases();
   const int64_t steps = int64_t(plan.chunks) * layer.taps();
   plan.splits = choose_splits(tiles, Shape::kThreads / kWarp, double(steps) / job.phases(),
                               job.results(), multiprocessors(cuda));
 
-  const bool split = plan.splits > 1;
-  const int64_t packed_count = columns * steps * kDepth * Shape::kWidth;
-  const auto [packed, partials] =
-      cuda.scratch<float, float>(packed_count, split ? plan.splits * job.results() : 0);
-  launch(cuda, repack_kernel<kBackward>, thread_per(packed_count), job, plan, Shape::kWidth,
-         packed_count, packed);
-  launch(cuda, tiled_kernel<Shape, kBackward>, {tiles * plan.splits, Shape::kThreads}, job, plan,
-         reinterpret_cast<const Quad*>(packed), split ? partials : job.result);
-  if (split) {
-    launch(cuda, add_splits_kernel, thread_per(job.results()), partials, plan.splits, job.results(),
-           job.result);
-  }
+  const Grid grid{tiles * plan.splits, Shape::kThreads};
+  if (plan.splits == 1)
+    return launch(cuda, tiled_kernel<Shape, kBackward>, grid, job, plan, job.result);
+  const auto [partials] = cuda.scratch<float>(plan.splits * job.results());
+  launch(cuda, tiled_kernel<Shape, kBackward>, grid, job, plan, partials);
+  launch(cuda, add_splits_kernel, thread_per(job.results()), partials, plan.splits, job.results(),
+         job.result);
 }
 
 // A thread for each result: float64, and groups too narrow to have anything to share.
@@ -315,7 +303,7 @@ __global__ void direct_kernel(Gather<T, kBackward> job) {
 }  // namespace
 
 template <class T, bool kBackward>
-void gather(const Cuda& cuda, const Gather<T, kBackward>& job) {
+void run(const Cuda& cuda, const Gather<T, kBackward>& job) {
   if constexpr (std::is_same_v<T, float>) {
     if (lesser(job.depth(), job.width()) >= kMinTiledChannels) {
       if (job.width() <= 16) return run_tiled<Tile<16, 256>>(cuda, job);
@@ -326,9 +314,9 @@ void gather(const Cuda& cuda, const Gather<T, kBackward>& job) {
   launch(cuda, direct_kernel<T, kBackward>, thread_per(job.results()), job);
 }
 
-template void gather(const Cuda&, const Gather<float, false>&);
-template void gather(const Cuda&, const Gather<float, true>&);
-template void gather(const Cuda&, const Gather<double, false>&);
-template void gather(const Cuda&, const Gather<double, true>&);
+template void run(const Cuda&, const Gather<float, false>&);
+template void run(const Cuda&, const Gather<float, true>&);
+template void run(const Cuda&, const Gather<double, false>&);
+template void run(const Cuda&, const Gather<double, true>&);
 
 }  // namespace kernelyard::addernet

@@ -255,8 +255,8 @@ __global__ void rescale_kernel(WeightGradient<T> job, const double* squares, int
 
 // Runs `kernel` on `tiles` blocks a split, then adds the splits and rescales.
 template <class T>
-void run(const Cuda& cuda, const WeightGradient<T>& job, void (*kernel)(WeightGradient<T>, int, T*),
-         Grid tiles, int splits) {
+void launch_splits(const Cuda& cuda, const WeightGradient<T>& job,
+                   void (*kernel)(WeightGradient<T>, int, T*), Grid tiles, int splits) {
   const Layer& layer = job.layer;
   const int64_t split_size = layer.weights() + layer.groups * layer.filters;
   const auto [partials, squares] = cuda.scratch<T, double>(splits * split_size, kMaxSumBlocks);
@@ -279,8 +279,8 @@ void run_tiled(const Cuda& cuda, const WeightGradient<float>& job) {
   const int64_t most = ceil_div(layer.output_pixels(), kMinSplitSteps * kWarp);
   const int splits =
       greater<int64_t>(1, lesser(most, kResidentBlocks * multiprocessors(cuda) / tiles));
-  run(cuda, job, tiled_kernel<kThreadFilters, kThreadColumns>, {tiles, kThreads, sizeof(Shared)},
-      splits);
+  launch_splits(cuda, job, tiled_kernel<kThreadFilters, kThreadColumns>,
+                {tiles, kThreads, sizeof(Shared)}, splits);
 }
 
 template <int kThreadFilters>
@@ -296,7 +296,7 @@ void choose_columns(const Cuda& cuda, const WeightGradient<float>& job) {
 }  // namespace
 
 template <class T>
-void weight_gradient(const Cuda& cuda, const WeightGradient<T>& job) {
+void run(const Cuda& cuda, const WeightGradient<T>& job) {
   const Layer& layer = job.layer;
   if constexpr (std::is_same_v<T, float>) {
     if (layer.weights() / layer.groups >= kMinTiledWeights) {
@@ -308,10 +308,10 @@ void weight_gradient(const Cuda& cuda, const WeightGradient<T>& job) {
   constexpr int64_t kSplitPixels = 64 * kSumThreads, kMaxSplits = 64;
   const int splits = clamp<int64_t>(layer.output_pixels() / kSplitPixels, 1, kMaxSplits);
   const int64_t sums = layer.weights() + layer.groups * layer.filters;
-  run(cuda, job, direct_kernel<T>, {sums, kSumThreads}, splits);
+  launch_splits(cuda, job, direct_kernel<T>, {sums, kSumThreads}, splits);
 }
 
-template void weight_gradient(const Cuda&, const WeightGradient<float>&);
-template void weight_gradient(const Cuda&, const WeightGradient<double>&);
+template void run(const Cuda&, const WeightGradient<float>&);
+template void run(const Cuda&, const WeightGradient<double>&);
 
 }  // namespace kernelyard::addernet

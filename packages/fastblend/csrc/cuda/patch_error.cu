@@ -12,13 +12,26 @@ constexpr int kThreads = 128;
 constexpr int kThreadRows = 8;
 constexpr int kChannels = 3, kMaxUnrolledPatch = 15;
 
-template <int kCount>
+// One row of a patch, in registers.
+template <int kPatch>
 struct Row {
-  static constexpr int kQuads = ceil_div(kCount + 3, 4);
+  static constexpr int kCount = kPatch * kChannels, kQuads = ceil_div(kCount + 3, 4);
+  Point start;
+  int64_t offset;
   float values[4 * kQuads];
 
-  // May read up to three floats on either side, within their aligned quads.
-  __device__ __forceinline__ Row(const float* image, int64_t offset) {
+  // A row above or below the array reads the tensor's start instead, for clip() to clear.
+  __device__ __forceinline__ Row(const Frames& frames, int64_t item, Point centre, int dy)
+      : start{centre.row + dy, centre.column - kPatch / 2},
+        offset(in_range(start.row + frames.pad, frames.padded_height()) ? frames.offset(item, start)
+                                                                        : 0) {}
+
+  // Whether its quads lie in the tensor, if only in a neighbouring row or item.
+  __device__ __forceinline__ bool readable(const Frames& frames) const {
+    return offset >= 0 && offset + kCount + 3 <= frames.batch * frames.image_size();
+  }
+
+  __device__ __forceinline__ void read(const float* image) {
     const int shift = offset & 3;
     const float4* quads = reinterpret_cast<const float4*>(image + (offset - shift));
 #pragma unroll
@@ -33,47 +46,23 @@ struct Row {
     for (int i = 0; i < kCount; ++i) values[i] = shift & 1 ? values[i + 1] : values[i];
   }
 
-  // Zeroes the pixels outside [first, last).
-  __device__ __forceinline__ void keep(int first, int last) {
+  // Zeroes the pixels outside the array.
+  __device__ __forceinline__ void clip(const Frames& frames) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (i / kChannels < first || i / kChannels >= last) values[i] = 0;
+      if (!frames.in_array({start.row, start.column + i / kChannels})) values[i] = 0;
     }
   }
 };
 
-// Where a patch's rows lie in one image.
-template <int kPatch>
-struct Patch {
-  int64_t offset;   // of the middle row's first value
-  int row;          // of the middle row, in the array
-  int first, last;  // the pixels of a row that are in the array
-
-  __device__ __forceinline__ Patch(const Frames& frames, int64_t item, Point centre) {
-    const int left = centre.column + frames.pad - kPatch / 2;
-    offset = frames.offset(item, {centre.row, centre.column - kPatch / 2});
-    row = centre.row + frames.pad;
-    first = -left;
-    last = frames.padded_width() - left;
-  }
-
-  // Whether whole quads around every row lie in the tensor, if only in a neighbouring row or item.
-  __device__ __forceinline__ bool readable(const Frames& frames) const {
-    const int64_t reach = kPatch / 2 * frames.row_size();
-    return offset >= reach &&
-           offset + reach + kPatch * kChannels + 3 <= frames.batch * frames.image_size();
-  }
-
-  __device__ __forceinline__ auto read(const Frames& frames, const float* image, int dy,
-                                       bool whole) const {
-    Row<kPatch * kChannels> values(image, offset + dy * frames.row_size());
-    if (!whole) values.keep(first, in_range(row + dy, frames.padded_height()) ? last : 0);
-    return values;
-  }
-};
+// As many as leave registers for two rows.
+constexpr int resident_blocks(int patch) {
+  return patch <= 5 ? 7 : patch <= 9 ? 5 : patch <= 13 ? 4 : 3;
+}
 
 template <int kPatch>
-__global__ void __launch_bounds__(kThreads) sliding_kernel(PatchError job) {
+__global__ void __launch_bounds__(kThreads, resident_blocks(kPatch))
+    sliding_kernel(PatchError job) {
   constexpr int kRadius = kPatch / 2;
   Frames& frames = job.frames;
   frames.channels = kChannels, frames.radius = kRadius;  // as constants, for the compiler
@@ -103,18 +92,17 @@ __global__ void __launch_bounds__(kThreads) sliding_kernel(PatchError job) {
                            in_b.row == above_b.row + 1 && in_b.column == above_b.column;
     above_a = in_a, above_b = in_b;
 
-    const Patch<kPatch> a(frames, item, in_a), b(frames, item, in_b);
     const bool whole = frames.holds_patch(in_a) && frames.holds_patch(in_b);
-    const bool readable = a.readable(frames) && b.readable(frames);
 #pragma unroll 1
     for (int dy = continues ? kRadius : -kRadius; dy <= kRadius; ++dy) {
       float sum = 0;
-      if (readable) {
-        const auto row_a = a.read(frames, job.a, dy, whole),
-                   row_b = b.read(frames, job.b, dy, whole);
+      Row<kPatch> a(frames, item, in_a, dy), b(frames, item, in_b, dy);
+      if (a.readable(frames) && b.readable(frames)) {
+        a.read(job.a), b.read(job.b);
+        if (!whole) a.clip(frames), b.clip(frames);
 #pragma unroll
         for (int i = 0; i < kPatch * kChannels; ++i) {
-          const float difference = row_a.values[i] - row_b.values[i];
+          const float difference = a.values[i] - b.values[i];
           sum += difference * difference;
         }
       } else {

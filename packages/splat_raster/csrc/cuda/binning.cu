@@ -13,16 +13,29 @@ namespace {
 constexpr int kThreads = 256, kBlockEntries = 4 * kThreads;
 constexpr int kRadixBits = 8;
 
-// The first position in [begin, end) whose value exceeds `limit`.
+// The first of `count` rising values that exceeds `limit`, or `count`.
 template <class T>
-__device__ int first_above(const T* values, int begin, int end, int64_t limit) {
-  while (begin < end) {
+__device__ int first_above(const T* values, int count, int limit) {
+  int begin = 0;
+  for (int end = count; begin < end;) {
     const int middle = begin + (end - begin) / 2;
-    if (values[middle] > limit) {
+    if (int(values[middle]) > limit) {
       end = middle;
     } else {
       begin = middle + 1;
     }
+  }
+  return begin;
+}
+
+// The same, by a whole warp, in a fifth of the dependent loads.
+__device__ int warp_first_above(const int64_t* values, int count, int64_t limit) {
+  int64_t begin = 0;
+  for (int64_t end = count; begin < end;) {
+    const int64_t step = ceil_div(end - begin, kWarp),
+                  probe = begin + (threadIdx.x % kWarp + 1) * step - 1;
+    begin += step * __popc(__ballot_sync(kAllLanes, probe < end && values[probe] <= limit));
+    end = lesser(end, begin + step - 1);
   }
   return begin;
 }
@@ -44,36 +57,60 @@ __global__ void keys_kernel(Boxes boxes, uint32_t* keys, int* rows) {
   rows[row] = row;
 }
 
-__global__ void sizes_kernel(Boxes boxes, const uint32_t* keys, const int* rows, int64_t* sizes) {
+// The rows in order of depth.
+struct Sorted {
+  const int* rows;
+  uint32_t* first_tiles;
+  int* columns;
+  int64_t* ends;  // of each row's entries
+};
+
+// Leaves sizes in `ends`, for the scan.
+__global__ void footprints_kernel(Boxes boxes, const uint32_t* keys, Sorted sorted) {
   const int64_t i = thread_index();
-  if (i < boxes.count()) sizes[i] = keys[i] == Boxes::kCulled ? 0 : boxes.footprint(rows[i]).size();
+  if (i >= boxes.count()) return;
+  const bool culled = keys[i] == Boxes::kCulled;
+  const Footprint footprint = culled ? Footprint{} : boxes.footprint(sorted.rows[i]);
+  sorted.ends[i] = footprint.size();
+  if (!culled) sorted.first_tiles[i] = footprint.first_tile, sorted.columns[i] = footprint.columns;
 }
 
-// `ends` holds where each sorted row's entries end. Spare capacity gets a tile after the last.
+// Spare capacity gets a tile after the last.
 template <class Key>
-__global__ void entries_kernel(BinTiles job, const int* rows, const int64_t* ends, Key* tiles,
-                               int* indices) {
-  __shared__ int bounds[2];  // of the rows whose entries this block writes
-  const Boxes& boxes = job.boxes;
+__global__ void __launch_bounds__(kThreads)
+    entries_kernel(BinTiles job, Sorted sorted, Key* tiles, int* indices) {
+  // Culled rows sort last and the others have an entry each, so this many rows cover the block.
+  __shared__ int starts[kBlockEntries];
+  __shared__ int first_row;
+  const int count = job.boxes.count();
   const int64_t first = int64_t(blockIdx.x) * kBlockEntries;
-  const int64_t total = boxes.count() ? ends[boxes.count() - 1] : 0;
+  const int64_t total = count ? sorted.ends[count - 1] : 0;
   if (thread_index() == 0 && total > job.capacity) job.flag.raise(kCapacity);
-  if (threadIdx.x < 2) {
-    const int64_t entry = lesser(first + threadIdx.x * kBlockEntries, total - 1);
-    bounds[threadIdx.x] = first_above(ends, 0, boxes.count(), entry);
+  if (threadIdx.x < kWarp) {
+    const int row = warp_first_above(sorted.ends, count, first);
+    if (threadIdx.x == 0) first_row = row;
   }
   __syncthreads();
-  const int64_t last = lesser<int64_t>(first + kBlockEntries, job.capacity);
-  for (int64_t entry = first + threadIdx.x; entry < last; entry += kThreads) {
-    int row = 0, tile = boxes.screen.tiles();
-    if (entry < total) {
-      const int i = first_above(ends, bounds[0], bounds[1], entry);
-      row = rows[i];
-      const Footprint footprint = boxes.footprint(row);
-      tile = footprint.tile(footprint.size() - int(ends[i] - entry), boxes.screen);
+  const int rows = lesser(kBlockEntries, count - first_row);
+  for (int i = threadIdx.x; i < rows; i += kThreads) {
+    starts[i] = lesser<int64_t>((first_row + i ? sorted.ends[first_row + i - 1] : 0) - first,
+                                kBlockEntries);
+  }
+  __syncthreads();
+
+  const int columns = job.boxes.screen.columns();
+#pragma unroll
+  for (int at = threadIdx.x, n = 0; n < kBlockEntries / kThreads; ++n, at += kThreads) {
+    if (first + at >= job.capacity) break;
+    int row = 0, tile = job.boxes.screen.tiles();
+    if (first + at < total) {
+      const int local = first_above(starts, rows, at) - 1, i = first_row + local;
+      const unsigned within = at - starts[local], across = sorted.columns[i];
+      row = sorted.rows[i];
+      tile = sorted.first_tiles[i] + within / across * columns + within % across;
     }
-    tiles[entry] = tile;
-    indices[entry] = row;
+    tiles[first + at] = tile;
+    indices[first + at] = row;
   }
 }
 
@@ -81,7 +118,7 @@ template <class Key>
 __global__ void ranges_kernel(BinTiles job, const Key* tiles) {
   const int64_t at = thread_index();
   if (at >= 2 * job.boxes.screen.tiles()) return;
-  job.ranges[at] = first_above(tiles, 0, job.capacity, at / 2 - 1 + at % 2);
+  job.ranges[at] = first_above(tiles, job.capacity, at / 2 - 1 + at % 2);
 }
 
 template <class Key>
@@ -123,11 +160,11 @@ void bin(const Cuda& cuda, const BinTiles& job) {
 
   launch(cuda, keys_kernel, thread_per(count), job.boxes, keys.Current(), rows.Current());
   sort_rows(space, bytes);
-  launch(cuda, sizes_kernel, thread_per(count), job.boxes, keys.Current(), rows.Current(), ends);
+  const Sorted sorted{rows.Current(), keys.Alternate(), rows.Alternate(), ends};
+  launch(cuda, footprints_kernel, thread_per(count), job.boxes, keys.Current(), sorted);
   scan_sizes(space, bytes);
   const Grid entry_grid{greater<int64_t>(1, ceil_div(int64_t(capacity), kBlockEntries)), kThreads};
-  launch(cuda, entries_kernel<Key>, entry_grid, job, rows.Current(), ends, tiles.Current(),
-         indices.Current());
+  launch(cuda, entries_kernel<Key>, entry_grid, job, sorted, tiles.Current(), indices.Current());
   sort_entries(space, bytes);
   if (capacity && indices.Current() != job.indices) {
     check(cudaMemcpyAsync(job.indices, spare, capacity * sizeof(int), cudaMemcpyDeviceToDevice,

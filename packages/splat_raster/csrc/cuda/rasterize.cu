@@ -4,12 +4,13 @@
 namespace kernelyard::splats {
 namespace {
 
-using Shape = Region<2, 2>;
+using Shape = Region<2, 2, true, 1>;
 
 template <int kWidth>
-__global__ void __launch_bounds__(Shape::kThreads) blend_kernel(Rasterize job, int first_channel) {
+__global__ void __launch_bounds__(Shape::kThreads)
+    blend_kernel(Rasterize job, Schedule order, int first_channel) {
   const Scene& scene = job.scene;
-  const Tile tile = scene.tile(blockIdx.x);
+  const Tile tile = scene.tile(order.tile());
   const Shape region;
   const auto pixel = [&](int block) { return scene.pixel(tile, region.x(block), region.y(block)); };
 
@@ -48,8 +49,9 @@ __global__ void __launch_bounds__(Shape::kThreads) blend_kernel(Rasterize job, i
 }  // namespace
 
 void run(const Cuda& cuda, const Rasterize& job) {
+  const Schedule order = schedule(cuda, job.scene);
   for_channel_passes(job.scene.channels, [&](auto width, int first_channel) {
-    launch(cuda, blend_kernel<width>, {job.scene.screen.tiles(), Shape::kThreads}, job,
+    launch(cuda, blend_kernel<width>, {job.scene.screen.tiles(), Shape::kThreads}, job, order,
            first_channel);
   });
 }

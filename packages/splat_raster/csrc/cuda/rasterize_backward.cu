@@ -7,7 +7,7 @@
 namespace kernelyard::splats {
 namespace {
 
-using Shape = Region<2, 2>;
+using Shape = Region<2, 2, true, 1>;
 
 // At each step a lane keeps half of its values and trades the other half with its partner.
 template <int kCount, int kStep = kWarp / 2>
@@ -31,10 +31,10 @@ __device__ __forceinline__ int transposed_slot(int lane) { return __brev(lane) >
 
 template <int kWidth, bool kAbsgrad>
 __global__ void __launch_bounds__(Shape::kThreads)
-    unblend_kernel(RasterizeBackward job, int first_channel) {
+    unblend_kernel(RasterizeBackward job, Schedule order, int first_channel) {
   using Sums = Gradients<float, kWidth, kAbsgrad>;
   const Scene& scene = job.scene;
-  const Tile tile = scene.tile(blockIdx.x);
+  const Tile tile = scene.tile(order.tile());
   const Shape region;
 
   Unblend<float, int, kWidth> pixels[Shape::kBlocks];
@@ -79,9 +79,10 @@ __global__ void __launch_bounds__(Shape::kThreads)
 void run(const Cuda& cuda, const RasterizeBackward& job) {
   job.for_results(
       [&](float* data, int64_t size) { fill_zero(cuda, data, size * job.scene.gaussians); });
+  const Schedule order = schedule(cuda, job.scene);
   for_channel_passes(job.scene.channels, [&](auto width, int first_channel) {
     launch(cuda, job.absgrad ? unblend_kernel<width, true> : unblend_kernel<width, false>,
-           {job.scene.screen.tiles(), Shape::kThreads}, job, first_channel);
+           {job.scene.screen.tiles(), Shape::kThreads}, job, order, first_channel);
   });
 }
 

@@ -11,8 +11,19 @@ namespace kernelyard::splats {
 
 constexpr int kBlockWidth = 8, kBlockHeight = 4;
 
-template <int kAcross, int kDown>
+// Which tile each thread block takes.
+struct Schedule {
+  const int* order;  // null for the natural one
+
+  __device__ int tile() const { return order ? order[blockIdx.x] : blockIdx.x; }
+};
+
+Schedule schedule(const Cuda& cuda, const Scene& scene);
+
+template <int kAcross, int kDown, bool kSkip_, int kUnroll_>
 struct Region {
+  static constexpr bool kSkip = kSkip_;
+  static constexpr int kUnroll = kUnroll_;
   static constexpr int kBlocks = kAcross * kDown;
   static constexpr int kWarps = kTile * kTile / (kBlocks * kWarp), kThreads = kWarps * kWarp;
   static constexpr int kPerRow = kTile / (kAcross * kBlockWidth);
@@ -88,6 +99,7 @@ __device__ __forceinline__ int walk(const Scene& scene, const Tile& tile, const 
     gaussian = next_gaussian;
     entry = entry_at(done + kWarp, gaussian);
     next_gaussian = index_at(done + 2 * kWarp);
+#pragma unroll Shape::kUnroll
     for (int i = 0, visited = __popc(useful); i < visited; ++i) body(Visit<kWidth>(visits[i]));
     __syncwarp();
   }
@@ -101,7 +113,7 @@ __device__ __forceinline__ void for_blocks(const Shape& region, const Visit<kWid
   const float first_dx = visit.splat.x - region.x(0), first_dy = visit.splat.y - region.y(0);
 #pragma unroll
   for (int block = 0; block < Shape::kBlocks; ++block) {
-    if (Shape::kBlocks > 1 && !(visit.blocks >> block & 1)) continue;
+    if (Shape::kSkip && !(visit.blocks >> block & 1)) continue;
     const float dx = first_dx - (region.left(block) - region.left(0));
     const float dy = first_dy - (region.top(block) - region.top(0));
     const float exponent = visit.splat.exponent(dx, dy);

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from . import _C
-from ._runtime import Native, Operators, require_rank
+from ._runtime import Native, Operators, empty_like, require_rank
 
 _native = Native(_C)
 _operators = Operators("kernelyard_addernet")
@@ -23,23 +23,20 @@ def _empty_output(input: Tensor, weight: Tensor, bias: Tensor | None, *options: 
         raise ValueError(f"eta: expected None or a finite number of at least 0, got {eta}")
     batch, _, height, width = input.shape
     filters, _, rows, columns = weight.shape
-    padded = (height + 2 * padding[0], width + 2 * padding[1])
-    span = (dilation[0] * (rows - 1) + 1, dilation[1] * (columns - 1) + 1)
-    if span[0] > padded[0] or span[1] > padded[1]:
+    spare_rows = height + 2 * padding[0] - dilation[0] * (rows - 1) - 1
+    spare_columns = width + 2 * padding[1] - dilation[1] * (columns - 1) - 1
+    if spare_rows < 0 or spare_columns < 0:
+        padded = (height + 2 * padding[0], width + 2 * padding[1])
+        span = (padded[0] - spare_rows, padded[1] - spare_columns)
         raise ValueError(f"weight: the kernel spans {span}, more than the padded input's {padded}")
     return input.new_empty(
-        (
-            batch,
-            filters,
-            (padded[0] - span[0]) // stride[0] + 1,
-            (padded[1] - span[1]) // stride[1] + 1,
-        )
+        batch, filters, spare_rows // stride[0] + 1, spare_columns // stride[1] + 1
     )
 
 
 def _forward(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     output = _empty_output(input, weight, bias, *options)
-    _native.run(_C.forward, input.device, input, weight, bias, options[:4], output)
+    _native.run(_C.forward, input, input, weight, bias, options[:4], output)
     return output
 
 
@@ -69,22 +66,22 @@ adder2d = _operators.define(
 
 
 def _backward_input(grad_output: Tensor, input: Tensor, weight: Tensor, *window: Any) -> Tensor:
-    result = input.new_empty(input.shape)
-    _native.run(_C.backward_input, input.device, grad_output, input, weight, window, result)
+    result = empty_like(input)
+    _native.run(_C.backward_input, input, grad_output, input, weight, window, result)
     return result
 
 
 backward_input = _operators.define(
     f"_backward_input(Tensor grad_output, Tensor input, Tensor weight, {_WINDOW}) -> Tensor",
     kernel=_backward_input,
-    fake=lambda grad_output, input, *_: input.new_empty(input.shape),
+    fake=lambda grad_output, input, *_: empty_like(input),
 )
 
 
 def _backward_weight(grad_output: Tensor, input: Tensor, weight: Tensor, *options: Any) -> Tensor:
-    result = weight.new_empty(weight.shape)
+    result = empty_like(weight)
     window, eta = options[:4], options[4]
-    _native.run(_C.backward_weight, input.device, grad_output, input, weight, window, eta, result)
+    _native.run(_C.backward_weight, input, grad_output, input, weight, window, eta, result)
     return result
 
 
@@ -92,5 +89,5 @@ backward_weight = _operators.define(
     f"_backward_weight(Tensor grad_output, Tensor input, Tensor weight, {_WINDOW}, float? eta)"
     " -> Tensor",
     kernel=_backward_weight,
-    fake=lambda grad_output, input, weight, *_: weight.new_empty(weight.shape),
+    fake=lambda grad_output, input, weight, *_: empty_like(weight),
 )

@@ -1,13 +1,12 @@
 """The operators in `torch.ops.kernelyard_fastblend`."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from . import _C
-from ._runtime import IndexGuard, Native, Operators, as_int32, require_rank
+from ._runtime import IndexGuard, Kernel, Native, Operators, as_int32, empty_like, require_rank
 
 _native = Native(_C)
 _operators = Operators("kernelyard_fastblend")
@@ -19,41 +18,36 @@ _OPTIONS = "int patch_size, int pad_size, bool check"
 
 
 def _run(
-    kernel: Callable[..., None], result: Tensor, options: tuple[Any, ...], **inputs: Any
+    kernel: Kernel, images: tuple[Tensor, ...], result: Tensor, *options: Any, **fields: Tensor
 ) -> Tensor:
     patch_size, pad_size, check = options
     if patch_size % 2 == 0:
         warnings.warn(f"patch_size {patch_size} is even and acts as {patch_size - 1}", stacklevel=2)
-    fields = {name: x for name, x in inputs.items() if name.startswith("nnf") and x is not None}
-    passed = [as_int32(name, x) if name in fields else x for name, x in inputs.items()]
-    flag = _guard.flag(result.device, check)
-    _native.run(kernel, result.device, *passed, patch_size, pad_size, flag, result)
-    if flag is not None:
-        _guard.read(flag, **{name: (x, tuple(x.shape[1:3])) for name, x in fields.items()})
+    inputs = (*images, *(as_int32(name, field) for name, field in fields.items()))
+    if bits := _native.run(kernel, result, *inputs, patch_size, pad_size, result, check=check):
+        raise _guard.error(bits, **{name: (x, tuple(x.shape[1:3])) for name, x in fields.items()})
     return result
 
 
-def _empty_image(source: Tensor, *_: object) -> Tensor:
-    return source.new_empty(source.shape)
-
-
 def _remap(source: Tensor, nnf: Tensor, *options: Any) -> Tensor:
-    return _run(_C.remap, _empty_image(source), options, source=source, nnf=nnf)
+    return _run(_C.remap, (source,), empty_like(source), *options, nnf=nnf)
 
 
 remap = _operators.define(
-    f"remap(Tensor source, Tensor nnf, {_OPTIONS}) -> Tensor", kernel=_remap, fake=_empty_image
+    f"remap(Tensor source, Tensor nnf, {_OPTIONS}) -> Tensor",
+    kernel=_remap,
+    fake=lambda source, *_: empty_like(source),
 )
 
 
 def _empty_error(source: Tensor, nnf: Tensor, name: str) -> Tensor:
     require_rank(name, nnf, "B", "H", "W", "2")
-    return source.new_empty(nnf.shape[:3])
+    return source.new_empty(*nnf.shape[:3])
 
 
 def _patch_error(source: Tensor, nnf: Tensor, target: Tensor, *options: Any) -> Tensor:
     error = _empty_error(source, nnf, "nnf")
-    return _run(_C.patch_error, error, options, a=source, nnf=nnf, b=target, nnf_b=None)
+    return _run(_C.patch_error, (source, target), error, *options, nnf=nnf)
 
 
 patch_error = _operators.define(
@@ -67,7 +61,7 @@ def _pairwise_patch_error(
     a: Tensor, nnf_a: Tensor, b: Tensor, nnf_b: Tensor, *options: Any
 ) -> Tensor:
     error = _empty_error(a, nnf_a, "nnf_a")
-    return _run(_C.patch_error, error, options, a=a, nnf_a=nnf_a, b=b, nnf_b=nnf_b)
+    return _run(_C.pairwise_patch_error, (a, b), error, *options, nnf_a=nnf_a, nnf_b=nnf_b)
 
 
 pairwise_patch_error = _operators.define(

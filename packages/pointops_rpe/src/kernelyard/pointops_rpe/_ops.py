@@ -1,6 +1,6 @@
 """The operators in `torch.ops.kernelyard_pointops_rpe`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,10 +10,12 @@ from . import _C
 from ._runtime import (
     MAX_ROWS,
     IndexGuard,
+    Kernel,
     Native,
     Operators,
     alert_nondeterministic,
     as_int32,
+    empty_like,
     require_not_capturing,
     require_rank,
 )
@@ -25,37 +27,28 @@ backend = _native.backend
 check_indices = _guard.check_indices
 
 
-def _run_dot(
-    kernel: Callable[..., None], check: bool, inputs: Sequence[Tensor], *results: Any
-) -> None:
+def _run_dot(kernel: Kernel, check: bool, inputs: Sequence[Tensor], *results: Any) -> None:
     *grad_out, q, index, table, rel_idx = inputs
-    flag = _guard.flag(q.device, check)
     operands = (q, as_int32("index", index), table, as_int32("rel_idx", rel_idx))
-    _native.run(kernel, q.device, *grad_out, *operands, flag, *results)
-    _guard.read(flag, index=(index, q.shape[0]), rel_idx=(rel_idx, table.shape[0]))
+    if bits := _native.run(kernel, q, *grad_out, *operands, *results, check=check):
+        raise _guard.error(bits, index=(index, len(q)), rel_idx=(rel_idx, len(table)))
 
 
-def _run_value(
-    kernel: Callable[..., None], check: bool, inputs: Sequence[Tensor], *results: Any
-) -> None:
+def _run_value(kernel: Kernel, check: bool, inputs: Sequence[Tensor], *results: Any) -> None:
     *grad_out, attn, v, index0, index1, table, rel_idx = inputs
-    flag = _guard.flag(v.device, check)
     indices = (as_int32("index0", index0), as_int32("index1", index1))
     operands = (attn, v, *indices, table, as_int32("rel_idx", rel_idx))
-    _native.run(kernel, v.device, *grad_out, *operands, flag, *results)
-    per_query = grad_out[0] if grad_out else results[0]
-    _guard.read(
-        flag,
-        index0=(index0, per_query.shape[0]),
-        index1=(index1, v.shape[0]),
-        rel_idx=(rel_idx, table.shape[0]),
-    )
+    if bits := _native.run(kernel, v, *grad_out, *operands, *results, check=check):
+        queries = len(grad_out[0] if grad_out else results[0])
+        raise _guard.error(
+            bits, index0=(index0, queries), index1=(index1, len(v)), rel_idx=(rel_idx, len(table))
+        )
 
 
 # A backward operator computes the gradients that are `wanted`; the others come back empty.
 def _empty_gradients(wanted: Sequence[bool], *inputs: Tensor) -> tuple[Tensor, ...]:
     return tuple(
-        x.new_empty(x.shape if want else 0) for x, want in zip(inputs, wanted, strict=True)
+        empty_like(x) if want else x.new_empty(0) for x, want in zip(inputs, wanted, strict=True)
     )
 
 
@@ -70,7 +63,7 @@ def _save_tensors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _empty_scores(q: Tensor, index: Tensor, *_: object) -> Tensor:
     require_rank("q", q, "N", "h", "d")
     require_rank("index", index, "M")
-    return q.new_empty((index.shape[0], q.shape[1]))
+    return q.new_empty(index.shape[0], q.shape[1])
 
 
 def _dot(q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor, check: bool) -> Tensor:
@@ -103,7 +96,7 @@ def _empty_dot_gradients(*arguments: Any) -> tuple[Tensor, ...]:
 
 def _dot_backward(*arguments: Any) -> tuple[Tensor, ...]:
     *inputs, wanted, check = arguments
-    alert_nondeterministic("the gradient of dot_prod_with_idx", inputs[0].device)
+    alert_nondeterministic("the gradient of dot_prod_with_idx", inputs[0])
     gradients = _empty_dot_gradients(*arguments)
     _run_dot(_C.dot_backward, check, inputs, *_only(wanted, gradients))
     return gradients
@@ -118,11 +111,11 @@ dot_backward = _operators.define(
 
 def _empty_output(v: Tensor, rows: int | torch.SymInt) -> Tensor:
     require_rank("v", v, "Nk", "h", "d")
-    return v.new_empty((rows, v.shape[1], v.shape[2]))
+    return v.new_empty(rows, *v.shape[1:])
 
 
 def _count_queries(index0: Tensor) -> int:
-    require_not_capturing("num_queries", index0.device)
+    require_not_capturing("num_queries", index0)
     rows = int(as_int32("index0", index0).max()) + 1 if index0.numel() else 0
     if rows > MAX_ROWS:
         raise IndexError(f"index0 holds a value outside the range [0, {MAX_ROWS})")
@@ -137,7 +130,7 @@ def _fake_value(attn: Tensor, v: Tensor, *arguments: Any) -> Tensor:
 def _value(*arguments: Any) -> Tensor:
     *inputs, rows, check = arguments
     _, v, index0 = inputs[:3]
-    alert_nondeterministic("attention_step2_with_rel_pos_value", v.device)
+    alert_nondeterministic("attention_step2_with_rel_pos_value", v)
     output = _empty_output(v, _count_queries(index0) if rows is None else rows)
     _run_value(_C.value_forward, check, inputs, output)
     return output
@@ -168,7 +161,7 @@ def _empty_value_gradients(*arguments: Any) -> tuple[Tensor, ...]:
 
 def _value_backward(*arguments: Any) -> tuple[Tensor, ...]:
     *inputs, wanted, check = arguments
-    alert_nondeterministic("the gradient of attention_step2_with_rel_pos_value", inputs[0].device)
+    alert_nondeterministic("the gradient of attention_step2_with_rel_pos_value", inputs[0])
     gradients = _empty_value_gradients(*arguments)
     _run_value(_C.value_backward, check, inputs, *_only(wanted, gradients))
     return gradients

@@ -1,33 +1,16 @@
 """The public functions."""
 
-import math
-from collections.abc import Sequence
-
 from torch import Tensor
 
 from . import _ops
-from ._runtime import as_float, as_int, require_shape, require_tensors
-from ._types import GSPLAT, Dialect, Raster, TileLists, tile_grid
+from ._runtime import as_float, as_int, require_tensors
+from ._types import GSPLAT, Dialect, Raster, TileLists
 
 _MAX_SIDE = 2**20
-_MAX_ABSGRAD_CHANNELS = 8
 
 
 def _image_size(width: int, height: int) -> tuple[int, int]:
     return as_int("width", width, 0, _MAX_SIDE), as_int("height", height, 0, _MAX_SIDE)
-
-
-def _gaussian_axes(means2d: Tensor) -> Sequence[int]:
-    if means2d.dim() < 2 or means2d.shape[-1] != 2:
-        raise ValueError(f"means2d: expected shape [..., N, 2], got {list(means2d.shape)}")
-    return means2d.shape[:-1]
-
-
-def _rows(name: str, tensor: Tensor, axes: Sequence[int], *row: int) -> Tensor:
-    """A float tensor of shape [*axes, *row], with `axes` flattened."""
-    tensor = as_float(name, tensor)
-    require_shape(name, tensor, *axes, *row)
-    return tensor.flatten(0, len(axes) - 1)
 
 
 def bin_tiles(
@@ -55,21 +38,16 @@ def bin_tiles(
         check: raise IndexError now if the lists need more than `capacity`, which waits for the
             GPU. If False, the farthest entries are dropped and `check_indices` reports it.
     """
-    means2d, depths = as_float("means2d", means2d), as_float("depths", depths)
     require_tensors(radii=radii)
-    *images, count = _gaussian_axes(means2d)
-    require_shape("radii", radii, *images, count, 2)
-    require_shape("depths", depths, *images, count)
-    flat = (math.prod(images), count)
     ranges, indices = _ops.bin_tiles(
-        means2d.detach().reshape(*flat, 2),
-        radii.reshape(*flat, 2),
-        depths.detach().reshape(flat),
+        as_float("means2d", means2d).detach(),
+        radii,
+        as_float("depths", depths).detach(),
         *_image_size(width, height),
         None if capacity is None else as_int("capacity", capacity),
         check,
     )
-    return TileLists(ranges.view(*images, *ranges.shape[1:]), indices)
+    return TileLists(ranges, indices)
 
 
 def rasterize(
@@ -111,37 +89,18 @@ def rasterize(
     if not isinstance(dialect, Dialect):
         raise TypeError(f"dialect: expected a Dialect, such as GSPLAT, got {dialect!r}")
     ranges, indices = tiles
-    require_tensors(means2d=means2d, colors=colors, ranges=ranges, indices=indices)
-    width, height = _image_size(width, height)
-    axes, images, grid = _gaussian_axes(means2d), ranges.shape[:-3], tile_grid(width, height)
-    require_shape("ranges", ranges, *images, *grid, 2)
-    if colors.dim() != means2d.dim():
-        raise ValueError(f"colors: expected shape [..., N, D], got {list(colors.shape)}")
-    channels, count = colors.shape[-1], math.prod(images)
-    if background is not None:
-        background = as_float("background", background)
-        require_shape("background", background, *(images if background.dim() > 1 else ()), channels)
-        background = background.expand(*images, channels).reshape(count, channels)
-    if absgrad is not None:
-        absgrad = _rows("absgrad", absgrad, axes, 2)
-        if channels > _MAX_ABSGRAD_CHANNELS:
-            raise ValueError(
-                f"absgrad: colors may have at most {_MAX_ABSGRAD_CHANNELS} channels, got {channels}"
-            )
-
+    require_tensors(ranges=ranges, indices=indices)
     image, alphas, _, _ = _ops.rasterize(
-        _rows("means2d", means2d, axes, 2),
-        _rows("conics", conics, axes, 3),
-        _rows("colors", colors, axes, channels),
-        _rows("opacities", opacities, axes),
-        background,
-        ranges.reshape(count, *grid, 2),
+        as_float("means2d", means2d),
+        as_float("conics", conics),
+        as_float("colors", colors),
+        as_float("opacities", opacities),
+        None if background is None else as_float("background", background),
+        ranges,
         indices,
-        width,
-        height,
+        *_image_size(width, height),
         *dialect,
-        absgrad,
+        None if absgrad is None else as_float("absgrad", absgrad),
         check,
     )
-    size = (*images, height, width)
-    return Raster(image.view(*size, channels), alphas.view(*size, 1))
+    return Raster(image, alphas)

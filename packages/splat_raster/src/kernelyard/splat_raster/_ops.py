@@ -1,6 +1,6 @@
 """The operators in `torch.ops.kernelyard_splat_raster`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,12 +10,13 @@ from . import _C
 from ._runtime import (
     MAX_ROWS,
     IndexGuard,
+    Kernel,
     Native,
     Operators,
     alert_nondeterministic,
     as_int32,
+    empty_like,
     require_not_capturing,
-    require_rank,
 )
 from ._types import tile_grid
 
@@ -27,8 +28,7 @@ check_indices = _guard.check_indices
 
 
 def _empty_lists(means2d: Tensor, width: int, height: int, capacity: int) -> tuple[Tensor, Tensor]:
-    require_rank("means2d", means2d, "images", "N", "2")
-    ranges = means2d.new_empty((means2d.shape[0], *tile_grid(width, height), 2), dtype=torch.int32)
+    ranges = means2d.new_empty(*means2d.shape[:-2], *tile_grid(width, height), 2, dtype=torch.int32)
     return ranges, ranges.new_empty(capacity)
 
 
@@ -41,10 +41,10 @@ def _fake_lists(
     return _empty_lists(means2d, width, height, capacity)
 
 
-def _count_entries(device: torch.device, *boxes: object) -> int:
-    require_not_capturing("capacity", device)
-    total = torch.empty(1, dtype=torch.int64, device=device)
-    _native.run(_C.count_entries, device, *boxes, total)
+def _count_entries(means2d: Tensor, *boxes: object) -> int:
+    require_not_capturing("capacity", means2d)
+    total = means2d.new_empty(1, dtype=torch.int64)
+    _native.run(_C.count_entries, means2d, means2d, *boxes, total)
     return int(total.item())
 
 
@@ -52,16 +52,14 @@ def _bin_tiles(
     means2d: Tensor, radii: Tensor, depths: Tensor, *options: Any
 ) -> tuple[Tensor, Tensor]:
     width, height, capacity, check = options
-    device = means2d.device
     boxes = (means2d, as_int32("radii", radii), depths, (width, height))
     if capacity is None:
-        capacity, check = _count_entries(device, *boxes), False  # an exact size cannot overflow
+        capacity, check = _count_entries(*boxes), False  # an exact size cannot overflow
         if capacity > MAX_ROWS:
             raise ValueError(f"radii: the lists need {capacity} entries; the limit is {MAX_ROWS}")
-    flag = _guard.flag(device, check)
     lists = _empty_lists(means2d, width, height, capacity)
-    _native.run(_C.bin_tiles, device, *boxes, flag, *lists)
-    _guard.read(flag, capacity=f"capacity: the lists need more than {capacity} entries")
+    if bits := _native.run(_C.bin_tiles, means2d, *boxes, *lists, check=check):
+        raise _guard.error(bits, capacity=f"capacity: the lists need more than {capacity} entries")
     return lists
 
 
@@ -81,37 +79,36 @@ _SCENE = (
 _SCENE_TENSORS, _SCENE_ARGUMENTS = 7, 14
 
 
-def _run(kernel: Callable[..., None], arguments: Sequence[Any], *tensors: Tensor | None) -> None:
+def _run(kernel: Kernel, arguments: Sequence[Any], *tensors: Tensor | None) -> None:
     *floats, ranges, indices = arguments[:_SCENE_TENSORS]
     width, height, *dialect = arguments[_SCENE_TENSORS:_SCENE_ARGUMENTS]
-    means2d = floats[0]
-    flag = _guard.flag(means2d.device, arguments[-1])
     lists = (as_int32("ranges", ranges), as_int32("indices", indices))
-    _native.run(kernel, means2d.device, *floats, *lists, (width, height), dialect, flag, *tensors)
-    _guard.read(
-        flag,
-        indices=(indices, means2d.shape[0]),
-        ranges=(ranges, indices.shape[0] + 1),
-        counts="counts: a pixel's count is negative or exceeds the length of its tile's list",
-    )
+    scene = (*floats, *lists, (width, height), dialect)
+    if bits := _native.run(kernel, floats[0], *scene, *tensors, check=arguments[-1]):
+        raise _guard.error(
+            bits,
+            indices=(indices, floats[0].numel() // 2),
+            ranges=(ranges, len(indices) + 1),
+            counts="counts: a pixel's count is negative or exceeds the length of its tile's list",
+        )
 
 
 def _empty_images(*arguments: Any) -> tuple[Tensor, ...]:
-    _, _, colors, _, _, ranges, _, width, height, *_ = arguments
-    require_rank("colors", colors, "N", "D")
-    require_rank("ranges", ranges, "images", "rows", "columns", "2")
-    size = (ranges.shape[0], height, width)
+    means2d, _, colors, _, _, ranges, _, width, height, *_ = arguments
+    if colors.dim() < 2:
+        raise ValueError(f"colors: expected shape [..., N, D], got {list(colors.shape)}")
+    size = (*ranges.shape[:-3], height, width)
     return (
-        colors.new_empty((*size, colors.shape[1])),
-        colors.new_empty((*size, 1)),
-        colors.new_empty((*size, 1)),
-        colors.new_empty((*size, 1), dtype=torch.int32),
+        means2d.new_empty(*size, colors.shape[-1]),
+        means2d.new_empty(*size, 1),
+        means2d.new_empty(*size),
+        means2d.new_empty(*size, dtype=torch.int32),
     )
 
 
 def _rasterize(*arguments: Any) -> tuple[Tensor, ...]:
     images = _empty_images(*arguments)
-    _run(_C.rasterize, arguments, *images)
+    _run(_C.rasterize, arguments, arguments[_SCENE_ARGUMENTS], *images)
     return images
 
 
@@ -131,7 +128,8 @@ def _backward(ctx: Any, grad_image: Tensor | None, grad_alphas: Tensor | None, *
     )
     grad_background = None
     if wants_background and grad_image is not None:
-        grad_background = (grad_image * transmittance).sum((1, 2))
+        grad_background = (grad_image * transmittance[..., None]).sum((-3, -2))
+        grad_background = grad_background.sum_to_size(scene[4].shape)
     others = [None] * (_SCENE_ARGUMENTS - 5)
     return *gradients, grad_background, *others, absgrad if wants_absgrad else None, None
 
@@ -149,13 +147,13 @@ rasterize = _operators.define(
 def _empty_gradients(*arguments: Any) -> tuple[Tensor, ...]:
     """Those of the four tensors of Gaussians, then absgrad, which is empty unless wanted."""
     means2d, wants_absgrad = arguments[0], arguments[-2]
-    absgrad = means2d.new_empty(means2d.shape if wants_absgrad else 0)
-    return *(x.new_empty(x.shape) for x in arguments[:4]), absgrad
+    absgrad = empty_like(means2d) if wants_absgrad else means2d.new_empty(0)
+    return *map(empty_like, arguments[:4]), absgrad
 
 
 def _rasterize_backward(*arguments: Any) -> tuple[Tensor, ...]:
     transmittance, counts, grad_image, grad_alphas, wants_absgrad, _ = arguments[_SCENE_ARGUMENTS:]
-    alert_nondeterministic("the gradient of rasterize", transmittance.device)
+    alert_nondeterministic("the gradient of rasterize", transmittance)
     *gradients, absgrad = _empty_gradients(*arguments)
     images = (transmittance, as_int32("counts", counts), grad_image, grad_alphas)
     _run(_C.rasterize_backward, arguments, *images, *gradients, absgrad if wants_absgrad else None)

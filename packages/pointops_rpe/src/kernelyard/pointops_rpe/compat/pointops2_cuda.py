@@ -17,8 +17,8 @@ __all__ = [
 ]
 
 
-def _check_sizes(M: int, h: int, d: int, table: Tensor, rel_idx: Tensor) -> None:
-    require_tensors(table=table, rel_idx=rel_idx)
+def _check(M: int, h: int, d: int, table: Tensor, rel_idx: Tensor, **rest: Tensor) -> None:
+    require_tensors(table=table, rel_idx=rel_idx, **rest)
     require_rank("table", table, "L", "h", "d", "3")
     require_rank("rel_idx", rel_idx, "M", "3")
     actual = {"M": (M, len(rel_idx)), "h": (h, table.shape[1]), "d": (d, table.shape[2])}
@@ -34,7 +34,7 @@ def dot_prod_with_idx_forward_cuda(
     output: Tensor,
 ) -> None:  # fmt: skip
     """Adds `dot_prod_with_idx` to `output`."""
-    _check_sizes(M, h, d, table, rel_idx)
+    _check(M, h, d, table, rel_idx, q=q, index=index)
     write_into(("output", output, _ops.dot(q, index, table, rel_idx, True)), add=True)
 
 
@@ -45,7 +45,7 @@ def dot_prod_with_idx_backward_cuda(
     grad_q: Tensor, grad_table: Tensor,
 ) -> None:  # fmt: skip
     """Adds the gradients of `dot_prod_with_idx` to `grad_q` and `grad_table`."""
-    _check_sizes(M, h, d, table, rel_idx)
+    _check(M, h, d, table, rel_idx, grad_out=grad_out, q=q, index=index)
     of_q, of_table = _ops.dot_backward(grad_out, q, index, table, rel_idx, [True] * 2, True)
     write_into(("grad_q", grad_q, of_q), ("grad_table", grad_table, of_table), add=True)
 
@@ -57,8 +57,7 @@ def attention_step2_with_rel_pos_value_forward_cuda(
     output: Tensor,
 ) -> None:  # fmt: skip
     """Adds `attention_step2_with_rel_pos_value` to `output`, which has a row for each query."""
-    _check_sizes(M, h, d, table, rel_idx)
-    require_tensors(output=output)
+    _check(M, h, d, table, rel_idx, attn=attn, v=v, index0=index0, index1=index1, output=output)
     require_rank("output", output, "N", "h", "d")
     result = _ops.value(attn, v, index0, index1, table, rel_idx, len(output), True)
     write_into(("output", output, result), add=True)
@@ -72,7 +71,7 @@ def attention_step2_with_rel_pos_value_backward_cuda(
     grad_attn: Tensor, grad_v: Tensor, grad_table: Tensor,
 ) -> None:  # fmt: skip
     """Adds the gradients of `attention_step2_with_rel_pos_value` to the last three arguments."""
-    _check_sizes(M, h, d, table, rel_idx)
+    _check(M, h, d, table, rel_idx, grad_out=grad_out, attn=attn, v=v, index0=index0, index1=index1)
     inputs = (grad_out, attn, v, index0, index1, table, rel_idx)
     of_attn, of_v, of_table = _ops.value_backward(*inputs, [True] * 3, True)
     write_into(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _ops
-from .._runtime import as_float, as_int, require_rank, require_shape
+from .._runtime import as_float, as_int, require_rank, require_shape, require_tensors
 from .._types import GAUSPLAT, tile_grid
 
 __all__ = ["BackwardOutputs", "Outputs", "rasterize", "rasterize_backward"]
@@ -65,7 +65,7 @@ def _scene(
     require_shape("opacities_3d", opacities, len(positions), 1)
     require_shape("tile_point_ranges", ranges, rows, columns, 2)
     gaussians = (positions, conics, colors, opacities[:, 0])
-    return *gaussians, None, ranges[None], indices, width, height, *GAUSPLAT
+    return *gaussians, None, ranges, indices, width, height, *GAUSPLAT
 
 
 def _call(operator: Any, *arguments: object) -> Any:
@@ -106,7 +106,7 @@ def rasterize(
         point_indices=point_indices,
     )
     image, _, transmittance, counts = _call(_ops.rasterize, *scene, None, check)
-    return Outputs(image[0], counts[0, ..., 0], transmittance[0, ..., 0])
+    return Outputs(image, counts, transmittance)
 
 
 def rasterize_backward(
@@ -142,14 +142,11 @@ def rasterize_backward(
         raise ValueError(
             f"point_count: expected {len(positions_2d)}, as in positions_2d, got {point_count}"
         )
-    size = (image_size_y, image_size_x)
-    require_shape("transmittances", transmittances, *size)
-    require_shape("point_rendered_counts", point_rendered_counts, *size)
-    require_shape("colors_rgb_2d_grad", colors_rgb_2d_grad, *size, 3)
+    require_tensors(transmittances=transmittances, point_rendered_counts=point_rendered_counts)
     images = (
-        transmittances[None, ..., None],
-        point_rendered_counts[None, ..., None],
-        as_float("colors_rgb_2d_grad", colors_rgb_2d_grad)[None],
+        transmittances,
+        point_rendered_counts,
+        as_float("colors_rgb_2d_grad", colors_rgb_2d_grad),
     )
     positions, conics, colors, opacities, _ = _call(
         _ops.rasterize_backward, *scene, *images, None, False, check

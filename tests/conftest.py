@@ -1,0 +1,27 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernelyard_testing.processes import EmptyEnvironment, copy_sources
+
+
+@pytest.fixture
+def sources(tmp_path):
+    return copy_sources(tmp_path / "a checkout")
+
+
+@pytest.fixture
+def environment(tmp_path):
+    return EmptyEnvironment(tmp_path / "environment")
+
+
+@pytest.fixture(scope="session")
+def torch_path(tmp_path_factory):
+    """A folder for PYTHONPATH with this Python's packages, torch among them, but no plugin."""
+    folder = tmp_path_factory.mktemp("libraries")
+    for site in (Path(entry) for entry in sys.path if entry.endswith("-packages")):
+        for package in site.glob("*"):
+            if "kernelyard" not in package.name and not (folder / package.name).exists():
+                (folder / package.name).symlink_to(package)
+    return folder

@@ -1,0 +1,106 @@
+"""The ways to install a plugin. Each builds with isolation, into an environment without torch."""
+
+import itertools
+import sys
+import zipfile
+
+import pytest
+
+from kernelyard_testing.processes import PLUGINS, QUICK_BUILD, SMOKE, copy_sources, run
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    """Each plugin's sdist, and the wheel that is built from that sdist."""
+    sources = copy_sources(tmp_path_factory.mktemp("sources"))
+    for plugin in PLUGINS:
+        run(
+            sys.executable,
+            "-m",
+            "build",
+            "-o",
+            "dist",
+            f"packages/{plugin}",
+            cwd=sources,
+            **QUICK_BUILD,
+        )
+    return sources / "dist"
+
+
+@pytest.fixture
+def smoke(environment, torch_path):
+    """Runs plugins with no GPU, and no compiler or other program on PATH."""
+
+    def run_plugins(*plugins, **options):
+        variables = {"PYTHONPATH": torch_path, "PATH": "", "CUDA_VISIBLE_DEVICES": ""}
+        return run(environment.python, SMOKE, "cpu", *plugins, **variables, **options)
+
+    return run_plugins
+
+
+def test_each_wheel_owns_only_its_own_folder(dist):
+    for plugin in PLUGINS:
+        (wheel,) = dist.glob(f"kernelyard_{plugin}-*.whl")
+        with zipfile.ZipFile(wheel) as archive:
+            names = archive.namelist()
+        package = f"kernelyard/{plugin}/"
+        assert all(name.startswith((package, f"kernelyard_{plugin}-")) for name in names)
+        assert {package + n for n in ("py.typed", "_C.pyi", "_runtime/native.py")} <= set(names)
+
+
+def test_removing_one_plugin_leaves_the_rest_working(dist, environment, smoke):
+    environment.pip("install", "--no-deps", *dist.glob("*.whl"))
+    assert smoke(*PLUGINS).count(str(environment.folder)) == len(PLUGINS)
+    for number, (removed, _) in enumerate(itertools.pairwise(PLUGINS), 1):
+        environment.pip("uninstall", "--yes", f"kernelyard-{removed.replace('_', '-')}")
+        assert f"No module named 'kernelyard.{removed}'" in smoke(removed, fails=True)
+        smoke(*PLUGINS[number:])
+
+
+def test_a_cpu_only_build_says_so(dist, environment, torch_path):
+    environment.pip("install", "--no-deps", *dist.glob("*fastblend*.whl"))
+    code = "from kernelyard import fastblend; fastblend.backend('cuda')"
+    said = run(environment.python, "-c", code, fails=True, PYTHONPATH=torch_path)
+    assert "kernelyard.fastblend is a CPU-only build (KERNELYARD_CUDA=0)" in said
+
+
+def test_from_an_sdist(dist, environment, smoke):
+    environment.pip("install", "--no-deps", *dist.glob("*pointops_rpe*.tar.gz"), **QUICK_BUILD)
+    assert str(environment.folder) in smoke("pointops_rpe")
+
+
+def test_from_git(sources, environment, smoke):
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Test"]):
+        run("git", *command, cwd=sources)
+    url = f"git+{sources.as_uri()}#subdirectory=packages/splat_raster"
+    environment.pip("install", "--no-deps", url, **QUICK_BUILD)
+    assert str(environment.folder) in smoke("splat_raster")
+
+
+def test_editable_sees_edits_to_the_shared_runtime(sources, environment, smoke):
+    environment.pip("install", "--no-deps", "-e", sources / "packages/addernet", **QUICK_BUILD)
+    with (sources / "shared/runtime/native.py").open("a") as file:
+        file.write("print('edited')\n")
+    said = smoke("addernet")
+    assert "edited" in said
+    assert str(sources) in said
+
+
+def test_from_a_path_without_links_and_with_stale_build_files(sources, environment, smoke):
+    package = sources / "packages/fastblend"
+    link = package / "src/kernelyard/fastblend/_runtime"
+    target = link.readlink()
+    link.unlink()
+    link.write_text(str(target))  # as Git for Windows checks a link out
+    said = environment.pip("install", "--no-deps", "-e", package, fails=True, **QUICK_BUILD)
+    assert "core.symlinks" in said
+
+    doomed = link.with_name("doomed.py")
+    doomed.touch()
+    environment.pip("install", "--no-deps", package, **QUICK_BUILD)
+    assert list(environment.folder.rglob("doomed.py"))
+    doomed.unlink()
+    environment.pip("install", "--no-deps", package, **QUICK_BUILD)
+    assert not list(environment.folder.rglob("doomed.py"))
+    assert str(environment.folder) in smoke("fastblend")

@@ -1,0 +1,51 @@
+"""The wheels of `nox -s build`, and builds with PyPI's compiler. These download several GB."""
+
+import re
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import kernelyard_toolkit as toolkit
+from kernelyard_testing import ROOT
+from kernelyard_testing.processes import PLUGINS, SMOKE, path_without_nvcc, run
+
+pytestmark = pytest.mark.portability
+
+
+def wheel(plugin):
+    (path,) = ROOT.glob(f"dist/kernelyard_{plugin}-*.whl")
+    return path
+
+
+def architectures(binary, kind):
+    cuobjdump = next(
+        tool for entry in sys.path for tool in Path(entry).glob("nvidia/*/bin/cuobjdump")
+    )
+    return set(re.findall(r"\.sm_(\d+)\.", run(cuobjdump, f"--list-{kind}", binary)))
+
+
+@pytest.mark.parametrize("plugin", PLUGINS)
+def test_machine_code_for_every_family_and_ptx_for_later_ones(plugin, tmp_path):
+    with zipfile.ZipFile(wheel(plugin)) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith(".so"))
+        binary = archive.extract(name, tmp_path)
+    assert architectures(binary, "elf") == {"75", "80", "86", "89", "90", "100", "120"}
+    assert architectures(binary, "ptx") == {"120"}
+
+
+@pytest.mark.parametrize("torch", ["torch==2.4.*", "torch"])
+def test_the_same_wheels_pass_on_the_oldest_and_newest_torch(torch, environment):
+    environment.pip("install", torch, "numpy", "pytest", "setuptools", *map(wheel, PLUGINS))
+    said = run(environment.python, "-m", "pytest", "-q", "packages", cwd=ROOT, PYTHONPATH=None)
+    assert " passed" in said
+
+
+def test_builds_with_no_nvcc_on_the_machine(sources, environment, tmp_path, torch_path):
+    bare = {"PATH": path_without_nvcc(tmp_path), "CUDA_HOME": None, "TORCH_CUDA_ARCH_LIST": "9.0"}
+    said = environment.pip("install", "-v", "--no-deps", sources / "packages/splat_raster", **bare)
+    assert "nvidia/cu13/bin/nvcc" in said
+    assert all(pin.replace("==", "-") in said for pin in toolkit.PYPI_COMPILER)
+    assert architectures(next(environment.folder.rglob("_C.*.so")), "elf") == {"90"}
+    run(environment.python, SMOKE, "cpu", "splat_raster", PYTHONPATH=torch_path)
