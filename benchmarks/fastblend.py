@@ -32,7 +32,7 @@ RECORDED = {
     "2x1080x1920 coherent": ((2.19, 4.16, 14.0), (0.347, 0.656, 2.20), (0.361, 0.674, 2.25)),
     "2x1080x1920 random": ((3.93, 7.52, 25.3), (1.50, 2.90, 9.99), (3.10, 5.92, 20.0)),
 }
-GPU_WORKLOADS = [*RECORDED, "tiny coherent"]
+GPU_WORKLOADS = [*RECORDED, "tiny coherent", "tiny coherent check=False"]
 CPU_WORKLOADS = ["8x512x512 coherent", "8x512x512 random"]
 
 
@@ -80,7 +80,8 @@ def _peer(name: str, inputs: tuple[Tensor, ...], patch: int) -> Run:
 
 
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
-    size, kind = workload.split()
+    size, kind, *unchecked = workload.split()
+    options = {"pad_size": PAD, "check": not unchecked}
     nnf = _field(kind, *SIZES[size]).to(device)
     a, b = (
         torch.nn.functional.pad(
@@ -94,7 +95,7 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
         for column, patch in enumerate(PATCHES if workload in RECORDED else PATCHES[:1]):
             yield Case(
                 f"{name}, {patch}",
-                partial(getattr(fastblend, name), *inputs, patch_size=patch, pad_size=PAD),
+                partial(getattr(fastblend, name), *inputs, patch_size=patch, **options),
                 partial(_peer, name, inputs, patch),
                 work,
                 RECORDED[workload][row][column] if workload in RECORDED else None,

@@ -88,14 +88,14 @@ def _time_on_cpu(run: Run) -> Timing:
 
 
 def _time_on_gpu(run: Run) -> Timing:
-    warm_ups, batches, batch = 10, 15, 10
-    for _ in range(warm_ups):
+    batch, least_batches, least_ms = 10, 7, 100
+    for _ in range(batch):
         run()
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    times = []
-    for _ in range(batches):
+    times: list[float] = []
+    while len(times) < least_batches or sum(times) * batch < least_ms:
         start.record()
         for _ in range(batch):
             run()

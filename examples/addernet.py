@@ -43,8 +43,9 @@ def run(device: torch.device) -> Panels:
     def predict() -> Tensor:
         # Running means lag far behind an adder's large outputs, so they are measured afresh.
         torch.optim.swa_utils.update_bn(images[train].split(500), model)
-        return model.eval()(images[test]).argmax(1)
+        guesses = model.eval()(images[test]).argmax(1)
         model.train()
+        return guesses
 
     before = (predict() == labels[test]).float().mean()
     optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)

@@ -54,13 +54,16 @@ class Native:
             scratch.append(like.new_empty(size, dtype=torch.uint8))
             return scratch[-1].data_ptr()
 
-        with torch.cuda.device(index):
+        previous = torch.cuda._exchange_device(index)  # `torch.cuda.device`, without its set-up
+        try:
             call = (index, _current_stream(index), 1, allocate, check)
             if index not in self._usable_gpus:
                 self._require_cuda_build()
                 self._module.check_device(call)
                 self._usable_gpus.add(index)
             return kernel(call, *passed)
+        finally:
+            torch.cuda._maybe_exchange_device(previous)
 
     def take_deferred_flags(self) -> dict[str, int]:
         """Waits for each device that the plugin has used, then reads and clears its flag."""

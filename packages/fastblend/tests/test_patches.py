@@ -78,6 +78,18 @@ def test_every_patch_size(backend, function, patch_size):
     check(function, make(function, backend, height=35, width=34, region=12), patch_size=patch_size)
 
 
+@pytest.mark.parametrize("function", [patch_error, pairwise_patch_error])
+@pytest.mark.parametrize("patch_size", [3, 7, 15])
+def test_batches_large_enough_to_share_rows(device, function, patch_size):
+    tensors = make(function, device, batch=1, height=35, width=34, region=12)
+    next(x for name, x in tensors.items() if name.startswith("nnf"))[0, 10, 5] = -1
+    call = partial(function, patch_size=patch_size, check=False)
+    many = call(*(x.expand(1000, -1, -1, -1) for x in tensors.values()))
+    assert_near(many.nan_to_num(posinf=0), call(**tensors).nan_to_num(posinf=0).expand_as(many))
+    with pytest.raises(IndexError):
+        check_indices()
+
+
 def test_many_channels(backend):
     check(remap, make(remap, backend, channels=70), patch_size=3)
 

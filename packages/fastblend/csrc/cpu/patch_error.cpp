@@ -7,7 +7,7 @@
 namespace kernelyard::fastblend {
 namespace {
 
-constexpr int kBandRows = 32, kBandColumns = 16;
+constexpr int kBandRows = 32, kBandColumns = 64;
 
 // What a column remembers of the pixel above.
 struct Match {

@@ -9,7 +9,9 @@ namespace kernelyard::fastblend {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kThreadRows = 8;
+constexpr int kMaxThreadRows = 8;
+constexpr int kWantedThreads =
+    1024;  // to a multiprocessor; small images take fewer rows to get them
 constexpr int kChannels = 3, kMaxUnrolledPatch = 15;
 
 // One row of a patch, in registers.
@@ -62,14 +64,14 @@ constexpr int resident_blocks(int patch) {
 
 template <int kPatch>
 __global__ void __launch_bounds__(kThreads, resident_blocks(kPatch))
-    sliding_kernel(PatchError job) {
+    sliding_kernel(PatchError job, int rows) {
   constexpr int kRadius = kPatch / 2;
   Frames& frames = job.frames;
   frames.channels = kChannels, frames.radius = kRadius;  // as constants, for the compiler
-  const int across = ceil_div(frames.width, kWarp), down = ceil_div(frames.height, kThreadRows);
+  const int across = ceil_div(frames.width, kWarp), down = ceil_div(frames.height, rows);
   const int64_t warp = thread_index() / kWarp, item = warp / down / across;
   const int column = warp / down % across * kWarp + threadIdx.x % kWarp;
-  const int top = warp % down * kThreadRows, bottom = lesser(top + kThreadRows, frames.height);
+  const int top = warp % down * rows, bottom = lesser(top + rows, frames.height);
   if (item >= frames.batch || column >= frames.width) return;
 
   float sums[kPatch] = {};
@@ -155,9 +157,11 @@ void launch_for_patch(const Cuda& cuda, const PatchError& job) {
   if constexpr (kPatch > kMaxUnrolledPatch) {
     launch(cuda, direct_kernel, thread_per(frames.pixels()), job);
   } else if (frames.patch() == kPatch && frames.channels == kChannels) {
+    const int rows = clamp<int64_t>(frames.pixels() / (kWantedThreads * multiprocessors(cuda)), 1,
+                                    kMaxThreadRows);
     const int64_t warps =
-        frames.batch * ceil_div(frames.width, kWarp) * ceil_div(frames.height, kThreadRows);
-    launch(cuda, sliding_kernel<kPatch>, {ceil_div(warps * kWarp, kThreads), kThreads}, job);
+        frames.batch * ceil_div(frames.width, kWarp) * ceil_div(frames.height, rows);
+    launch(cuda, sliding_kernel<kPatch>, {ceil_div(warps * kWarp, kThreads), kThreads}, job, rows);
   } else {
     launch_for_patch<kPatch + 2>(cuda, job);
   }

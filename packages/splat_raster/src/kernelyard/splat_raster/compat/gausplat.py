@@ -3,6 +3,7 @@
 Indices may be int32, int64 or uint32. Opacities are logits. Neither function records a gradient.
 """
 
+import re
 from typing import Any, NamedTuple
 
 import torch
@@ -14,8 +15,10 @@ from .._types import GAUSPLAT, tile_grid
 
 __all__ = ["BackwardOutputs", "Outputs", "rasterize", "rasterize_backward"]
 
+# The operators' argument names, and gausplat's.
 _NAMES = {
     "means2d": "positions_2d",
+    "conics": "conics",
     "colors": "colors_rgb_3d",
     "opacities": "opacities_3d",
     "ranges": "tile_point_ranges",
@@ -47,12 +50,10 @@ class BackwardOutputs(NamedTuple):
 
 
 def _scene(
-    size: tuple[int, int], tile_counts: tuple[int, int], **inputs: Tensor
+    size: tuple[int, int], tile_counts: tuple[int, int], *inputs: Tensor
 ) -> tuple[object, ...]:
-    """The leading arguments of both operators."""
-    positions, conics, colors, opacities, ranges, indices = (
-        as_float(name, x) for name, x in inputs.items()
-    )
+    """The leading arguments of both operators. The inputs are in the order of `_NAMES`."""
+    positions, conics, colors, opacities, ranges, indices = map(as_float, _NAMES.values(), inputs)
     width, height = as_int("image_size_x", size[0]), as_int("image_size_y", size[1])
     rows, columns = tile_grid(width, height)
     if tile_counts != (columns, rows):
@@ -75,7 +76,7 @@ def _call(operator: Any, *arguments: object) -> Any:
             return operator(*arguments)
     except (IndexError, TypeError, ValueError) as error:
         for ours, theirs in _NAMES.items():
-            if str(error).startswith(ours):
+            if re.match(rf"{ours}\b", str(error)):
                 raise type(error)(theirs + str(error).removeprefix(ours)) from None
         raise
 
@@ -95,16 +96,8 @@ def rasterize(
     check: bool = True,
 ) -> Outputs:
     """Blends the lists as given, with no background. `check` is as for `splat_raster.rasterize`."""
-    scene = _scene(
-        (image_size_x, image_size_y),
-        (tile_count_x, tile_count_y),
-        positions_2d=positions_2d,
-        conics=conics,
-        colors_rgb_3d=colors_rgb_3d,
-        opacities_3d=opacities_3d,
-        tile_point_ranges=tile_point_ranges,
-        point_indices=point_indices,
-    )
+    inputs = (positions_2d, conics, colors_rgb_3d, opacities_3d, tile_point_ranges, point_indices)
+    scene = _scene((image_size_x, image_size_y), (tile_count_x, tile_count_y), *inputs)
     image, _, transmittance, counts = _call(_ops.rasterize, *scene, None, check)
     return Outputs(image, counts, transmittance)
 
@@ -128,16 +121,8 @@ def rasterize_backward(
     check: bool = True,
 ) -> BackwardOutputs:
     """The gradients, given the counts and transmittances that `rasterize` returned."""
-    scene = _scene(
-        (image_size_x, image_size_y),
-        (tile_count_x, tile_count_y),
-        positions_2d=positions_2d,
-        conics=conics,
-        colors_rgb_3d=colors_rgb_3d,
-        opacities_3d=opacities_3d,
-        tile_point_ranges=tile_point_ranges,
-        point_indices=point_indices,
-    )
+    inputs = (positions_2d, conics, colors_rgb_3d, opacities_3d, tile_point_ranges, point_indices)
+    scene = _scene((image_size_x, image_size_y), (tile_count_x, tile_count_y), *inputs)
     if point_count != len(positions_2d):
         raise ValueError(
             f"point_count: expected {len(positions_2d)}, as in positions_2d, got {point_count}"
