@@ -12,6 +12,12 @@ namespace kernelyard {
 inline int host_deferred_bits = 0;
 inline std::mutex own_flag_locks[kOwnFlags];
 
+inline unsigned slot_of_this_thread() {
+  static std::atomic<unsigned> threads{0};
+  thread_local const unsigned slot = threads++ % kOwnFlags;
+  return slot;
+}
+
 // The flag of calls that put off their check; one for each device.
 inline IndexFlag deferred_flag([[maybe_unused]] const Cuda& cuda) {
 #ifdef KERNELYARD_CUDA_ARCHS
@@ -36,8 +42,7 @@ int with_own_flag(const Cuda& cuda, Body&& body) {
   std::unique_lock<std::mutex> lease;
 #ifdef KERNELYARD_CUDA_ARCHS
   if (cuda.device >= 0) {
-    static std::atomic<unsigned> threads{0};
-    thread_local const unsigned slot = threads++ % kOwnFlags;
+    const unsigned slot = slot_of_this_thread();
     lease = std::unique_lock(own_flag_locks[slot]);
     flag = {device_flags(cuda) + slot};
   }
