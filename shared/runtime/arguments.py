@@ -1,5 +1,6 @@
 """The checks that must come before an output is allocated. The bindings make the rest."""
 
+import numbers
 import operator
 import warnings
 from typing import Any
@@ -53,6 +54,15 @@ def as_int(name: str, value: Any, minimum: int = 0, maximum: int = MAX_ROWS) -> 
     if not minimum <= value <= maximum:
         raise ValueError(f"{name}: expected an integer from {minimum} to {maximum}, got {value}")
     return value
+
+
+def as_number(name: str, value: Any) -> float:
+    """A real argument, from Python, NumPy or a one-element tensor."""
+    if isinstance(value, float):
+        return value
+    if not isinstance(value, (numbers.Real, Tensor)):
+        raise TypeError(f"{name}: expected a number, got {value!r}")
+    return float(value)
 
 
 def empty_like(tensor: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ class Native:
                 passed[position] = to_dlpack(tensor)
         index = like.get_device()
         if index < 0:
-            return kernel((index, 0, torch.get_num_threads(), None, check), *passed)
+            return kernel((index, 0, torch.get_num_threads(), None, bool(check)), *passed)
 
         scratch: list[Tensor] = []
 
@@ -56,7 +56,7 @@ class Native:
 
         previous = torch.cuda._exchange_device(index)  # `torch.cuda.device`, without its set-up
         try:
-            call = (index, _current_stream(index), 1, allocate, check)
+            call = (index, _current_stream(index), 1, allocate, bool(check))
             if index not in self._usable_gpus:
                 self._require_cuda_build()
                 self._module.check_device(call)

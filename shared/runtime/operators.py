@@ -13,10 +13,10 @@ Function = Callable[..., Any]
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def _wants_gradient(tensors: list[Tensor]) -> bool:
-    if forward_ad._current_level >= 0:  # so that forward mode raises rather than drops tangents
-        return True
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+def _refuse_tangents(name: str, tensors: list[Tensor]) -> None:
+    """torch.library would drop them in silence."""
+    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise NotImplementedError(f"{name} does not support forward-mode differentiation")
 
 
 def _needs_dispatcher(tensors: list[Tensor]) -> bool:
@@ -103,8 +103,14 @@ class Operators:
             if torch.compiler.is_compiling():
                 return operator(*arguments)
             tensors = [arguments[i] for i in positions if arguments[i] is not None]
+            if forward_ad._current_level >= 0:
+                _refuse_tangents(qualified, tensors)
             if _needs_dispatcher(tensors):
                 return operator(*arguments)
-            return function.apply(*arguments) if _wants_gradient(tensors) else kernel(*arguments)
+            if torch.is_grad_enabled():
+                for tensor in tensors:
+                    if tensor.requires_grad:
+                        return function.apply(*arguments)
+            return kernel(*arguments)
 
         return call

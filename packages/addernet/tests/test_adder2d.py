@@ -2,6 +2,7 @@ import math
 import random
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -134,10 +135,10 @@ def test_results_repeat_bit_for_bit(device):
     assert all(map(torch.equal, first, second))
 
 
-def test_forward_mode_is_refused():
-    x, w = torch.randn(1, 2, 3, 3), torch.randn(2, 2, 1, 1)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        adder2d(torch.autograd.forward_ad.make_dual(x, x), w)
+def test_options_may_be_numpy_or_tensors():
+    inputs = [torch.randn(2, 4, 6, 6), torch.randn(5, 4, 3, 3)]
+    actual = with_gradients(partial(adder2d, stride=np.int64(2), eta=torch.tensor(0.5)), inputs)
+    assert_all_near(actual, with_gradients(partial(adder2d, stride=2, eta=0.5), inputs))
 
 
 @pytest.mark.parametrize(
@@ -152,6 +153,7 @@ def test_forward_mode_is_refused():
         ({"dilation": 3}, ValueError, r"weight: the kernel spans \(7, 7\)"),
         ({"groups": 4}, ValueError, "groups: expected a divisor of the 6 filters"),
         ({"groups": 2}, ValueError, "input: expected 8 channels"),
+        ({"eta": "0.2"}, TypeError, "eta: expected a number"),
         ({"eta": math.nan}, ValueError, "eta: expected"),
         ({"bias": torch.zeros(5)}, ValueError, r"bias: expected shape \[M=6\], got \[5\]"),
         ({"weight": torch.zeros(6, 4, 0, 3)}, ValueError, "weight: the kernel"),

@@ -206,6 +206,7 @@ def test_bad_ranges_raise(device, make_scene, side, bad):
         ({"size": (-1, 21)}, ValueError, "width: expected"),
         ({"size": (37, 2**21)}, ValueError, "height: expected"),
         ({"dialect": "inria"}, TypeError, "dialect: expected a Dialect"),
+        ({"dialect": GSPLAT._replace(max_alpha="1")}, TypeError, "dialect.max_alpha"),
         ({"dialect": GSPLAT._replace(max_alpha=1.0)}, ValueError, "dialect.max_alpha"),
         ({"dialect": GSPLAT._replace(min_transmittance=0.0)}, ValueError, "dialect.min_trans"),
         ({"absgrad": torch.zeros(60, 2)}, ValueError, "absgrad: colors may have at most 8"),

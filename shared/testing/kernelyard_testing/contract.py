@@ -147,6 +147,8 @@ class OperatorContract:
             (gradient,) = torch.autograd.grad(output.sum(), tensors[0], create_graph=True)
             with pytest.raises(RuntimeError, match="second derivatives"):
                 gradient.sum().backward()
+            with pytest.raises(NotImplementedError, match="forward-mode"):
+                torch.func.jvp(lambda x: case.function(x, *tensors[1:]), (tensors[0],), (gradient,))
 
     @pytest.mark.parametrize(
         ("spoil", "error"),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from . import _ops
-from ._runtime import as_float, as_int
+from ._runtime import as_float, as_int, as_number
 
 
 def _pair(name: str, value: int | Sequence[int], minimum: int) -> list[int]:
@@ -54,6 +54,6 @@ def adder2d(
         _pair("padding", padding, 0),
         _pair("dilation", dilation, 1),
         as_int("groups", groups, 1),
-        eta,
+        None if eta is None else as_number("eta", eta),
     )
     return output[0] if single else output

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from . import _ops
-from ._runtime import as_float, as_int, require_tensors
+from ._runtime import as_float, as_int, as_number, require_tensors
 from ._types import GSPLAT, Dialect, Raster, TileLists
 
 _MAX_SIDE = 2**20
@@ -99,7 +99,11 @@ def rasterize(
         ranges,
         indices,
         *_image_size(width, height),
-        *dialect,
+        as_number("dialect.pixel_center", dialect.pixel_center),
+        as_number("dialect.max_alpha", dialect.max_alpha),
+        as_number("dialect.min_transmittance", dialect.min_transmittance),
+        bool(dialect.gradient_through_cap),
+        bool(dialect.logit_opacity),
         None if absgrad is None else as_float("absgrad", absgrad),
         check,
     )
