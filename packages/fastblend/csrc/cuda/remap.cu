@@ -11,14 +11,14 @@ namespace {
 constexpr int kTileRows = 16, kTileColumns = kWarp, kThreads = 256;
 constexpr int kMaxRadius = 8;  // a column of the tile and its halo fits a 32-bit mask
 constexpr int kRows = kTileRows + 2 * kMaxRadius, kColumns = kTileColumns + 2 * kMaxRadius;
-constexpr int kMaxChunk = 4;             // channels summed in one pass
-constexpr Point kNoVote{-(1 << 30), 0};  // leads outside any image
+constexpr int kMaxChunk = 4;         // channels summed in one pass
+constexpr int kNoVote = -(1 << 30);  // a shift that leads outside any image
 
 // The displacement of the field entry at `at`.
 __device__ __forceinline__ Point displacement(const Remap& job, int64_t item, Point at) {
-  if (!job.frames.in_image(at)) return {kNoVote.row, 0};
+  if (!job.frames.in_image(at)) return {kNoVote, 0};
   const Point match = job.field.points[job.frames.cell(item, at)];
-  if (!job.field.accepts(job.frames, match)) return {kNoVote.row, 0};
+  if (!job.field.accepts(job.frames, match)) return {kNoVote, 0};
   return {match.row - at.row, match.column - at.column};
 }
 

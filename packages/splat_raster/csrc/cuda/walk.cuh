@@ -1,7 +1,7 @@
 // How both CUDA kernels walk a tile. A warp owns a region of 8x4-pixel blocks, a lane one pixel of
 // each block, and warps never wait for each other. A warp takes 32 entries at a time: each lane
 // tests one against the blocks, and those that reach any are packed into shared memory, from where
-// the whole warp visits them in order, skipping the blocks that they miss.
+// the whole warp visits them in order.
 #pragma once
 
 #include "kernelyard/cuda.cuh"
@@ -20,6 +20,8 @@ struct Schedule {
 
 Schedule schedule(const Cuda& cuda, const Scene& scene);
 
+// kSkip: whether a visit branches past the blocks that it misses. That saves their instructions,
+// but stops the blocks, and the kUnroll visits of an iteration, from hiding each other's latency.
 template <int kAcross, int kDown, bool kSkip_, int kUnroll_>
 struct Region {
   static constexpr bool kSkip = kSkip_;
