@@ -67,6 +67,8 @@ def as_number(name: str, value: Any) -> float:
 
 def empty_like(tensor: Tensor) -> Tensor:
     """A result for a kernel to write, which is dense whatever the tensor's layout."""
+    if tensor.is_contiguous():
+        return torch.empty_like(tensor)  # parsing the keyword doubles the cost
     return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 

@@ -48,21 +48,25 @@ class Native:
         if index < 0:
             return kernel((index, 0, torch.get_num_threads(), None, bool(check)), *passed)
 
-        scratch: list[Tensor] = []
+        stream = _current_stream(index)
+        scratch: list[int] = []
 
+        # `torch.cuda.caching_allocator_alloc` without its set-up: a tensor would cost far more.
         def allocate(size: int) -> int:
-            scratch.append(like.new_empty(size, dtype=torch.uint8))
-            return scratch[-1].data_ptr()
+            scratch.append(torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream))
+            return scratch[-1]
 
         previous = torch.cuda._exchange_device(index)  # `torch.cuda.device`, without its set-up
         try:
-            call = (index, _current_stream(index), 1, allocate, bool(check))
+            call = (index, stream, 1, allocate, bool(check))
             if index not in self._usable_gpus:
                 self._require_cuda_build()
                 self._module.check_device(call)
                 self._usable_gpus.add(index)
             return kernel(call, *passed)
         finally:
+            for address in scratch:
+                torch._C._cuda_cudaCachingAllocator_raw_delete(address)
             torch.cuda._maybe_exchange_device(previous)
 
     def take_deferred_flags(self) -> dict[str, int]:

@@ -181,6 +181,7 @@ class OperatorContract:
             torch.set_num_threads(threads)
         assert_all_near(*results, SAME)
 
+    @pytest.mark.unsanitized  # racecheck loses track of launches from several threads, or hangs
     def test_concurrent_callers(self, case, device):
         inputs = [case.tensors(device, size) for size in (1, 2, 3, 4)]
         with ThreadPoolExecutor(4) as pool:
