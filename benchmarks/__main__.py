@@ -28,9 +28,9 @@ class Result:
 
 
 def time_case(
-    workload: str, case: harness.Case, options: argparse.Namespace, notes: set[str]
+    workload: str, case: harness.Case, batch: int, options: argparse.Namespace, notes: set[str]
 ) -> Result:
-    result = Result(workload, case, harness.measure(case.ours, options.device))
+    result = Result(workload, case, harness.measure(case.ours, options.device, batch))
     if not options.peers:
         return result
     try:
@@ -39,9 +39,9 @@ def time_case(
         notes.add(f"No peer: {reason}.")
         return result
     difference = harness.disagreement(case.ours(), result.run_peer())
-    if not difference <= harness.MAX_DISAGREEMENT:
+    if not difference <= case.tolerance:
         raise SystemExit(f"{workload} {case.operation}: the peer differs by {difference:.2g}")
-    result.peer = harness.measure(result.run_peer, options.device)
+    result.peer = harness.measure(result.run_peer, options.device, batch)
     return result
 
 
@@ -55,7 +55,7 @@ def time_suite(suite: ModuleType, options: argparse.Namespace) -> tuple[list[Res
         torch.manual_seed(0)
         try:
             results += [
-                time_case(workload, case, options, notes)
+                time_case(workload, case, getattr(suite, "BATCH", harness.BATCH), options, notes)
                 for case in suite.cases(workload, options.device)
             ]
         except harness.Unavailable as reason:

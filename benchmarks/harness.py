@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 SHARED = Path(os.environ.get("KERNELYARD_SHARED") or Path(__file__).resolve().parents[2] / "shared")
-MAX_DISAGREEMENT = 1e-3
+BATCH = 10  # calls between two events, unless a suite has its own
 
 Run = Callable[[], Any]  # returns a tensor or a sequence of them
 
@@ -46,6 +46,7 @@ class Case:
     make_peer: Callable[[], Run]  # may raise Unavailable
     work: Work
     recorded_ms: float | None = None  # the peer's time on an H200, from the design's measurements
+    tolerance: float = 1e-3  # of the disagreement
 
 
 @dataclass
@@ -87,10 +88,11 @@ def _time_on_cpu(run: Run) -> Timing:
     return Timing(1e3 * statistics.median(times))
 
 
-def _time_on_gpu(run: Run) -> Timing:
-    batch, least_batches, least_ms = 10, 7, 100
-    for _ in range(batch):
+def _time_on_gpu(run: Run, batch: int = BATCH) -> Timing:
+    least_batches, least_ms = max(7, 30 // batch), 100
+    for _ in range(10):
         run()
+    torch.cuda.synchronize()
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -105,8 +107,8 @@ def _time_on_gpu(run: Run) -> Timing:
     return Timing(statistics.median(times), (torch.cuda.max_memory_allocated() - before) / 2**20)
 
 
-def measure(run: Run, device: torch.device) -> Timing:
-    return _time_on_gpu(run) if device.type == "cuda" else _time_on_cpu(run)
+def measure(run: Run, device: torch.device, batch: int) -> Timing:
+    return _time_on_gpu(run, batch) if device.type == "cuda" else _time_on_cpu(run)
 
 
 def kernel_times(run: Run) -> dict[str, float]:

@@ -1,33 +1,58 @@
-"""The 2D stage: binning, and blending on gsplat's lists."""
+"""The whole renderer, and its 2D stage on gsplat's lists."""
 
 import importlib
 import importlib.util
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from kernelyard.splat_raster import TileLists, bin_tiles, rasterize
+from kernelyard.splat_raster import (
+    Cameras,
+    Gaussians,
+    bin_tiles,
+    compat,
+    project,
+    rasterize,
+    render,
+)
 
 from . import splat_scenes
 from .harness import Case, Run, Unavailable, Work, size_of
 
-METHOD = "The peer is gsplat 1.5.3, on equal lists. Ours checks its indices in the forward."
+METHOD = "The peer is gsplat 1.5.3, unpacked. Each call is timed alone, from an idle GPU."
+BATCH = 1
 
-# The peer's recorded binning, forward and backward; then the (8x4 pixels, Gaussian) pairs that
-# blend anything. The limit allows each of them 12 warp instructions forward and 32 backward.
+
+class Recorded(NamedTuple):
+    """The peer's times on an H200, and the (8x4 pixels, Gaussian) pairs that blend anything."""
+
+    forward: float | None = None
+    both: float | None = None
+    binning: float | None = None
+    blend: float | None = None
+    unblend: float | None = None
+    pairs: float = 0
+
+
 RECORDED = {
-    "S100k": (0.44, 0.61, 1.92, 4.06e6),
-    "S1M": (0.60, 0.92, 2.73, 5.32e6),
-    "S3M": (0.68, 1.39, 3.75, 7.02e6),
-    "Guitar": (0.34, 0.44, 1.38, 1.86e6),
+    "S100k": Recorded(1.62, 3.54, 0.44, 0.61, 1.92, 4.06e6),
+    "S1M": Recorded(1.99, 5.19, 0.60, 0.92, 2.73, 5.32e6),
+    "S3M": Recorded(2.91, 7.40, 0.68, 1.39, 3.75, 7.02e6),
+    "Guitar": Recorded(1.86, 2.92, 0.34, 0.44, 1.38, 1.86e6),
 }
-GPU_WORKLOADS = [*RECORDED, "tiny"]
+GPU_WORKLOADS = [*RECORDED, "tiny", "G2.5M", "G10M", "G40M"]
 CPU_WORKLOADS = ["S100k", "S1M", "Guitar"]
 
-Draw = Callable[..., Sequence[Tensor]]  # from the four tensors of Gaussians to the images
+# The limit allows each pair 12 warp instructions forward and 32 backward.
+FORWARD, BACKWARD = 12 * 32, 32 * 32
+# Two runs of the peer itself give gradients of the quaternions that differ by 2e-3.
+GRADIENT_TOLERANCE = 2e-2
+
+Draw = Callable[..., Sequence[Any]]  # from tensors of Gaussians to the image and other results
 
 
 def _gsplat(device: torch.device) -> Any:
@@ -38,69 +63,128 @@ def _gsplat(device: torch.device) -> Any:
     return importlib.import_module("gsplat")
 
 
-def _our_lists(scene: splat_scenes.Projected) -> tuple[Tensor, Tensor]:
-    ranges, indices = bin_tiles(scene.means2d, scene.radii, scene.depths, scene.width, scene.height)
-    return ranges[..., 0], indices
+def _forward(draw: Draw, tensors: Sequence[Tensor]) -> Run:
+    return torch.no_grad()(lambda: draw(*tensors)[:2])
 
 
-def _peer_binning(scene: splat_scenes.Projected, tiles: TileLists) -> Run:
-    gsplat = _gsplat(scene.depths.device)
-    rows, columns, _ = tiles.ranges.shape
-    boxes = (scene.means2d[None], scene.radii[None], scene.depths[None])
+def _both(draw: Draw, leaves: Sequence[Tensor], grad: Tensor) -> Run:
+    def run() -> Sequence[Tensor]:
+        results = draw(*leaves)  # all are kept, as a trainer keeps them for densification
+        return torch.autograd.grad(results[0], leaves, grad)
 
-    def run() -> tuple[Tensor, Tensor]:
-        _, keys, indices = gsplat.isect_tiles(*boxes, 16, columns, rows)
-        return gsplat.isect_offset_encode(keys, 1, columns, rows), indices
-
-    if not torch.equal(run()[1], tiles.indices):
-        raise SystemExit("gsplat's lists differ from ours")
     return run
 
 
-def _peer_draw(scene: splat_scenes.Projected, tiles: TileLists) -> Draw:
-    gsplat = _gsplat(scene.depths.device)
-    lists = (tiles.ranges[None, ..., 0].contiguous(), tiles.indices)
-    return lambda *gaussians: gsplat.rasterize_to_pixels(
-        *gaussians, scene.width, scene.height, 16, *lists
+def _deterministic(run: Run) -> Any:
+    torch.use_deterministic_algorithms(True)
+    try:
+        return run()
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def _graphed(run: Run) -> Run:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = run()
+
+    def replay() -> Any:
+        graph.replay()
+        return results
+
+    return replay
+
+
+def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterator[Case]:
+    assert scene.sh is not None
+    device, degree = scene.means.device, math.isqrt(scene.sh.shape[1]) - 1
+    leaves = [x.detach().requires_grad_() for x in scene if isinstance(x, Tensor)]
+    grad = torch.randn(1, camera.height, camera.width, 3, device=device)
+
+    def ours(*tensors: Tensor, capacity: int | None = None) -> Sequence[Any]:
+        means, quats, scales, opacities, sh = tensors
+        return render(Gaussians(means, quats, scales, opacities, sh=sh), camera, capacity=capacity)
+
+    def through(module: Any) -> Draw:
+        view = camera.viewmats, camera.Ks, camera.width, camera.height, camera.near
+        return lambda *tensors: module.rasterization(
+            *tensors, *view, sh_degree=degree, packed=False
+        )
+
+    recorded, first = RECORDED.get(workload, Recorded()), render(scene, camera)
+    seen, pixels = float(first.radii.any(-1).float().mean()), 16 * camera.width * camera.height
+    read = size_of(*leaves[:4]) + seen * size_of(scene.sh) + pixels
+    work = Work(
+        read + (1 + seen) * size_of(*leaves) + pixels, recorded.pairs * (FORWARD + BACKWARD)
     )
 
+    def both(operation: str, run: Run) -> Case:
+        def make_peer() -> Run:
+            return _both(through(_gsplat(device)), leaves, grad)
 
-def cases(workload: str, device: torch.device) -> Iterator[Case]:
-    scene = splat_scenes.workload(workload, device)
-    tiles = bin_tiles(scene.means2d, scene.radii, scene.depths, scene.width, scene.height)
-    one_image = TileLists(tiles.ranges[None], tiles.indices)
-    gaussians = [x[None] for x in (scene.means2d, scene.conics, scene.colors, scene.opacities)]
-    leaves = [x.detach().requires_grad_() for x in gaussians]
-    grad = torch.randn(1, scene.height, scene.width, 3, device=device)
-    moved = size_of(tiles.indices, grad) + 36 * int(scene.radii.any(1).sum())
+        return Case(operation, run, make_peer, work, recorded.both, GRADIENT_TOLERANCE)
 
-    def ours(*tensors: Tensor) -> Sequence[Tensor]:
-        means2d, conics, colors, opacities = tensors
-        return rasterize(means2d, conics, colors, opacities, one_image, scene.width, scene.height)
+    yield Case(
+        "forward",
+        _forward(ours, leaves),
+        lambda: _forward(through(_gsplat(device)), leaves),
+        Work(read, recorded.pairs * FORWARD),
+        recorded.forward,
+    )
+    yield both("forward + backward", _both(ours, leaves, grad))
+    if device.type == "cuda" and workload in RECORDED:
+        roomy = partial(ours, capacity=int(first.entries) * 5 // 4)
+        yield both("the same, deterministic", partial(_deterministic, _both(ours, leaves, grad)))
+        yield both("the same, compat.gsplat", _both(through(compat.gsplat), leaves, grad))
+        yield both("the same, a CUDA graph", _graphed(_both(roomy, leaves, grad)))
 
-    def both(operation: str, wrap: Callable[[Draw], Run], work: Work, ms: float | None) -> Case:
-        return Case(operation, wrap(ours), lambda: wrap(_peer_draw(scene, tiles)), work, ms)
+
+def _stage_cases(recorded: Recorded, scene: Gaussians, camera: Cameras) -> Iterator[Case]:
+    device, size = scene.means.device, (camera.width, camera.height)
+    *splats, radii, depths = (x.contiguous() for x in project(scene, camera) if x is not None)
+    leaves = [x.requires_grad_() for x in splats]
+    boxes = splats[0].detach(), radii, depths
+    tiles = bin_tiles(*boxes, *size)
+    rows, columns = tiles.ranges.shape[1:3]
+    offsets = tiles.ranges[..., 0].contiguous()
+    grad = torch.randn(1, camera.height, camera.width, 3, device=device)
+    moved = size_of(tiles.indices, grad) + 36 * int(radii.any(-1).sum())
+
+    def our_binning() -> tuple[Tensor, Tensor]:
+        ranges, indices = bin_tiles(*boxes, *size)
+        return ranges[..., 0], indices
+
+    def peer_binning() -> Run:
+        gsplat = _gsplat(device)
+
+        def run() -> tuple[Tensor, Tensor]:
+            _, keys, indices = gsplat.isect_tiles(*boxes, 16, columns, rows)
+            return gsplat.isect_offset_encode(keys, 1, columns, rows), indices
+
+        return run
+
+    def ours(means2d: Tensor, conics: Tensor, colors: Tensor, opacities: Tensor) -> Any:
+        return rasterize(means2d, conics, colors, opacities, tiles, *size)
+
+    def peer() -> Draw:
+        gsplat = _gsplat(device)
+        return lambda *given: gsplat.rasterize_to_pixels(*given, *size, 16, offsets, tiles.indices)
 
     def backward(draw: Draw) -> Run:
         return partial(torch.autograd.grad, draw(*leaves)[0], leaves, grad, retain_graph=True)
 
-    if workload == "tiny":
-        yield both(
-            "forward + backward", lambda draw: lambda: backward(draw)(), Work(3 * moved), None
-        )
-        return
-    binning_ms, forward_ms, backward_ms, pairs = RECORDED[workload]
-    boxes = Work(size_of(scene.means2d, scene.radii, scene.depths, *tiles))
+    work = Work(size_of(*boxes, *tiles))
+    yield Case("2D binning", our_binning, peer_binning, work, recorded.binning, tolerance=0)
+    work = Work(moved, recorded.pairs * FORWARD)
     yield Case(
-        "binning",
-        partial(_our_lists, scene),
-        partial(_peer_binning, scene, tiles),
-        boxes,
-        binning_ms,
+        "2D forward", _forward(ours, leaves), lambda: _forward(peer(), leaves), work, recorded.blend
     )
-    yield both(
-        "forward", lambda draw: partial(draw, *gaussians), Work(moved, pairs * 12 * 32), forward_ms
-    )
-    yield both(
-        "backward", backward, Work(moved + size_of(*gaussians), pairs * 32 * 32), backward_ms
-    )
+    work = Work(moved + size_of(*leaves), recorded.pairs * BACKWARD)
+    yield Case("2D backward", backward(ours), lambda: backward(peer()), work, recorded.unblend)
+
+
+def cases(workload: str, device: torch.device) -> Iterator[Case]:
+    scene, camera = splat_scenes.workload(workload, device)
+    yield from _renderer_cases(workload, scene, camera)
+    if workload in RECORDED:
+        yield from _stage_cases(RECORDED[workload], scene, camera)

@@ -1,6 +1,6 @@
 """Calls into a plugin's compiled module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 
 import torch
@@ -13,6 +13,20 @@ Kernel = Callable[..., int]
 _current_stream: Callable[[int], int] = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream
 )
+
+
+def _borrow(arguments: Iterable[object]) -> list[object]:
+    """Each tensor, in a list too, becomes a capsule of dense and aligned data."""
+    passed = []
+    for argument in arguments:
+        if type(argument) is list:
+            argument = _borrow(argument)
+        elif argument is not None and isinstance(argument, Tensor):
+            if not argument.is_contiguous() or argument.data_ptr() % 16:
+                argument = argument.clone(memory_format=torch.contiguous_format)
+            argument = to_dlpack(argument)
+        passed.append(argument)
+    return passed
 
 
 class Native:
@@ -38,12 +52,7 @@ class Native:
         Tensors that it writes must be fresh, or it would write to a copy. With `check`, this waits
         for the kernel and returns the bits of its index flag; a graph capture puts that off.
         """
-        passed = list(arguments)
-        for position, tensor in enumerate(arguments):
-            if isinstance(tensor, Tensor):
-                if not tensor.is_contiguous() or tensor.data_ptr() % 16:
-                    tensor = tensor.clone(memory_format=torch.contiguous_format)
-                passed[position] = to_dlpack(tensor)
+        passed = _borrow(arguments)
         index = like.get_device()
         if index < 0:
             return kernel((index, 0, torch.get_num_threads(), None, bool(check)), *passed)
@@ -68,6 +77,11 @@ class Native:
             for address in scratch:
                 torch._C._cuda_cudaCachingAllocator_raw_delete(address)
             torch.cuda._maybe_exchange_device(previous)
+
+    @staticmethod
+    def lend(tensor: Tensor) -> object:
+        """A fresh tensor, as a callback returns it to a kernel. The caller keeps it alive."""
+        return to_dlpack(tensor)
 
     def take_deferred_flags(self) -> dict[str, int]:
         """Waits for each device that the plugin has used, then reads and clears its flag."""

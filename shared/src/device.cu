@@ -47,9 +47,7 @@ int* device_flags(const Cuda&) {
 }
 
 int take_device_flag(const Cuda& cuda, int* flag) {
-  int bits = 0;
-  check(cudaMemcpyAsync(&bits, flag, sizeof bits, cudaMemcpyDeviceToHost, stream_of(cuda)));
-  check(cudaStreamSynchronize(stream_of(cuda)));
+  const int bits = read_back(cuda, flag);
   if (bits) {
     fill_zero(cuda, flag, 1);
     check(cudaStreamSynchronize(stream_of(cuda)));

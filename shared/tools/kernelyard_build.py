@@ -130,7 +130,7 @@ class Sdist(sdist):
 def setup_plugin() -> None:
     """Calls `setup` for the plugin in the working directory."""
     package = package_folder()
-    folders = [package, *(init.parent for init in package.glob("[!_]*/__init__.py"))]
+    folders = [package, *(init.parent for init in package.glob("[!_]*/**/__init__.py"))]
     module = f"kernelyard.{package.name}"
     # As a setup requirement, the compiler joins the isolated environment only when it is needed.
     fetch_nvcc = toolkit.cuda_wanted() and not toolkit.system_nvcc()

@@ -1,129 +1,69 @@
 // The mathematics of blending one Gaussian into pixels, and of undoing that for the gradient.
-// V and I are float and int on the GPU, and SIMD vectors of them on the CPU.
+// V and I are float and int on the GPU, and SIMD vectors of them on the CPU. kPlain leaves out the
+// tests that Reach::plain shows to be needless.
 #pragma once
 
-#include <cmath>
-
-#include "kernelyard/common.h"
+#include "splat.h"
 
 namespace kernelyard::splats {
 
-constexpr float kMinAlpha = 1.f / 255;
-constexpr float kLog2e = 1.44269504f;
-
-struct Dialect {
-  float pixel_center, max_alpha, min_transmittance;
-  float gradient_limit;  // the largest uncapped alpha that passes a gradient
-  bool logit_opacity;
-};
-
-// A float on every lane.
-template <class V>
-KY_INLINE V all(float value) {
-  return value - V{};
+template <bool kPlain, class V>
+KY_INLINE auto is_drawn(const Splat& splat, V power) {
+  constexpr float kRounding = 4e-6f;  // or a pixel at the very centre might be skipped
+  if constexpr (kPlain) {
+    return power >= kMinPower;
+  } else {
+    return (power >= kMinPower) & (power <= splat.level + kRounding);
+  }
 }
-
-struct Splat {
-  float x, y, xx, xy, yy, opacity;
-
-  // From the caller's values to those of the loops: the centre relative to a tile's first pixel,
-  // and the conic scaled so that alpha = opacity * 2^-(xx dx^2 + xy dx dy + yy dy^2).
-  KY_INLINE Splat prepared(const Dialect& dialect, int left, int top) const {
-    return {x - (left + dialect.pixel_center),
-            y - (top + dialect.pixel_center),
-            0.5f * kLog2e * xx,
-            kLog2e * xy,
-            0.5f * kLog2e * yy,
-            dialect.logit_opacity ? 1 / (1 + expf(-opacity)) : opacity};
-  }
-
-  template <class V>
-  KY_INLINE V exponent(V dx, V dy) const {
-    return dx * (xx * dx + xy * dy) + yy * dy * dy;
-  }
-};
-
-// Tells, conservatively, whether a prepared splat can blend into any pixel of a box.
-struct Reach {
-  static constexpr float kMargin = 0.02f;  // in the exponent, for rounding
-  Splat splat;
-  float limit, dx_per_dy, dy_per_dx;
-
-  // Quick quotients do: an error in them moves the minimum found only to second order.
-  KY_INLINE static float quotient(float a, float b) {
-#ifdef __CUDA_ARCH__
-    return __fdividef(a, b);
-#else
-    return a / b;
-#endif
-  }
-
-  KY_INLINE Reach(const Splat& s, float log2_opacity)
-      : splat(s),
-        limit(log2_opacity - log2f(kMinAlpha) + kMargin),
-        dx_per_dy(quotient(-0.5f * s.xy, s.xx)),
-        dy_per_dx(quotient(-0.5f * s.xy, s.yy)) {
-    const bool convex = s.xx > 0 && s.yy > 0 && dx_per_dy * dy_per_dx < 1;
-    if (!convex) limit = INFINITY, dx_per_dy = dy_per_dx = 0;
-    const bool finite = fabsf(s.x + s.y + s.xx + s.xy + s.yy + s.opacity) < INFINITY;
-    if (!finite || s.opacity < kMinAlpha) limit = NAN;
-  }
-
-  // The exponent's minimum over the box lies on one of the two edges that face the centre.
-  template <class V>
-  KY_INLINE auto touches(V left, V top, int width, int height) const {
-    const V x_high = splat.x - left, x_low = x_high - float(width - 1);
-    const V y_high = splat.y - top, y_low = y_high - float(height - 1);
-    const V dx = clamp(V{}, x_low, x_high), dy = clamp(V{}, y_low, y_high);
-    return lesser(splat.exponent(dx, clamp(dy_per_dx * dx, y_low, y_high)),
-                  splat.exponent(clamp(dx_per_dy * dy, x_low, x_high), dy)) <= limit;
-  }
-};
 
 // Pixels, front to back.
 template <class V, class I, int kWidth>
 struct Composite {
-  V transmittance;
-  V threshold;  // kMinAlpha, or NaN once a pixel has stopped: then no alpha passes
+  V transmittance;  // negated once a pixel has stopped, after which nothing passes the test below
   I count;
   V color[kWidth];
 
-  KY_INLINE auto open() const { return threshold == threshold; }
+  KY_INLINE auto open() const { return transmittance > 0; }
 
-  // `falloff` is 2^-exponent, and `position` the entry's place in its list, counted from 1.
-  KY_INLINE void blend(const Dialect& dialect, float opacity, const float* splat_color, V exponent,
-                       V falloff, int position) {
-    const V uncapped = opacity * falloff, alpha = lesser(uncapped, all<V>(dialect.max_alpha));
-    const V weight = alpha * transmittance, next = transmittance * (1 - alpha);
-    const auto hits = (exponent >= 0) & (uncapped >= threshold);
-    const auto stops = hits & (next <= dialect.min_transmittance);
-    const auto blends = hits & (next > dialect.min_transmittance);
-    threshold = stops ? all<V>(NAN) : threshold;
-    transmittance = blends ? next : transmittance;
-    count = blends ? position + I{} : count;
-    for (int c = 0; c < kWidth; ++c)
+  // `alpha` is 2^power, and `position` the entry's place in its list, counted from 1.
+  template <bool kPlain>
+  KY_INLINE void blend(const Dialect& dialect, const Splat& splat, const float* splat_color,
+                       V power, V alpha, int position) {
+    if (!kPlain) alpha = lesser(alpha, all<V>(dialect.max_alpha));
+    const V weight = alpha * transmittance;
+    const auto drawn = is_drawn<kPlain>(splat, power);
+    // A weight of zero would not do for the pixels that it misses: its colour may not be finite.
+#ifdef __CUDA_ARCH__
+    // The same as below. Left to itself, the compiler spends a quarter more instructions on it.
+    int blends;
+    asm("{ .reg .pred d, b; setp.ne.b32 d, %2, 0; setp.gt.and.f32 b, %3, %4, d;"
+        " @d selp.f32 %0, %3, %5, b; selp.b32 %1, 1, 0, b; }"
+        : "+f"(transmittance), "=r"(blends)
+        : "r"(int(drawn)), "f"(fmaf(-alpha, transmittance, transmittance)),
+          "f"(dialect.min_transmittance), "f"(-fabsf(transmittance)));
+    for (int c = 0; c < kWidth; ++c) {
+      asm("{ .reg .pred b; setp.ne.b32 b, %3, 0; @b fma.rn.f32 %0, %1, %2, %0; }"
+          : "+f"(color[c])
+          : "f"(weight), "f"(splat_color[c]), "r"(blends));
+    }
+#else
+    const V next = transmittance * (1 - alpha), stopped = lesser(transmittance, -transmittance);
+    const auto blends = drawn & (next > dialect.min_transmittance);
+    transmittance = drawn ? (blends ? next : stopped) : transmittance;
+    for (int c = 0; c < kWidth; ++c) {
       color[c] = blends ? color[c] + weight * splat_color[c] : color[c];
+    }
+#endif
+    count = blends ? position + I{} : count;
   }
 };
 
-// One Gaussian's gradients: mean (2), conic (3), opacity, colour, and absgrad (2) if wanted.
-constexpr int kConicSlot = 2, kOpacitySlot = 5, kColorSlot = 6;
-
-template <class V, int kWidth, bool kAbsgrad>
-struct Gradients {
-  static constexpr int kSlots = kColorSlot + kWidth + 2 * kAbsgrad;
-  V slot[kSlots];
-
-  // Pixels add the moments of dL/d(opacity) to the first six; this makes gradients of them.
-  KY_INLINE void finish(const Dialect& dialect, const Splat& splat) {
-    const float o = splat.opacity, scale = o * (-1 / kLog2e);
-    const V x = slot[0], y = slot[1];
-    slot[0] = scale * (2 * splat.xx * x + splat.xy * y);
-    slot[1] = scale * (splat.xy * x + 2 * splat.yy * y);
-    slot[2] *= -0.5f * o, slot[3] *= -o, slot[4] *= -0.5f * o;
-    if (dialect.logit_opacity) slot[kOpacitySlot] *= o * (1 - o);
-    if constexpr (kAbsgrad) slot[kSlots - 2] *= -scale, slot[kSlots - 1] *= -scale;
-  }
+// What a pixel adds to the gradients of one entry.
+template <class V>
+struct Share {
+  V grad_log_alpha;
+  V weight;  // of the entry's colour in the pixel's
 };
 
 // Pixels, back to front. What lies behind an entry matters only through its dot product with the
@@ -134,41 +74,56 @@ struct Unblend {
   I count;
   V grad[kWidth];
 
-  KY_INLINE static V reciprocal(V value) {
-#ifdef __CUDA_ARCH__
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
-    return value;
-#else
-    return 1 / value;
-#endif
+  template <bool kPlain>
+  KY_INLINE Share<V> undo(const Dialect& dialect, const Splat& splat, const float* splat_color,
+                          V power, V uncapped, int position) {
+    uncapped = is_drawn<kPlain>(splat, power) & (position <= count) ? uncapped : V{};
+    const V alpha = kPlain ? uncapped : lesser(uncapped, all<V>(dialect.max_alpha));
+    transmittance *= reciprocal(1 - alpha);
+    const V weight = alpha * transmittance;
+    V contrast = -behind;
+    for (int c = 0; c < kWidth; ++c) contrast += grad[c] * splat_color[c];
+    behind += alpha * contrast;
+    if (kPlain) return {weight * contrast, weight};
+    return {uncapped <= dialect.gradient_limit ? uncapped * transmittance * contrast : V{}, weight};
+  }
+};
+
+// One Gaussian's gradients, in groups of four: conic and opacity; colour; mean and absgrad.
+constexpr int kOpacitySlot = 3, kColorSlot = 4;
+
+KY_INLINE constexpr int mean_slot(int width) { return kColorSlot + round_up(width, 4); }
+KY_INLINE constexpr int slots_for(int width) { return mean_slot(width) + 4; }
+
+template <class V, int kWidth>
+struct Gradients {
+  static constexpr int kMeanSlot = mean_slot(kWidth), kAbsSlot = kMeanSlot + 2;
+  static constexpr int kSlots = slots_for(kWidth);
+  V slot[kSlots];
+
+  // Until `finish`, the slots of the shape hold moments of grad_log_alpha. This adds those of
+  // pixels that share a dy, given as their sums of u, u dx and u dx^2.
+  KY_INLINE void add_moments(V u, V ux, V uxx, V dy) {
+    const V uy = u * dy;
+    slot[0] += uxx, slot[1] += ux * dy, slot[2] += uy * dy, slot[kOpacitySlot] += u;
+    slot[kMeanSlot] += ux, slot[kMeanSlot + 1] += uy;
   }
 
-  template <bool kAbsgrad>
-  KY_INLINE void undo(const Dialect& dialect, const Splat& splat, const float* splat_color, V dx,
-                      V dy, V exponent, V falloff, int position,
-                      Gradients<V, kWidth, kAbsgrad>& sums) {
-    const V uncapped = splat.opacity * falloff;
-    const auto hits = (exponent >= 0) & (uncapped >= kMinAlpha) & (position <= count);
-    const V alpha = hits ? lesser(uncapped, all<V>(dialect.max_alpha)) : V{};
-    const V through = reciprocal(1 - alpha);
-    transmittance *= through;
-    const V weight = alpha * transmittance;
-    V dot = grad[0] * splat_color[0];
-    for (int c = 1; c < kWidth; ++c) dot += grad[c] * splat_color[c];
-    for (int c = 0; c < kWidth; ++c) sums.slot[kColorSlot + c] += weight * grad[c];
-    const V grad_alpha = dot * transmittance - behind * through;
-    behind += dot * weight;
+  KY_INLINE void add_absgrad(const Splat& splat, V u, V dx, V dy) {
+    const V x = u * (2 * splat.xx * dx + splat.xy * dy),
+            y = u * (splat.xy * dx + 2 * splat.yy * dy);
+    slot[kAbsSlot] += greater(x, -x), slot[kAbsSlot + 1] += greater(y, -y);
+  }
 
-    const V u = hits & (uncapped <= dialect.gradient_limit) ? grad_alpha * falloff : V{};
-    const V ux = u * dx, uy = u * dy;
-    sums.slot[0] += ux, sums.slot[1] += uy;
-    sums.slot[2] += ux * dx, sums.slot[3] += ux * dy, sums.slot[4] += uy * dy;
-    sums.slot[kOpacitySlot] += u;
-    if constexpr (kAbsgrad) {
-      const V gx = 2 * splat.xx * ux + splat.xy * uy, gy = splat.xy * ux + 2 * splat.yy * uy;
-      sums.slot[kColorSlot + kWidth] += greater(gx, -gx);
-      sums.slot[kColorSlot + kWidth + 1] += greater(gy, -gy);
-    }
+  KY_INLINE void finish(const Dialect& dialect, const Splat& splat) {
+    constexpr float kLn2 = 1 / kLog2e;
+    const V x = slot[kMeanSlot], y = slot[kMeanSlot + 1];
+    slot[kMeanSlot] = -kLn2 * (2 * splat.xx * x + splat.xy * y);
+    slot[kMeanSlot + 1] = -kLn2 * (splat.xy * x + 2 * splat.yy * y);
+    slot[kAbsSlot] *= kLn2, slot[kAbsSlot + 1] *= kLn2;
+    slot[0] *= -0.5f, slot[1] *= -1, slot[2] *= -0.5f;
+    const float power = quick_exp2(dialect.logit_opacity ? splat.level : -splat.level);
+    slot[kOpacitySlot] *= dialect.logit_opacity ? 1 - power : power;
   }
 };
 

@@ -8,62 +8,75 @@
 
 namespace kernelyard::splats {
 
-constexpr int kMaxPassChannels = 8;
+constexpr int kMaxPassChannels = 32;
 
 // Calls body(width, first) for each pass over the channels, with the pass's width as a constant.
 template <class Body>
 void for_channel_passes(int channels, Body&& body) {
   for (int first = 0; first < channels; first += kMaxPassChannels) {
-    if (channels - first <= 3) {
+    const int left = channels - first;
+    if (left <= 3) {
       body(std::integral_constant<int, 3>{}, first);
-    } else if (channels - first == 4) {
+    } else if (left == 4) {
       body(std::integral_constant<int, 4>{}, first);
+    } else if (left <= 8) {
+      body(std::integral_constant<int, 8>{}, first);
+    } else if (left <= 16) {
+      body(std::integral_constant<int, 16>{}, first);
     } else {
       body(std::integral_constant<int, kMaxPassChannels>{}, first);
     }
   }
 }
 
-// One tile: where it is, and its list.
-struct Tile {
-  int image, left, top;
-  const int* list;
-  int length;
+struct List {
+  int begin, length;
+  bool broken;  // its range was out of bounds
 };
 
-template <int kWidth>
-struct Entry {
-  Splat splat;
-  float color[kWidth];
+// Pixels that share a list.
+struct Patch {
+  int image, left, top, right, bottom;
+  List list;
 };
 
 struct Scene {
   Screen screen;
   Dialect dialect;
   int gaussians, channels, entries;
-  int background_stride;    // from one image to the next
-  const float* means;       // [gaussians, 2]
-  const float* conics;      // [gaussians, 3]
-  const float* colors;      // [gaussians, channels]
-  const float* opacities;   // [gaussians]
-  const float* background;  // [channels] for each image, or null
-  const int* ranges;        // [tiles, 2]
-  const int* indices;       // [entries]
+  int across;  // patches on a tile's side
+  Splats splats;
+  Columns background;  // a row for each image, or null
+  const int* ranges;   // [tiles, 2]
+  const int* indices;  // [entries]
   IndexFlag flag;
 
-  KY_INLINE Tile tile(int number) const {
-    const int line = number / screen.columns();
-    Tile tile{line / screen.rows(), number % screen.columns() * kTile, line % screen.rows() * kTile,
-              indices, 0};
-    const int begin = ranges[2 * int64_t(number)], end = ranges[2 * int64_t(number) + 1];
-    if (end <= begin) return tile;
-    if (begin < 0 || end > entries) {
-      flag.raise(kRanges);
-      return tile;
-    }
-    tile.list += begin;
-    tile.length = end - begin;
-    return tile;
+  // Packed splats come with our own lists, which are sound and do not overlap.
+  KY_INLINE bool own_lists() const { return splats.packed; }
+
+  KY_INLINE int patches() const { return screen.tiles() * across * across; }
+
+  KY_INLINE List list(int patch) const {
+    const int64_t tile = across == 1 ? patch : patch / (across * across);
+    const int begin = ranges[2 * tile], end = ranges[2 * tile + 1];
+    if (end <= begin) return {};
+    if (begin >= 0 && end <= entries) return {begin, end - begin, false};
+    if (!own_lists()) flag.raise(kRanges);  // binning has reported its own overflow
+    return {0, 0, true};
+  }
+
+  KY_INLINE Patch patch(int number) const {
+    unsigned tile = number, x = 0, y = 0;
+    if (across > 1) x = tile % across, y = tile / across % across, tile /= across * across;
+    const unsigned line = tile / screen.columns, image = line / screen.rows;
+    const int left = (tile - line * screen.columns) * screen.tile;
+    const int top = (line - image * screen.rows) * screen.tile;
+    return {int(image),
+            left + int(x) * kPatch,
+            top + int(y) * kPatch,
+            lesser(left + screen.tile, screen.width),
+            lesser(top + screen.tile, screen.height),
+            list(number)};
   }
 
   KY_INLINE bool accepts(int gaussian) const {
@@ -73,26 +86,31 @@ struct Scene {
   }
 
   template <int kWidth>
-  KY_INLINE Entry<kWidth> read(int64_t gaussian, int first_channel) const {
-    const float *mean = means + 2 * gaussian, *conic = conics + 3 * gaussian;
-    Entry<kWidth> entry{{mean[0], mean[1], conic[0], conic[1], conic[2], opacities[gaussian]}, {}};
-    const float* color = colors + gaussian * channels + first_channel;
-    for (int c = 0; c < kWidth; ++c) entry.color[c] = first_channel + c < channels ? color[c] : 0.f;
-    return entry;
+  KY_INLINE void read_color(int gaussian, int first_channel, float (&color)[kWidth]) const {
+    const float* source = splats.colors[gaussian] + first_channel;
+    if constexpr (kWidth <= 4) {
+      if (splats.packed_colors) {
+        const Quad quad = *reinterpret_cast<const Quad*>(source);
+        for (int c = 0; c < kWidth; ++c) color[c] = quad.at[c];
+        return;
+      }
+    }
+    for (int c = 0; c < kWidth; ++c) color[c] = first_channel + c < channels ? source[c] : 0.f;
   }
 
-  // The pixel's number in all the images, or -1 for one past the edge.
-  KY_INLINE int64_t pixel(const Tile& tile, int x, int y) const {
-    x += tile.left, y += tile.top;
-    if (x >= screen.width || y >= screen.height) return -1;
-    return (int64_t(tile.image) * screen.height + y) * screen.width + x;
+  // The number, in all the images, of the pixel at (x, y) in a patch, or -1 for one past the edge.
+  KY_INLINE int64_t pixel(const Patch& patch, int x, int y) const {
+    x += patch.left, y += patch.top;
+    if (x >= patch.right || y >= patch.bottom) return -1;
+    return (int64_t(patch.image) * screen.height + y) * screen.width + x;
   }
 
-  KY_INLINE float background_at(const Tile& tile, int channel) const {
-    return background ? background[int64_t(tile.image) * background_stride + channel] : 0.f;
+  KY_INLINE float background_at(const Patch& patch, int channel) const {
+    return background.data ? background[patch.image][channel] : 0.f;
   }
 };
 
+// A patch whose list is broken comes out as NaN, and passes no gradient.
 struct Rasterize {
   Scene scene;
   float* colors;         // [pixels, channels]
@@ -101,16 +119,18 @@ struct Rasterize {
   int* counts;           // [pixels]: how much of the list lies up to the last entry blended
 
   template <int kWidth>
-  KY_INLINE void write(const Tile& tile, int64_t pixel, int first_channel,
+  KY_INLINE void write(const Patch& patch, int64_t pixel, int first_channel,
                        const Composite<float, int, kWidth>& result) const {
-    for (int c = 0, channel = first_channel; c < kWidth && channel < scene.channels;
-         ++c, ++channel) {
+    const float left = patch.list.broken ? NAN : fabsf(result.transmittance);
+    for (int c = 0; c < kWidth; ++c) {
+      const int channel = first_channel + c;
+      if (channel >= scene.channels) break;
       colors[pixel * scene.channels + channel] =
-          result.color[c] + result.transmittance * scene.background_at(tile, channel);
+          result.color[c] + left * scene.background_at(patch, channel);
     }
     if (first_channel) return;
-    alphas[pixel] = 1 - result.transmittance;
-    transmittance[pixel] = result.transmittance;
+    alphas[pixel] = 1 - left;
+    transmittance[pixel] = left;
     counts[pixel] = result.count;
   }
 };
@@ -121,52 +141,51 @@ struct RasterizeBackward {
   const int* counts;
   const float* grad_image;   // [pixels, channels], or null for zeros
   const float* grad_alphas;  // [pixels], or null for zeros
-  float *grad_means, *grad_conics, *grad_opacities, *grad_colors;
+  Splats grads;
   float* absgrad;  // [gaussians, 2], or null
+  bool repeatable;
 
   template <int kWidth>
-  KY_INLINE Unblend<float, int, kWidth> read(const Tile& tile, int64_t pixel,
+  KY_INLINE Unblend<float, int, kWidth> read(const Patch& patch, int64_t pixel,
                                              int first_channel) const {
     Unblend<float, int, kWidth> state{};
     if (pixel < 0) return state;
     state.count = counts[pixel];
-    if (!in_range(state.count, tile.length + 1)) {
-      scene.flag.raise(kCounts);
-      state.count = 0;
-    }
-    if (state.count == 0) return state;
     state.transmittance = transmittance[pixel];
-    float behind = grad_alphas && !first_channel ? -grad_alphas[pixel] : 0.f;
-    for (int c = 0, channel = first_channel; c < kWidth; ++c, ++channel) {
-      if (!grad_image || channel >= scene.channels) continue;
+    state.behind = grad_alphas && !first_channel ? -grad_alphas[pixel] : 0.f;
+    for (int c = 0; c < kWidth; ++c) {
+      const int channel = first_channel + c;
+      if (!grad_image || channel >= scene.channels) break;
       state.grad[c] = grad_image[pixel * scene.channels + channel];
-      behind += state.grad[c] * scene.background_at(tile, channel);
+      state.behind += state.grad[c] * scene.background_at(patch, channel);
     }
-    state.behind = behind * state.transmittance;
-    return state;
+    const bool sound = state.count >= 0 && state.count <= patch.list.length;
+    if (!sound) scene.flag.raise(kCounts);
+    return sound && state.count ? state : Unblend<float, int, kWidth>{};
   }
 
-  // Gaussian g's share of a Gradients slot is added to base[g * stride]; a null base drops it.
-  struct Target {
-    float* base;
-    int stride;
-  };
+  // Whether a patch can be passed over. Foreign counts have to be checked even for an empty list.
+  KY_INLINE bool is_idle(const List& list) const { return !list.length && scene.own_lists(); }
 
-  KY_INLINE Target target(int slot, int width, int first_channel) const {
-    if (slot < kConicSlot) return {grad_means + slot, 2};
-    if (slot < kOpacitySlot) return {grad_conics + slot - kConicSlot, 3};
-    if (slot < kColorSlot) return {grad_opacities, 1};
-    if (slot >= kColorSlot + width) return {absgrad + slot - kColorSlot - width, 2};
-    const int channel = first_channel + slot - kColorSlot;
-    return {channel < scene.channels ? grad_colors + channel : nullptr, scene.channels};
+  // Where a slot of Gradients is added; null drops it.
+  KY_INLINE Columns target(int slot, int width, int first_channel) const {
+    const auto part = [](Columns whole, int column) {
+      return Columns{whole.data ? whole.data + column : nullptr, whole.stride};
+    };
+    if (slot < kOpacitySlot) return part(grads.conics, slot);
+    if (slot == kOpacitySlot) return grads.opacities;
+    const int last = slot - mean_slot(width), channel = first_channel + slot - kColorSlot;
+    if (last >= 0) return last < 2 ? part(grads.means, last) : part({absgrad, 2}, last - 2);
+    return channel < scene.channels ? part(grads.colors, channel) : Columns{};
   }
 
-  // Calls body(data, floats for each Gaussian) for each result.
+  // Calls body(columns) for each whole tensor of results.
   template <class Body>
   void for_results(Body&& body) const {
-    body(grad_means, 2), body(grad_conics, 3), body(grad_opacities, 1);
-    body(grad_colors, scene.channels);
-    if (absgrad) body(absgrad, 2);
+    body(grads.means), body(grads.conics);
+    if (!grads.packed) body(grads.opacities);
+    if (grads.colors.stride == scene.channels) body(grads.colors);  // else inside the packed rows
+    if (absgrad) body(Columns{absgrad, 2});
   }
 };
 

@@ -1,93 +1,114 @@
-// Images cut into 16x16 tiles, each with a front-to-back list of Gaussians, and the binning that
-// makes those lists.
+// Images cut into tiles, each with a front-to-back list of Gaussians, and the binning that makes
+// those lists.
 #pragma once
 
-#include <cmath>
 #include <cstring>
 
 #include "kernelyard/backend.h"
+#include "splat.h"
 
 namespace kernelyard::splats {
 
-constexpr int kTile = 16;
+constexpr int kPatch = 16;  // blending draws squares of this side; a larger tile takes several
+constexpr int kMaxImageTiles = 1 << 21;  // floats then divide their numbers exactly
 
 // The bits of the index flag.
 enum IndexArgument { kIndices, kRanges, kCounts, kCapacity };
 
 struct Screen {
   int images, width, height;
+  int tile, columns, rows;  // a tile's side, and how many cover an image
 
-  KY_INLINE int columns() const { return ceil_div(width, kTile); }
-  KY_INLINE int rows() const { return ceil_div(height, kTile); }
-  KY_INLINE int tiles() const { return images * rows() * columns(); }
+  KY_INLINE int tiles() const { return images * rows * columns; }
 };
 
-// The tiles that a Gaussian enters.
+struct alignas(8) Radii {
+  int x, y;
+};
+
+// The box of tiles around a Gaussian.
 struct Footprint {
-  int first_tile, columns, rows;
+  int left, top, columns, rows;
 
   KY_INLINE int size() const { return columns * rows; }
+
+  // Inria's square ends a little short of the tiles that it overlaps, which shows in its images.
+  KY_INLINE static Footprint around(const Screen& screen, float x, float y, float rx, float ry,
+                                    bool inria) {
+    if (!(rx > 0 && ry > 0 && fabsf(x) < INFINITY && fabsf(y) < INFINITY)) return {};
+    const float side = screen.tile;
+    const auto begin = [&](float at, float tiles) {
+      return int(clamp(floorf(at / side), 0.f, tiles));
+    };
+    const auto end = [&](float at, float tiles) {
+      return inria ? begin(at + (side - 1), tiles) : int(clamp(ceilf(at / side), 0.f, tiles));
+    };
+    const int left = begin(x - rx, screen.columns), right = end(x + rx, screen.columns);
+    const int top = begin(y - ry, screen.rows), bottom = end(y + ry, screen.rows);
+    if (left >= right || top >= bottom) return {};
+    return {left, top, right - left, bottom - top};
+  }
+};
+
+// A Gaussian, ready to be dealt to the tiles of its box that it reaches.
+struct Candidate {
+  Reach reach;
+  Footprint box;
+  int first_tile;  // the box's, in all the images
+  uint32_t key;    // sorts as the depth does
 };
 
 // Every image's Gaussians, as one run of rows.
 struct Boxes {
-  static constexpr uint32_t kCulled = UINT32_MAX;
-
   Screen screen;
-  int per_image;
-  const float* means;  // [rows, 2]
-  const int* radii;    // [rows, 2]
-  const float* depths;
+  Dialect dialect;
+  bool inria;
+  int count, per_image;
+  const int* images;  // each row's, or null if they follow each other, per_image rows to each
+  const int* radii;   // [count, 2]
+  Columns depths;
+  Splats splats;  // without conics, a Gaussian enters its whole box
+  IndexFlag flag;
 
-  KY_INLINE int count() const { return screen.images * per_image; }
-
-  KY_INLINE Footprint footprint(int row) const {
-    const int64_t at = 2 * int64_t(row);
-    const float x = means[at], y = means[at + 1], rx = radii[at], ry = radii[at + 1];
-    if (!(rx > 0 && ry > 0 && fabsf(x) < INFINITY && fabsf(y) < INFINITY)) return {};
-    const auto edge = [](float tile, int tiles) { return int(clamp(tile, 0.f, float(tiles))); };
-    const int left = edge(floorf((x - rx) / kTile), screen.columns());
-    const int right = edge(ceilf((x + rx) / kTile), screen.columns());
-    const int top = edge(floorf((y - ry) / kTile), screen.rows());
-    const int bottom = edge(ceilf((y + ry) / kTile), screen.rows());
-    if (left >= right || top >= bottom) return {};
-    return {(row / per_image * screen.rows() + top) * screen.columns() + left, right - left,
-            bottom - top};
-  }
-
-  // How many lists the row enters.
-  KY_INLINE int entries(int row) const {
-    return depths[row] == depths[row] ? footprint(row).size() : 0;
-  }
-
-  // An integer that sorts as the depth does, or kCulled.
-  KY_INLINE uint32_t sort_key(int row) const {
-    if (!entries(row)) return kCulled;
-    const float depth = depths[row] + 0.f;  // -0 ties with 0
+  // Its box is empty if the row is culled.
+  KY_INLINE Candidate candidate(int row) const {
+    const Radii r = reinterpret_cast<const Radii*>(radii)[row];
+    if (r.x <= 0) return {};
+    const Pair mean = reinterpret_cast<const Pair*>(splats.means.data)[row];
+    const float depth = *depths[row] + 0.f;  // -0 ties with 0
+    const Reach reach =
+        splats.conics.data ? Reach::of(splats.read(row).splat(dialect)) : Reach::everywhere();
+    const int image = images ? images[row] : screen.images == 1 ? 0 : row / per_image;
+    if (!in_range(image, screen.images)) return flag.raise(kIndices), Candidate{};
+    if (depth != depth) return {};
+    const Footprint box = Footprint::around(screen, mean.x, mean.y, r.x, r.y, inria);
     uint32_t bits;
     memcpy(&bits, &depth, sizeof bits);
-    return bits >> 31 ? ~bits : bits | 1u << 31;
+    return {reach, box, (image * screen.rows + box.top) * screen.columns + box.left,
+            bits >> 31 ? ~bits : bits | 1u << 31};
+  }
+
+  // Whether a Gaussian reaches the tile in this column and row of its image.
+  template <class V>
+  KY_INLINE auto enters(const Reach& reach, V column, V row) const {
+    const float side = screen.tile;
+    return reach.touches(column * side + dialect.pixel_center, row * side + dialect.pixel_center,
+                         side - 1);
   }
 };
 
-struct CountEntries {
-  Boxes boxes;
-  int64_t* total;
-};
-
-// Sorts the rows by depth, stably, and deals them out to their tiles. Entries past the capacity,
-// which are the farthest, are dropped and flagged. Capacity that is left over is filled with 0.
+// Lists each tile's Gaussians by depth, and by row where depths are equal. Capacity that is left
+// over is filled with 0. If it does not suffice, every range is made to end past it, so that
+// nothing can be drawn from the lists in silence.
 struct BinTiles {
-  Boxes boxes;
-  int capacity;
-  IndexFlag flag;
-  int* ranges;   // [tiles, 2]
-  int* indices;  // [capacity]
-};
+  static constexpr int kExact = -1;
 
-template <Isa kIsa>
-void run(const Cpu<kIsa>& cpu, const CountEntries& job);
-void run(const Cuda& cuda, const CountEntries& job);
+  Boxes boxes;
+  int capacity;                          // or kExact, which waits for the GPU
+  std::function<int*(int64_t)> reserve;  // allocates the indices; throws past kMaxRows
+  int* ranges;                           // [tiles, 2]
+  int64_t* entries;                      // how many the lists need; counting stops past kMaxRows
+};
 
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const BinTiles& job);

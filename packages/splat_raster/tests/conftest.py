@@ -1,7 +1,16 @@
 import pytest
 import torch
 
-from kernelyard.splat_raster import reference
+from kernelyard.splat_raster import Cameras, reference
+from kernelyard_testing import BACKENDS, needs_gpu, use_backend
+
+
+@pytest.fixture(params=[*BACKENDS, pytest.param("cuda-atomics", marks=needs_gpu)])
+def backend(request, monkeypatch):
+    """Poisoning memory takes deterministic mode, which the last of these hides from the plugin."""
+    if request.param == "cuda-atomics":
+        monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: False)
+    yield from use_backend(request.param.removesuffix("-atomics"), monkeypatch)
 
 
 def _make_scene(count=60, width=37, height=21, channels=3, spread=4.0, device="cpu"):
@@ -29,3 +38,26 @@ def _make_scene(count=60, width=37, height=21, channels=3, spread=4.0, device="c
 @pytest.fixture
 def make_scene():
     return _make_scene
+
+
+def _make_world(count=80, cameras=(), coefficients=16, model="pinhole", device="cpu"):
+    """Gaussians in front of, beside and behind off-centre cameras that take 37x21 pictures."""
+    eyes = torch.tensor([0.0, 0.0, -3.0]) + torch.randn(*cameras, 3) * 0.4
+    viewmats = Cameras.look_at(eyes, [0, 0, 0], 1, 1, 1, down=[0.3, 1, 0]).viewmats
+    focal = 8 if model == "ortho" else 22
+    intrinsics = torch.tensor([[focal, 0, 15], [0, focal, 11], [0, 0, 1]])
+    world = {
+        "means": torch.randn(count, 3) * torch.tensor([1.5, 1.0, 1.6]),
+        "quats": torch.randn(count, 4),
+        "scales": (torch.randn(count, 3) * 0.6 - 1.6).exp(),
+        "opacities": (torch.rand(count) * 1.2).square().clamp(max=1),
+        "sh": torch.randn(count, coefficients, 3) * 0.5,
+        "viewmats": viewmats,
+        "Ks": intrinsics * (1 + 0.2 * torch.rand(*cameras, 3, 3)),
+    }
+    return {name: x.to(device) for name, x in world.items()}
+
+
+@pytest.fixture
+def make_world():
+    return _make_world

@@ -1,14 +1,25 @@
+import contextlib
 import math
+import os
 import random
 
 import pytest
 import torch
 
-from kernelyard.splat_raster import bin_tiles, check_indices, reference
+from kernelyard.splat_raster import (
+    GAUSPLAT,
+    GSPLAT,
+    TileLists,
+    bin_tiles,
+    check_indices,
+    rasterize,
+    reference,
+)
 from kernelyard_testing import golden
 from kernelyard_testing.contract import Case, OperatorContract
 
 BOXES = ("means2d", "radii", "depths")
+SPLATS = ("means2d", "conics", "colors", "opacities")
 
 
 def assert_same_lists(actual, expected):
@@ -112,23 +123,90 @@ def test_spare_capacity_is_zero(backend, make_boxes, spare):
 
 
 @pytest.mark.parametrize("capacity", [0, 1, 41])
-def test_overflow_is_reported_and_drops_the_farthest(backend, make_boxes, capacity):
-    boxes = make_boxes(device=backend)
-    with pytest.raises(IndexError, match=f"capacity: the lists need more than {capacity}"):
+def test_overflow_is_reported_and_cannot_be_drawn(backend, make_scene, capacity):
+    scene = make_scene(device=backend)
+    boxes, needed = [scene[name] for name in BOXES], len(scene["indices"])
+    with pytest.raises(IndexError, match=f"capacity: .* more than {capacity} entries; {needed} wo"):
         bin_tiles(*boxes, 37, 21, capacity=capacity)
-    ranges, indices = bin_tiles(*boxes, 37, 21, capacity=capacity, check=False)
+    tiles = bin_tiles(*boxes, 37, 21, capacity=capacity, check=False)
     with pytest.raises(IndexError, match="capacity"):
         check_indices()
-    depths = boxes[2]
-    nearest = depths[bin_tiles(*boxes, 37, 21).indices].sort().values[:capacity]
-    assert ranges.max() == capacity
-    assert torch.equal(depths[indices].sort().values, nearest)
+    with pytest.raises(IndexError, match="ranges"):
+        rasterize(*(scene[name] for name in SPLATS), tiles, 37, 21)
 
 
+@pytest.mark.unsanitized
 def test_lists_past_the_limit_are_refused(device):
     means, radii = torch.zeros(4000, 2, device=device), torch.full((4000, 2), 2**20, device=device)
-    with pytest.raises(ValueError, match="radii: the lists need 4194304000 entries"):
+    with pytest.raises(ValueError, match=r"too many tiles: .* limit of 2147483646 entries"):
         bin_tiles(means, radii, means[:, 0], 2**14, 2**14)
+
+
+@pytest.mark.unsanitized
+def test_lists_past_the_memory_are_refused(device, monkeypatch):
+    means, radii = torch.zeros(300, 2, device=device), torch.full((300, 2), 2**20, device=device)
+    with contextlib.ExitStack() as stack:
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
+            stack.callback(torch.cuda.set_per_process_memory_fraction, 1.0)
+            torch.cuda.set_per_process_memory_fraction(2**31 / torch.cuda.mem_get_info()[1])
+        else:
+            monkeypatch.setattr(os, "sysconf", lambda name: 2**15)  # pages, and their size
+        with pytest.raises(torch.cuda.OutOfMemoryError, match="too many tiles: 314,572,800 list"):
+            bin_tiles(means, radii, means[:, 0], 2**14, 2**14)
+
+
+@pytest.mark.parametrize("length", [31, 33, 256, 257, 2048, 2049, 5000, 16_385, 140_000])
+@pytest.mark.parametrize("capacity", [None, 300_000])
+def test_long_lists(device, length, capacity):
+    means = torch.full((length, 2), 8.0)
+    means[::3, 0] = 16  # these enter the second tile too
+    boxes = [means, torch.ones(length, 2, dtype=torch.int32), torch.randint(999, [length]) / 7]
+    expected = reference.bin_tiles(*boxes, 37, 21)
+    ranges, indices = bin_tiles(*(x.to(device) for x in boxes), 37, 21, capacity=capacity)
+    assert_same_lists(TileLists(ranges, indices[: len(expected.indices)]), expected)
+
+
+@pytest.mark.parametrize("dialect", [GSPLAT, GAUSPLAT], ids=["gsplat", "gausplat"])
+@pytest.mark.parametrize("spread", [2.0, 15.0, 150.0])
+def test_ellipses_enter_just_the_tiles_that_they_reach(backend, make_scene, dialect, spread):
+    width, height = 320, 48
+    scene = make_scene(100, width, height, spread=spread)
+    means, conics, opacities = (scene[n].double() for n in ("means2d", "conics", "opacities"))
+
+    def reached(points_per_pixel, least_alpha):
+        """[tiles, Gaussians], from points between each tile's first and last pixel centres."""
+        steps = torch.linspace(0, 15, 15 * points_per_pixel + 1) + dialect.pixel_center
+        x, y = (torch.arange(0, size, 16)[:, None] + steps for size in (width, height))
+        dx, dy = x[:, :, None, None] - means[:, 0], y[:, None, None, :, None] - means[:, 1]
+        sigma = conics[:, 0] * dx * dx / 2 + conics[:, 1] * dx * dy + conics[:, 2] * dy * dy / 2
+        return (opacities * (-sigma.amin((2, 3))).exp() >= least_alpha).flatten(0, 1)
+
+    given = opacities.logit(1e-7) if dialect.logit_opacity else opacities
+    ranges, indices = bin_tiles(
+        *(scene[name].to(backend) for name in BOXES),
+        width,
+        height,
+        conics=conics.to(backend),
+        opacities=given.to(backend),
+        dialect=dialect,
+    )
+    listed = torch.zeros(60, 100, dtype=torch.bool)
+    for tile, (start, end) in enumerate(ranges.view(-1, 2).tolist()):
+        own = indices[start:end].cpu()
+        listed[tile, own] = True
+        box_start, box_end = scene["ranges"].view(-1, 2)[tile]
+        in_box = scene["indices"][box_start:box_end]
+        assert torch.equal(own, in_box[listed[tile, in_box]])
+    assert not (reached(1, 1 / 255) & ~listed).any()
+    assert not (listed & ~reached(3, 0.7 / 255)).any()
+    assert len(indices) < len(scene["indices"])
+
+
+def test_conics_need_opacities(make_scene):
+    scene = make_scene()
+    with pytest.raises(ValueError, match="conics, opacities: expected both or neither"):
+        bin_tiles(*(scene[name] for name in BOXES), 37, 21, conics=scene["conics"])
 
 
 @pytest.mark.unsanitized

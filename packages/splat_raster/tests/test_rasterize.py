@@ -56,7 +56,7 @@ class TestContract(OperatorContract):
 def test_random_scenes(backend, make_scene, dialect, seed):
     choose = random.Random(seed).choice
     size = choose([1, 9, 16, 41]), choose([3, 17, 32])
-    channels = [1, 2, 3, 4, 5, 8, 9, 12, 19, 3, 3, 3][seed]
+    channels = [1, 2, 3, 4, 5, 8, 9, 17, 37, 3, 3, 3][seed]
     scene = make_scene(choose([7, 33, 400]), *size, channels, choose([1.0, 4.0, 15.0]), backend)
     if dialect.logit_opacity:
         scene["opacities"] = scene["opacities"].logit(1e-3)
@@ -77,7 +77,7 @@ def test_golden(backend):
     assert_all_near(torch.autograd.grad(images, [*leaves, probe], incoming), expected, 2e-4)
 
 
-@pytest.mark.parametrize("channels", [3, 4, 8])
+@pytest.mark.parametrize("channels", [3, 4, 8, 11, 32])
 def test_absgrad_sums_each_pixels_magnitude(backend, make_scene, channels):
     tensors = inputs(make_scene(12, 9, 5, channels, device=backend))
     probe = torch.zeros_like(tensors[0], requires_grad=True)
@@ -193,6 +193,21 @@ def test_bad_ranges_raise(device, make_scene, side, bad):
     scene["ranges"][1, 2, side] = bad
     with pytest.raises(IndexError, match=rf"ranges\[1, 2, {side}\] is {bad}"):
         draw(*inputs(scene))
+    unsound = draw(*inputs(scene), check=False).colors.isnan().any(2)
+    assert unsound[16:, 32:].all()
+    assert unsound.sum() == 5 * 5
+    with pytest.raises(IndexError, match="ranges"):
+        check_indices()
+
+
+def test_a_colour_that_is_not_finite_stays_in_its_own_pixels(backend, make_scene):
+    scene = make_scene(device=backend)
+    marker = torch.zeros_like(scene["colors"])
+    marker[::20] = 1
+    touched = draw(*inputs({**scene, "colors": marker, "background": None})).colors > 0
+    scene["colors"][::20] = math.nan
+    assert 0 < touched.sum() < touched.numel()
+    assert torch.equal(draw(*inputs(scene)).colors.isnan(), touched)
 
 
 @pytest.mark.parametrize(
@@ -209,12 +224,12 @@ def test_bad_ranges_raise(device, make_scene, side, bad):
         ({"dialect": GSPLAT._replace(max_alpha="1")}, TypeError, "dialect.max_alpha"),
         ({"dialect": GSPLAT._replace(max_alpha=1.0)}, ValueError, "dialect.max_alpha"),
         ({"dialect": GSPLAT._replace(min_transmittance=0.0)}, ValueError, "dialect.min_trans"),
-        ({"absgrad": torch.zeros(60, 2)}, ValueError, "absgrad: colors may have at most 8"),
+        ({"absgrad": torch.zeros(60, 2)}, ValueError, "absgrad: colors may have at most 32"),
     ],
 )
 def test_bad_arguments(make_scene, options, error, message):
     with pytest.raises(error, match=message):
-        draw(*inputs(make_scene(channels=9)), **options)
+        draw(*inputs(make_scene(channels=33)), **options)
 
 
 @pytest.mark.huge

@@ -68,6 +68,15 @@ void fill_zero(const Cuda& cuda, T* data, int64_t count) {
   if (data && count) check(cudaMemsetAsync(data, 0, count * sizeof(T), stream_of(cuda)));
 }
 
+// Waits for the stream.
+template <class T>
+T read_back(const Cuda& cuda, const T* source) {
+  T value;
+  check(cudaMemcpyAsync(&value, source, sizeof value, cudaMemcpyDeviceToHost, stream_of(cuda)));
+  check(cudaStreamSynchronize(stream_of(cuda)));
+  return value;
+}
+
 // Every lane gets the sum over its aligned group of `width` lanes.
 template <class T>
 __device__ __forceinline__ T warp_sum(T value, int width = kWarp) {
@@ -86,6 +95,12 @@ __device__ __forceinline__ int warp_max(int value) {
     value = max(value, __shfl_xor_sync(kAllLanes, value, step));
   return value;
 #endif
+}
+
+// An atomic sum in global memory that nothing waits for. Where the compiler cannot tell which
+// memory a pointer names, atomicAdd waits, and branches on that.
+__device__ __forceinline__ void add_global(float* sum, float value) {
+  asm volatile("red.global.add.f32 [%0], %1;" ::"l"(__cvta_generic_to_global(sum)), "f"(value));
 }
 
 // N values that move in one aligned load or store.

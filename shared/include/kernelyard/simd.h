@@ -119,6 +119,27 @@ KY_INLINE auto sum_lanes(V vector) {
   }
 }
 
+// totals[i] = sum_lanes(vectors[i]) for four vectors, in half the shuffles.
+KY_INLINE void sum_lanes_of_four(const Vec<float>* vectors, float* totals) {
+  using Four = VectorOf<float, 16>::type;
+  using Order = VectorOf<int, 16>::type;
+  const auto fold = [](auto vector, auto self) -> Four {
+    if constexpr (sizeof vector == sizeof(Four)) {
+      return vector;
+    } else {
+      typename VectorOf<float, sizeof vector / 2>::type halves[2];
+      std::memcpy(halves, &vector, sizeof vector);
+      return self(halves[0] + halves[1], self);
+    }
+  };
+  const auto add_pairs = [](Four a, Four b) {
+    return __builtin_shuffle(a, b, Order{0, 2, 4, 6}) + __builtin_shuffle(a, b, Order{1, 3, 5, 7});
+  };
+  const Four sums = add_pairs(add_pairs(fold(vectors[0], fold), fold(vectors[1], fold)),
+                              add_pairs(fold(vectors[2], fold), fold(vectors[3], fold)));
+  std::memcpy(totals, &sums, sizeof sums);
+}
+
 template <class V>
 KY_INLINE V magnitude(V vector) {
   using Bits = decltype(vector < vector);

@@ -12,15 +12,37 @@ SHARED = Path(os.environ.get("KERNELYARD_SHARED") or ROOT.parent / "shared")
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
+_SIMD_LEVELS = {"baseline": "DEFAULT", "avx2": "AVX2", "avx512": "AVX512"}  # and torch's names
+BACKENDS = [*_SIMD_LEVELS, pytest.param("cuda", marks=needs_gpu)]
+
+
+def use_backend(name, monkeypatch):
+    """Yields a device for one set of kernels. New memory is poisoned, so unwritten results show."""
+    if name != "cuda":
+        levels, best = list(_SIMD_LEVELS.values()), torch.backends.cpu.get_cpu_capability()
+        if levels.index(_SIMD_LEVELS[name]) > (levels.index(best) if best in levels else 0):
+            pytest.skip(f"needs a processor with {name}")
+        monkeypatch.setenv("KERNELYARD_SIMD", name)
+    torch.use_deterministic_algorithms(True, warn_only=True)  # fills torch.empty with NaN
+    yield torch.device("cuda" if name == "cuda" else "cpu")
+    torch.use_deterministic_algorithms(False)
+
+
+def shared_file(path):
+    if not (SHARED / path).is_file():
+        pytest.skip(f"needs {path} in ../shared or $KERNELYARD_SHARED")
+    return SHARED / path
+
 
 def golden(path, device, prefix=""):
-    """The arrays of a golden file whose names start with `prefix`, as tensors."""
-    file = SHARED / "golden" / path
-    if not file.is_file():
-        pytest.skip(f"needs golden/{path} in ../shared or $KERNELYARD_SHARED")
-    with np.load(file) as arrays:
+    """The arrays of a golden file whose names start with `prefix`, as tensors or as text."""
+
+    def convert(array):
+        return str(array) if array.dtype.kind == "U" else torch.from_numpy(array).to(device)
+
+    with np.load(shared_file(f"golden/{path}")) as arrays:
         names = [name for name in arrays.files if name.startswith(prefix)]
-        return {n.removeprefix(prefix): torch.from_numpy(arrays[n]).to(device) for n in names}
+        return {name.removeprefix(prefix): convert(arrays[name]) for name in names}
 
 
 def assert_near(actual, expected, tolerance=1e-5):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from . import needs_gpu
+from . import BACKENDS, needs_gpu, use_backend
 
 pytest.register_assert_rewrite("kernelyard_testing.contract")
 
@@ -28,17 +28,6 @@ def device(request):
     return torch.device(request.param)
 
 
-@pytest.fixture(params=["baseline", "avx2", "avx512", _CUDA])
+@pytest.fixture(params=BACKENDS)
 def backend(request, monkeypatch):
-    """A device for each set of kernels. New memory is poisoned, so unwritten results show."""
-    if request.param != "cuda":
-        levels = ["DEFAULT", "AVX2", "AVX512"]
-        best = torch.backends.cpu.get_cpu_capability()
-        if ["baseline", "avx2", "avx512"].index(request.param) > (
-            levels.index(best) if best in levels else 0
-        ):
-            pytest.skip(f"needs a processor with {request.param}")
-        monkeypatch.setenv("KERNELYARD_SIMD", request.param)
-    torch.use_deterministic_algorithms(True, warn_only=True)  # fills torch.empty with NaN
-    yield torch.device("cuda" if request.param == "cuda" else "cpu")
-    torch.use_deterministic_algorithms(False)
+    yield from use_backend(request.param, monkeypatch)

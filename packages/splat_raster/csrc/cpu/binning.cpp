@@ -10,104 +10,158 @@
 namespace kernelyard::splats {
 namespace {
 
-constexpr int64_t kGrain = 1 << 13;
+constexpr int64_t kGrain = 1 << 12;
 constexpr int kDigitBits = 11;
+
+// A counting sort's counters: a row of them for each part of the input.
+class Cursors {
+ public:
+  Cursors(int threads, int64_t items, int buckets)
+      : threads_(threads),
+        parts_(clamp<int64_t>(items / kGrain, 1, threads)),
+        items_(items),
+        buckets_(buckets),
+        stride_(round_up(int64_t(buckets) + 1, 16)),
+        counters_(parts_ * stride_) {}
+
+  // Calls body(counters, begin, end) for each part, first with its counters at zero.
+  template <class Body>
+  void sweep(Body body) {
+    parallel_parts(threads_, items_, parts_, [&](int part, int64_t begin, int64_t end) {
+      if (fresh_) std::fill_n(counters_ + part * stride_, stride_, 0);
+      body(counters_ + part * stride_, begin, end);
+    });
+    fresh_ = false;
+  }
+
+  // Turns the counts into each part's first place in each bucket.
+  void allot() {
+    for (int bucket = 0, place = 0; bucket < buckets_; ++bucket) {
+      for (int part = 0; part < parts_; ++part) {
+        place += std::exchange(counters_[part * stride_ + bucket], place);
+      }
+    }
+  }
+
+  // Once all have been placed.
+  int end_of(int bucket) const { return counters_[(parts_ - 1) * stride_ + bucket]; }
+
+ private:
+  int threads_, parts_;
+  int64_t items_, buckets_, stride_;
+  Buffer<int> counters_;
+  bool fresh_ = true;
+};
 
 struct Keyed {
   uint32_t key;
   int row;
 };
 
-// buckets_of(i, emit) calls emit(bucket) for each bucket that item i enters, and place(i, position)
-// is then told where each of those entries goes. Returns the position at which each bucket ends.
-template <class BucketsOf, class Place>
-std::vector<int> distribute(int threads, int64_t items, int buckets, BucketsOf buckets_of,
-                            Place place) {
-  const int parts = clamp<int64_t>(items / kGrain, 1, threads);
-  std::vector<std::vector<int>> cursors(parts, std::vector<int>(buckets));
-  const auto sweep = [&](auto visit) {
-    parallel_parts(threads, items, parts, [&](int part, int64_t begin, int64_t end) {
-      int* cursor = cursors[part].data();
-      for (int64_t i = begin; i < end; ++i)
-        buckets_of(i, [&](int bucket) { visit(i, cursor[bucket]++); });
-    });
-  };
-  sweep([](int64_t, int) {});
-  for (int bucket = 0, position = 0; bucket < buckets; ++bucket) {
-    for (std::vector<int>& cursor : cursors) position += std::exchange(cursor[bucket], position);
+// Leaves the rows that have a box in `sorted`, nearest first, and returns how many they are.
+int sort_by_depth(int threads, const Boxes& boxes, Keyed* sorted) {
+  const Buffer<Keyed> spare(boxes.count);
+  Keyed *from = spare, *to = sorted;
+  parallel_ranges(threads, boxes.count, kGrain, [&](int begin, int end) {
+    for (int row = begin; row < end; ++row) {
+      const Candidate candidate = boxes.candidate(row);
+      from[row] = {candidate.key, candidate.box.size() ? row : -1};
+    }
+  });
+  int count = boxes.count;
+  static_assert(ceil_div(32, kDigitBits) % 2, "the last pass must end in `sorted`");
+  for (int shift = 0; shift < 32; shift += kDigitBits, std::swap(from, to)) {
+    constexpr int kDigits = 1 << kDigitBits;
+    Cursors cursors(threads, count, kDigits);
+    const auto sweep = [&](auto visit) {
+      cursors.sweep([&](int* counters, int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          if (from[i].row >= 0) visit(from[i], counters[from[i].key >> shift & (kDigits - 1)]++);
+        }
+      });
+    };
+    sweep([](Keyed, int) {});
+    cursors.allot();
+    sweep([&](Keyed item, int place) { to[place] = item; });
+    count = cursors.end_of(kDigits - 1);
   }
-  sweep(place);
-  return std::move(cursors.back());
+  return count;
 }
 
-// The rows that enter any list, nearest first.
-std::vector<Keyed> sort_by_depth(int threads, const Boxes& boxes) {
-  std::vector<Keyed> rows(boxes.count());
-  parallel_ranges(threads, boxes.count(), kGrain, [&](int begin, int end) {
-    for (int row = begin; row < end; ++row) rows[row] = {boxes.sort_key(row), row};
-  });
-  const auto culled = [](Keyed item) { return item.key == Boxes::kCulled; };
-  rows.erase(std::remove_if(rows.begin(), rows.end(), culled), rows.end());
-  std::vector<Keyed> sorted(rows.size());
-  for (int shift = 0; shift < 32; shift += kDigitBits, rows.swap(sorted)) {
-    distribute(
-        threads, rows.size(), 1 << kDigitBits,
-        [&](int64_t i, auto emit) { emit(rows[i].key >> shift & ((1 << kDigitBits) - 1)); },
-        [&](int64_t i, int position) { sorted[position] = rows[i]; });
+// Calls body(first, end) for the run of tiles that a Gaussian enters in each row of its box.
+template <class Body>
+KY_INLINE void for_spans(const Boxes& boxes, const Candidate& candidate, Body body) {
+  constexpr int kStep = kLanes<float>;
+  alignas(64) static constexpr float kSteps[] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                 8, 9, 10, 11, 12, 13, 14, 15};
+  const Footprint& box = candidate.box;
+  for (int y = 0, first = candidate.first_tile; y < box.rows; ++y, first += boxes.screen.columns) {
+    const auto hits_at = [&](int x) {
+      const Vec<float> columns = load(kSteps) + float(box.left + x);
+      const unsigned hits =
+          lane_bits(boxes.enters(candidate.reach, columns, splat<float>(box.top + y)));
+      return hits & ((1u << lesser(kStep, box.columns - x)) - 1);
+    };
+    int left = 0, right = (box.columns - 1) / kStep * kStep;
+    unsigned hits = hits_at(left);
+    while (!hits && left < right) hits = hits_at(left += kStep);
+    if (!hits) continue;
+    unsigned last_hits = 0;
+    while (right > left && !(last_hits = hits_at(right))) right -= kStep;
+    body(first + left + __builtin_ctz(hits),
+         first + right + 32 - __builtin_clz(last_hits ? last_hits : hits));
   }
-  return rows;
 }
 
 }  // namespace
 
 template <Isa kIsa>
-void run(const Cpu<kIsa>& cpu, const CountEntries& job) {
+void run(const Cpu<kIsa>& cpu, const BinTiles& job) {
+  const Boxes& boxes = job.boxes;
+  const int tiles = boxes.screen.tiles();
+  const Buffer<Keyed> rows(boxes.count);
+  const int count = sort_by_depth(cpu.threads, boxes, rows);
+
+  // A run of tiles is counted at its two ends, so even a hopeless count is quick.
+  const Buffer<Candidate> candidates(count);
+  Cursors cursors(cpu.threads, count, tiles);
   std::atomic<int64_t> total{0};
-  parallel_ranges(cpu.threads, job.boxes.count(), kGrain, [&](int begin, int end) {
+  cursors.sweep([&](int* counters, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) candidates[i] = boxes.candidate(rows[i].row);
     int64_t sum = 0;
-    for (int row = begin; row < end; ++row) sum += job.boxes.entries(row);
+    for (int64_t i = begin; i < end && sum <= kMaxRows; ++i) {
+      for_spans(boxes, candidates[i], [&](int first, int past) {
+        ++counters[first], --counters[past], sum += past - first;
+      });
+    }
+    for (int tile = 1; tile < tiles; ++tile) counters[tile] += counters[tile - 1];
     total += sum;
   });
-  *job.total = total;
-}
-
-template <Isa kIsa>
-void run(const Cpu<kIsa>& cpu, const BinTiles& job) {
-  const Screen& screen = job.boxes.screen;
-  const std::vector<Keyed> rows = sort_by_depth(cpu.threads, job.boxes);
-  std::vector<Footprint> footprints(rows.size());
-  parallel_ranges(cpu.threads, rows.size(), kGrain, [&](int begin, int end) {
-    for (int i = begin; i < end; ++i) footprints[i] = job.boxes.footprint(rows[i].row);
-  });
-
-  // The first `whole` rows fit. The next one, if there is one, gets the room that is left.
-  int64_t whole = 0;
-  int room = job.capacity;
-  while (whole < int64_t(rows.size()) && footprints[whole].size() <= room)
-    room -= footprints[whole++].size();
-  const bool overflows = whole < int64_t(rows.size());
-  if (overflows) job.flag.raise(kCapacity);
-
-  const std::vector<int> ends = distribute(
-      cpu.threads, whole + overflows, screen.tiles(),
-      [&](int64_t i, auto emit) {
-        const Footprint& footprint = footprints[i];
-        int left = i < whole ? footprint.size() : room;
-        for (int first = footprint.first_tile; left > 0;
-             first += screen.columns(), left -= footprint.columns) {
-          for (int x = 0; x < lesser(left, footprint.columns); ++x) emit(first + x);
-        }
-      },
-      [&](int64_t i, int position) { job.indices[position] = rows[i].row; });
-  int end = 0;
-  for (int64_t tile = 0; tile < screen.tiles(); ++tile) {
-    job.ranges[2 * tile] = end;
-    job.ranges[2 * tile + 1] = end = ends[tile];
+  *job.entries = total;
+  const int64_t capacity = job.capacity == BinTiles::kExact ? total.load() : job.capacity;
+  int* indices = job.reserve(capacity);
+  const bool fits = total <= capacity;
+  std::fill(indices + (fits ? total.load() : 0), indices + capacity, 0);
+  if (fits) {
+    cursors.allot();
+    cursors.sweep([&](int* counters, int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        for_spans(boxes, candidates[i], [&, row = rows[i].row](int first, int past) {
+          for (int tile = first; tile < past; ++tile) {
+            if (const int place = counters[tile]++; place < capacity) indices[place] = row;
+          }
+        });
+      }
+    });
+  } else {
+    boxes.flag.raise(kCapacity);
   }
-  std::fill(job.indices + end, job.indices + job.capacity, 0);
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    job.ranges[2 * tile] = fits && tile ? cursors.end_of(tile - 1) : 0;
+    job.ranges[2 * tile + 1] = fits ? cursors.end_of(tile) : capacity + 1;
+  }
 }
 
-template void run(const Host&, const CountEntries&);
 template void run(const Host&, const BinTiles&);
 
 }  // namespace kernelyard::splats

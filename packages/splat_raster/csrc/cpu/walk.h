@@ -1,4 +1,4 @@
-// How both CPU kernels walk a tile. It is cut into sixteen 4x4 blocks; an entry is tested against
+// How both CPU kernels walk a patch. It is cut into sixteen 4x4 blocks; an entry is tested against
 // all of them at once, and then blended into those that it reaches, one lane to a pixel.
 #pragma once
 
@@ -12,74 +12,108 @@ namespace {
 using Floats = Vec<float>;
 using Ints = Vec<int>;
 
-constexpr int kSide = 4, kBlockPixels = kSide * kSide, kBlocks = kTile * kTile / kBlockPixels;
+constexpr int kSide = 4, kBlockPixels = kSide * kSide, kBlocks = kPatch * kPatch / kBlockPixels;
 constexpr int kPixelLanes = kLanes<float>, kBlockVectors = kBlockPixels / kPixelLanes;
 constexpr int kVectors = kBlocks * kBlockVectors;
-constexpr int kPrefetchDistance = 8;
+constexpr int kBatch = 32;
 
-// The coordinates of each pixel in the tile, block by block, and of each block's corner.
+// The coordinates of each pixel in the patch, block by block, and of each block's corner.
 struct Layout {
-  alignas(64) float x[kTile * kTile] = {}, y[kTile * kTile] = {};
+  alignas(64) float x[kPatch * kPatch] = {}, y[kPatch * kPatch] = {};
   alignas(64) float left[kBlocks] = {}, top[kBlocks] = {};
 
+  static constexpr int number(int x, int y) {
+    return (y / kSide * (kPatch / kSide) + x / kSide) * kBlockPixels + y % kSide * kSide +
+           x % kSide;
+  }
+
   constexpr Layout() {
-    for (int pixel = 0; pixel < kTile * kTile; ++pixel) {
-      const int block = pixel / kBlockPixels, within = pixel % kBlockPixels;
-      left[block] = block % (kTile / kSide) * kSide;
-      top[block] = block / (kTile / kSide) * kSide;
-      x[pixel] = left[block] + within % kSide;
-      y[pixel] = top[block] + within / kSide;
+    for (int row = 0; row < kPatch; ++row) {
+      for (int column = 0; column < kPatch; ++column) {
+        const int i = number(column, row);
+        x[i] = column, y[i] = row;
+        if (i % kBlockPixels == 0) left[i / kBlockPixels] = column, top[i / kBlockPixels] = row;
+      }
     }
   }
 };
 constexpr Layout kLayout;
 
-// Calls body(vector, lane, pixel) for the tile's pixels; `pixel` is as from Scene::pixel.
+// Calls body(vector, lane, pixel) for the patch's pixels that are in the image.
 template <class Body>
-KY_INLINE void for_pixels(const Scene& scene, const Tile& tile, Body&& body) {
-  for (int i = 0; i < kTile * kTile; ++i) {
-    body(i / kPixelLanes, i % kPixelLanes, scene.pixel(tile, kLayout.x[i], kLayout.y[i]));
-  }
-}
-
-KY_INLINE void prefetch(const Scene& scene, const Tile& tile, int position) {
-  if (!in_range(position, tile.length) || !in_range(tile.list[position], scene.gaussians)) return;
-  const int64_t gaussian = tile.list[position];
-  __builtin_prefetch(scene.means + 2 * gaussian);
-  __builtin_prefetch(scene.conics + 3 * gaussian);
-  __builtin_prefetch(scene.opacities + gaussian);
-  __builtin_prefetch(scene.colors + gaussian * scene.channels);
-}
-
-// A bit for each block that a prepared splat reaches.
-KY_INLINE unsigned blocks_reached(const Splat& splat) {
-  const Reach reach(splat, log2f(splat.opacity));
-  unsigned blocks = 0;
-  for (int first = 0; first < kBlocks; first += kPixelLanes) {
-    const Ints touched =
-        reach.touches(load(kLayout.left + first), load(kLayout.top + first), kSide, kSide);
-    blocks |= lane_bits(touched) << first;
-  }
-  return blocks;
-}
-
-// Calls body(vector, dx, dy, exponent, falloff) for each vector of pixels in the blocks.
-template <class Body>
-KY_INLINE void for_vectors_in(unsigned blocks, const Splat& splat, Body&& body) {
-  for (; blocks; blocks &= blocks - 1) {
-    for (int i = 0; i < kBlockVectors; ++i) {
-      const int vector = __builtin_ctz(blocks) * kBlockVectors + i;
-      const Floats dx = splat.x - load(kLayout.x + vector * kPixelLanes);
-      const Floats dy = splat.y - load(kLayout.y + vector * kPixelLanes);
-      const Floats exponent = splat.exponent(dx, dy);
-      body(vector, dx, dy, exponent, exp2_lanes(-exponent));
+KY_INLINE void for_pixels(const Scene& scene, const Patch& patch, Body&& body) {
+  const int width = lesser(kPatch, patch.right - patch.left);
+  for (int y = 0; y < lesser(kPatch, patch.bottom - patch.top); ++y) {
+    const int64_t first = scene.pixel(patch, 0, y);
+    for (int x = 0; x < width; ++x) {
+      const unsigned i = Layout::number(x, y);
+      body(i / kPixelLanes, i % kPixelLanes, first + x);
     }
   }
 }
 
+template <int kWidth>
+struct Visit {
+  Splat splat;  // with its centre relative to the patch's first pixel
+  float color[kWidth];
+  int gaussian, position;  // counted from 1
+  unsigned blocks;         // that it reaches
+  bool plain;
+};
+
+// Prepares positions first, first + step, ... of the list, `count` <= kBatch in all, and returns
+// how many of them reach any block. Doing so apart from the blending lets their loads overlap.
+template <int kWidth>
+KY_INLINE int prepare(const Scene& scene, const Patch& patch, int first_channel, int first,
+                      int step, int count, Visit<kWidth>* visits) {
+  int found = 0;
+  for (int position = first, i = 0; i < count; ++i, position += step) {
+    Visit<kWidth>& visit = visits[found];
+    visit.gaussian = scene.indices[patch.list.begin + position], visit.position = position + 1;
+    if (!scene.accepts(visit.gaussian)) continue;
+    visit.splat = scene.splats.read(visit.gaussian).splat(scene.dialect);
+    scene.read_color(visit.gaussian, first_channel, visit.color);
+    ++found;
+  }
+  for (int i = 0; i < found; ++i) {
+    Visit<kWidth>& visit = visits[i];
+    visit.splat.x -= patch.left + scene.dialect.pixel_center;
+    visit.splat.y -= patch.top + scene.dialect.pixel_center;
+    const Reach reach = Reach::of(visit.splat);
+    visit.plain = reach.plain(scene.dialect), visit.blocks = 0;
+    for (int block = 0; block < kBlocks; block += kPixelLanes) {
+      const Ints touched =
+          reach.touches(load(kLayout.left + block), load(kLayout.top + block), kSide - 1);
+      visit.blocks |= lane_bits(touched) << block;
+    }
+  }
+  return found;
+}
+
+// Calls body(plain, vector, dx, dy, power, 2^power) for each vector of pixels in the blocks.
+template <int kWidth, class Body>
+KY_INLINE void for_vectors_in(unsigned blocks, const Visit<kWidth>& visit, Body&& body) {
+  const auto loop = [&](auto plain) __attribute__((always_inline)) {
+    const Splat splat = visit.splat;
+    for (; blocks; blocks &= blocks - 1) {
+      const int first = __builtin_ctz(blocks) * kBlockVectors;
+      const Floats dx = splat.x - load(kLayout.x + first * kPixelLanes);
+#pragma GCC unroll 4
+      for (int vector = first; vector < first + kBlockVectors; ++vector) {
+        const Floats dy = splat.y - load(kLayout.y + vector * kPixelLanes);
+        const Floats power = splat.power(dx, dy);
+        body(plain, vector, dx, dy, power, exp2_lanes(power));
+      }
+    }
+  };
+  visit.plain ? loop(std::true_type{}) : loop(std::false_type{});
+}
+
 // Entries behind every pixel's last are never blended, but a bad one is an error all the same.
-KY_INLINE void check_rest(const Scene& scene, const Tile& tile, int position) {
-  for (; position < tile.length; ++position) scene.accepts(tile.list[position]);
+KY_INLINE void check_rest(const Scene& scene, const List& list, int position) {
+  for (; !scene.own_lists() && position < list.length; ++position) {
+    scene.accepts(scene.indices[list.begin + position]);
+  }
 }
 
 }  // namespace

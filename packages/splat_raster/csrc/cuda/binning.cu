@@ -1,189 +1,184 @@
-// Binning. The rows are sorted by depth once, their entries are written out in that order, a thread
-// to an entry, and a stable sort on the tile number alone gathers the lists. That is two radix
-// passes over the entries, where one sort on (tile, depth) takes six.
-#include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
+// Binning. The Gaussians are dealt out to their tiles twice: to count each list, then to fill it
+// in whatever order the atomics give. Each list is then sorted on its own, on chip. That moves an
+// entry through memory once, where a radix sort on (tile, depth) moves it six times.
+#include <cub/block/block_scan.cuh>
 
-#include "kernelyard/cuda.cuh"
-#include "tiles.h"
+#include "forms.cuh"
+#include "sort.cuh"
 
 namespace kernelyard::splats {
 namespace {
 
-constexpr int kThreads = 256, kBlockEntries = 4 * kThreads;
-constexpr int kRadixBits = 8;
+constexpr int kThreads = 256, kTileThreads = 1024;
+constexpr int kCounterStride = 8;  // a memory sector for each, so that neighbours do not queue
 
-// The first of `count` rising values that exceeds `limit`, or `count`.
-template <class T>
-__device__ int first_above(const T* values, int count, int limit) {
-  int begin = 0;
-  for (int end = count; begin < end;) {
-    const int middle = begin + (end - begin) / 2;
-    if (int(values[middle]) > limit) {
-      end = middle;
-    } else {
-      begin = middle + 1;
-    }
-  }
-  return begin;
-}
-
-// The same, by a whole warp, in a fifth of the dependent loads.
-__device__ int warp_first_above(const int64_t* values, int count, int64_t limit) {
-  int64_t begin = 0;
-  for (int64_t end = count; begin < end;) {
-    const int64_t step = ceil_div(end - begin, kWarp),
-                  probe = begin + (threadIdx.x % kWarp + 1) * step - 1;
-    begin += step * __popc(__ballot_sync(kAllLanes, probe < end && values[probe] <= limit));
-    end = lesser(end, begin + step - 1);
-  }
-  return begin;
-}
-
-__global__ void count_kernel(CountEntries job) {
-  unsigned long long sum = 0;
-  for (int64_t row = thread_index(); row < job.boxes.count(); row += gridDim.x * blockDim.x) {
-    sum += job.boxes.entries(row);
-  }
-  sum = warp_sum(sum);
-  if (threadIdx.x % kWarp == 0 && sum)
-    atomicAdd(reinterpret_cast<unsigned long long*>(job.total), sum);
-}
-
-__global__ void keys_kernel(Boxes boxes, uint32_t* keys, int* rows) {
-  const int64_t row = thread_index();
-  if (row >= boxes.count()) return;
-  keys[row] = boxes.sort_key(row);
-  rows[row] = row;
-}
-
-// The rows in order of depth.
-struct Sorted {
-  const int* rows;
-  uint32_t* first_tiles;
-  int* columns;
-  int64_t* ends;  // of each row's entries
+struct Totals {
+  unsigned long long entries;
+  unsigned long long so_far;  // of the blocks with very many, so that a hopeless count can stop
+  int longest;
+  int pieces[kClasses];
 };
 
-// Leaves sizes in `ends`, for the scan.
-__global__ void footprints_kernel(Boxes boxes, const uint32_t* keys, Sorted sorted) {
-  const int64_t i = thread_index();
-  if (i >= boxes.count()) return;
-  const bool culled = keys[i] == Boxes::kCulled;
-  const Footprint footprint = culled ? Footprint{} : boxes.footprint(sorted.rows[i]);
-  sorted.ends[i] = footprint.size();
-  if (!culled) sorted.first_tiles[i] = footprint.first_tile, sorted.columns[i] = footprint.columns;
-}
+struct Tally {
+  Totals* totals;
+  int* counters;  // each tile's length, and later its next free place
+  int64_t* sums;  // of the lengths, for each kTileThreads tiles
+};
 
-// Spare capacity gets a tile after the last.
-template <class Key>
+// A block takes kThreads Gaussians and shares the tiles of their boxes evenly among its threads.
+// With few Gaussians, `copies` blocks take the same ones. One kernel both counts and, given
+// `keys`, fills, so that the two cannot round differently.
+template <Form kForm>
 __global__ void __launch_bounds__(kThreads)
-    entries_kernel(BinTiles job, Sorted sorted, Key* tiles, int* indices) {
-  // Culled rows sort last and the others have an entry each, so this many rows cover the block.
-  __shared__ int starts[kBlockEntries];
-  __shared__ int first_row;
-  const int count = job.boxes.count();
-  const int64_t first = int64_t(blockIdx.x) * kBlockEntries;
-  const int64_t total = count ? sorted.ends[count - 1] : 0;
-  if (thread_index() == 0 && total > job.capacity) job.flag.raise(kCapacity);
-  if (threadIdx.x < kWarp) {
-    const int row = warp_first_above(sorted.ends, count, first);
-    if (threadIdx.x == 0) first_row = row;
-  }
-  __syncthreads();
-  const int rows = lesser(kBlockEntries, count - first_row);
-  for (int i = threadIdx.x; i < rows; i += kThreads) {
-    starts[i] = lesser<int64_t>((first_row + i ? sorted.ends[first_row + i - 1] : 0) - first,
-                                kBlockEntries);
-  }
-  __syncthreads();
+    deal_kernel(Boxes boxes, Tally tally, int copies, int capacity, Key* keys) {
+  constexpr int kRun = 16;   // rows; large Gaussians often come together, so runs are spread out
+  constexpr int kAhead = 4;  // atomics in flight
+  constexpr unsigned kMany = 1 << 14;
+  static_assert(int64_t(kThreads) * kMaxImageTiles <= 1u << 31);
+  using Scan = cub::BlockScan<unsigned, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ Scan::TempStorage scan;
+  __shared__ Candidate candidates[kThreads];
+  __shared__ unsigned starts[kThreads];
 
-  const int columns = job.boxes.screen.columns();
+  assume_form<kForm>(boxes);
+  const unsigned groups = copies == 1 ? gridDim.x : gridDim.x / copies;
+  const unsigned copy = copies == 1 ? 0 : blockIdx.x / groups, group = blockIdx.x - copy * groups;
+  const auto row_of = [&](unsigned thread) {
+    return (thread / kRun * groups + group) * kRun + thread % kRun;
+  };
+  const unsigned row = row_of(threadIdx.x);
+  const Candidate own = row < boxes.count ? boxes.candidate(row) : Candidate{};
+  if (keys && tally.totals->entries > capacity) return;
+  unsigned total;
+  Scan(scan).ExclusiveSum(own.box.size(), starts[threadIdx.x], total);
+  if (own.box.size()) candidates[threadIdx.x] = own;
+  __syncthreads();
+  const bool many = !keys && total > kMany;
+  if (many && *static_cast<volatile unsigned long long*>(&tally.totals->so_far) > kMaxRows)
+    total = 0;
+
+  unsigned long long found = 0;
+  const unsigned step = copies * kThreads;
+  for (unsigned at = copy * kThreads + threadIdx.x; at < total;) {
+    int places[kAhead], owners[kAhead];
 #pragma unroll
-  for (int at = threadIdx.x, n = 0; n < kBlockEntries / kThreads; ++n, at += kThreads) {
-    if (first + at >= job.capacity) break;
-    int row = 0, tile = job.boxes.screen.tiles();
-    if (first + at < total) {
-      const int local = first_above(starts, rows, at) - 1, i = first_row + local;
-      const unsigned within = at - starts[local], across = sorted.columns[i];
-      row = sorted.rows[i];
-      tile = sorted.first_tiles[i] + within / across * columns + within % across;
+    for (int n = 0; n < kAhead; ++n, at += step) {
+      owners[n] = -1;
+      if (at >= total) continue;
+      const unsigned* start = starts;
+#pragma unroll
+      for (int half = kThreads / 2; half; half /= 2) start += start[half] <= at ? half : 0;
+      const int owner = start - starts, within = at - *start;
+      const Candidate& c = candidates[owner];
+      const int y = (within + 0.5f) * reciprocal(float(c.box.columns)),
+                x = within - y * c.box.columns;
+      if (!boxes.enters<float>(c.reach, c.box.left + x, c.box.top + y)) continue;
+      const int64_t tile = c.first_tile + y * boxes.screen.columns + x;
+      if (keys) {
+        owners[n] = owner, places[n] = atomicAdd(tally.counters + tile * kCounterStride, 1);
+      } else {
+        ++found, atomicAdd(tally.counters + tile * kCounterStride, 1);
+      }
     }
-    tiles[first + at] = tile;
-    indices[first + at] = row;
+#pragma unroll
+    for (int n = 0; n < kAhead; ++n) {
+      if (owners[n] < 0 || !in_range(places[n], capacity)) continue;
+      keys[places[n]] = Key(candidates[owners[n]].key) << 32 | row_of(owners[n]);
+    }
+  }
+  if (many && (found = warp_sum(found)) && threadIdx.x % kWarp == 0) {
+    atomicAdd(&tally.totals->so_far, found);
   }
 }
 
-template <class Key>
-__global__ void ranges_kernel(BinTiles job, const Key* tiles) {
-  const int64_t at = thread_index();
-  if (at >= 2 * job.boxes.screen.tiles()) return;
-  job.ranges[at] = first_above(tiles, job.capacity, at / 2 - 1 + at % 2);
+using TileScan = cub::BlockScan<int64_t, kTileThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+
+__global__ void __launch_bounds__(kTileThreads) sums_kernel(Tally tally, int tiles) {
+  __shared__ TileScan::TempStorage scan;
+  const int length = thread_index() < tiles ? tally.counters[thread_index() * kCounterStride] : 0;
+  const int longest = warp_max(length);
+  if (threadIdx.x % kWarp == 0 && longest > kPiece) atomicMax(&tally.totals->longest, longest);
+  int64_t before, sum;
+  TileScan(scan).ExclusiveSum(length, before, sum);
+  if (threadIdx.x) return;
+  tally.sums[blockIdx.x] = sum;
+  atomicAdd(&tally.totals->entries, static_cast<unsigned long long>(sum));
 }
 
-template <class Key>
-void bin(const Cuda& cuda, const BinTiles& job) {
-  using cub::DeviceRadixSort, cub::DeviceScan, cub::DoubleBuffer;
-  const cudaStream_t stream = stream_of(cuda);
-  const int count = job.boxes.count(), capacity = job.capacity;
-  int bits = 1;
-  while (job.boxes.screen.tiles() >> bits) ++bits;
-
-  DoubleBuffer<uint32_t> keys;
-  DoubleBuffer<Key> tiles;
-  DoubleBuffer<int> rows, indices;
-  int64_t* ends = nullptr;
-  const auto sort_rows = [&](void* space, size_t bytes) {
-    check(DeviceRadixSort::SortPairs(space, bytes, keys, rows, count, 0, 32, stream));
-    return bytes;
-  };
-  const auto scan_sizes = [&](void* space, size_t bytes) {
-    check(DeviceScan::InclusiveSum(space, bytes, ends, ends, count, stream));
-    return bytes;
-  };
-  const auto sort_entries = [&](void* space, size_t bytes) {
-    check(DeviceRadixSort::SortPairs(space, bytes, tiles, indices, capacity, 0, bits, stream));
-    return bytes;
-  };
-  const size_t bytes = std::max(
-      {sort_rows(nullptr, 0), scan_sizes(nullptr, 0), sort_entries(nullptr, 0), size_t(1)});
-  char* space;
-  int* spare;
-  std::tie(space, keys.d_buffers[0], keys.d_buffers[1], rows.d_buffers[0], rows.d_buffers[1], ends,
-           tiles.d_buffers[0], tiles.d_buffers[1], spare) =
-      cuda.scratch<char, uint32_t, uint32_t, int, int, int64_t, Key, Key, int>(
-          bytes, count, count, count, count, count, capacity, capacity, capacity);
-  // Each pass changes buffers; start in the one from which the last should land in the result.
-  const bool odd_passes = ceil_div(bits, kRadixBits) % 2;
-  indices =
-      odd_passes ? DoubleBuffer<int>(spare, job.indices) : DoubleBuffer<int>(job.indices, spare);
-
-  launch(cuda, keys_kernel, thread_per(count), job.boxes, keys.Current(), rows.Current());
-  sort_rows(space, bytes);
-  const Sorted sorted{rows.Current(), keys.Alternate(), rows.Alternate(), ends};
-  launch(cuda, footprints_kernel, thread_per(count), job.boxes, keys.Current(), sorted);
-  scan_sizes(space, bytes);
-  const Grid entry_grid{greater<int64_t>(1, ceil_div(int64_t(capacity), kBlockEntries)), kThreads};
-  launch(cuda, entries_kernel<Key>, entry_grid, job, sorted, tiles.Current(), indices.Current());
-  sort_entries(space, bytes);
-  if (capacity && indices.Current() != job.indices) {
-    check(cudaMemcpyAsync(job.indices, spare, capacity * sizeof(int), cudaMemcpyDeviceToDevice,
-                          stream));
+// A thread gives a tile its range, and files it for sorting.
+__global__ void __launch_bounds__(kTileThreads)
+    ranges_kernel(Tally tally, Pieces pieces, int capacity, IndexFlag flag, int* ranges,
+                  int64_t* entries) {
+  __shared__ TileScan::TempStorage scans[2];
+  __shared__ int filed[kClasses];
+  const int64_t tile = thread_index(), needed = tally.totals->entries;
+  const bool exists = tile < pieces.tiles;
+  if (tile == 0) *entries = needed;
+  if (needed > capacity) {
+    if (tile == 0) flag.raise(kCapacity);
+    if (exists) ranges[2 * tile] = 0, ranges[2 * tile + 1] = capacity + 1;
+    return;
   }
-  launch(cuda, ranges_kernel<Key>, thread_per(2 * job.boxes.screen.tiles()), job, tiles.Current());
+  if (threadIdx.x < kClasses) filed[threadIdx.x] = 0;
+  const int length = exists ? tally.counters[tile * kCounterStride] : 0;
+  int64_t earlier = 0, before, first;
+  for (int i = threadIdx.x; i < blockIdx.x; i += kTileThreads) earlier += tally.sums[i];
+  TileScan(scans[0]).ExclusiveSum(earlier, before, first);
+  TileScan(scans[1]).ExclusiveSum(length, before);
+  if (exists) {
+    const int begin = first + before;
+    tally.counters[tile * kCounterStride] = ranges[2 * tile] = begin;
+    ranges[2 * tile + 1] = begin + length;
+  }
+
+  const int kind = Pieces::class_of(length), count = ceil_div(int64_t(length), kPiece);
+  __syncthreads();
+  const int rank = count ? atomicAdd(&filed[kind], count) : 0;
+  __syncthreads();
+  if (threadIdx.x < kClasses)
+    filed[threadIdx.x] = atomicAdd(pieces.counts + threadIdx.x, filed[threadIdx.x]);
+  __syncthreads();
+  for (int i = 0; i < count; ++i) pieces.of(kind)[filed[kind] + rank + i] = {int(tile), i * kPiece};
 }
 
 }  // namespace
 
-void run(const Cuda& cuda, const CountEntries& job) {
-  fill_zero(cuda, job.total, 1);
-  Grid grid = thread_per(job.boxes.count());
-  grid.blocks = lesser<int64_t>(grid.blocks, 8 * multiprocessors(cuda));
-  launch(cuda, count_kernel, grid, job);
-}
-
 void run(const Cuda& cuda, const BinTiles& job) {
-  (job.boxes.screen.tiles() <= UINT16_MAX ? bin<uint16_t> : bin<uint32_t>)(cuda, job);
+  const Boxes& boxes = job.boxes;
+  const int tiles = boxes.screen.tiles();
+  const Grid tile_grid{greater(1, ceil_div(tiles, kTileThreads)), kTileThreads};
+  const int64_t groups = ceil_div(int64_t(boxes.count), kThreads);
+  const int copies = clamp<int64_t>(8 * multiprocessors(cuda) / greater<int64_t>(groups, 1), 1,
+                                    greater(1, boxes.screen.columns * boxes.screen.rows / 64));
+  const Grid deal_grid{groups * copies, kThreads};
+
+  const bool packed =
+      boxes.splats.packed && boxes.screen.tile == kPatch && !boxes.dialect.logit_opacity;
+  const auto deal = packed ? deal_kernel<Form::kPacked> : deal_kernel<Form::kAny>;
+
+  Tally tally;
+  std::tie(tally.totals, tally.counters, tally.sums) =
+      cuda.scratch<Totals, int, int64_t>(1, int64_t(tiles) * kCounterStride, tile_grid.blocks);
+  char* const start = reinterpret_cast<char*>(tally.totals);
+  fill_zero(cuda, start, reinterpret_cast<char*>(tally.sums) - start);
+  launch(cuda, deal, deal_grid, boxes, tally, copies, 0, nullptr);
+  launch(cuda, sums_kernel, tile_grid, tally, tiles);
+
+  int64_t capacity = job.capacity;
+  int longest = lesser(job.capacity, boxes.images ? boxes.count : boxes.per_image);
+  if (job.capacity == BinTiles::kExact) {
+    const Totals totals = read_back(cuda, tally.totals);
+    capacity = totals.entries, longest = totals.longest;
+  }
+  Lists lists{job.ranges, {nullptr, tally.totals->pieces, tiles}, nullptr, job.reserve(capacity)};
+  if (job.capacity != BinTiles::kExact) fill_zero(cuda, lists.indices, capacity);
+  std::tie(lists.pieces.all, lists.keys) =
+      cuda.scratch<Piece, Key>(Pieces::room(tiles, capacity), capacity);
+  launch(cuda, ranges_kernel, tile_grid, tally, lists.pieces, capacity, boxes.flag, job.ranges,
+         job.entries);
+  if (!capacity || !tiles) return;
+  launch(cuda, deal, deal_grid, boxes, tally, copies, capacity, lists.keys);
+  sort_lists(cuda, lists, capacity, longest);
 }
 
 }  // namespace kernelyard::splats

@@ -1,57 +1,55 @@
-// Blending. A block is a tile; walk.cuh says how its warps go through the list.
+// Blending. A block is a patch; walk.cuh says how its warps go through the list.
 #include "walk.cuh"
 
 namespace kernelyard::splats {
 namespace {
 
-using Shape = Region<2, 2, true, 1>;
+constexpr int kGroup = 4;
 
-template <int kWidth>
-__global__ void __launch_bounds__(Shape::kThreads)
+template <Form kForm, int kWidth>
+__global__ void __launch_bounds__(kRegions* kWarp)
     blend_kernel(Rasterize job, Schedule order, int first_channel) {
+  assume_form<kForm, kWidth>(job.scene, first_channel);
   const Scene& scene = job.scene;
-  const Tile tile = scene.tile(order.tile());
-  const Shape region;
-  const auto pixel = [&](int block) { return scene.pixel(tile, region.x(block), region.y(block)); };
+  const Patch patch = scene.patch(order.patch());
+  const Region region(scene, patch);
 
-  Composite<float, int, kWidth> pixels[Shape::kBlocks];
+  Composite<float, int, kWidth> pixels[kLanePixels];
 #pragma unroll
-  for (int block = 0; block < Shape::kBlocks; ++block) {
-    pixels[block] = {1, pixel(block) < 0 ? NAN : kMinAlpha, 0, {}};
+  for (int i = 0; i < kLanePixels; ++i) {
+    pixels[i] = {region.pixel(scene, patch, i) < 0 ? -1.f : 1.f, 0, {}};
   }
 
-  unsigned open = 0;
-  const auto finished = [&] {
-    open = 0;
+  const auto blend = [&](auto plain, const Visit<kWidth>* visits) {
+#pragma unroll(kWidth <= 4 ? kGroup : 1)
+    for (int n = 0; n < kGroup; ++n) {
+      const Visit<kWidth> visit = visits[n];
 #pragma unroll
-    for (int block = 0; block < Shape::kBlocks; ++block) {
-      open |= __any_sync(kAllLanes, pixels[block].open()) << block;
+      for (int i = 0; i < kLanePixels; ++i) {
+        const float power = region.power(visit.splat, i);
+        pixels[i].template blend<decltype(plain)::value>(scene.dialect, visit.splat, visit.color,
+                                                         power, quick_exp2(power), visit.position);
+      }
     }
-    return !open;
+    return __any_sync(kAllLanes, pixels[0].open() | pixels[1].open());
   };
-  const auto blend = [&](const Visit<kWidth>& visit) {
-    for_blocks(region, visit, [&](int block, float, float, float exponent, float falloff) {
-      pixels[block].blend(scene.dialect, visit.splat.opacity, visit.color, exponent, falloff,
-                          visit.position);
-    });
-  };
-  const int seen = walk<kWidth, 1>(
-      scene, tile, region, first_channel, 0, tile.length, finished, [&](int) { return open; },
-      blend);
+  const int seen = walk<kWidth, kGroup, 1>(scene, patch.list, region, first_channel, 0,
+                                           patch.list.length, blend);
 
 #pragma unroll
-  for (int block = 0; block < Shape::kBlocks; ++block) {
-    if (pixel(block) >= 0) job.write(tile, pixel(block), first_channel, pixels[block]);
+  for (int i = 0; i < kLanePixels; ++i) {
+    const int64_t pixel = region.pixel(scene, patch, i);
+    if (pixel >= 0) job.write(patch, pixel, first_channel, pixels[i]);
   }
-  check_rest(scene, tile, region, seen);
+  check_rest(scene, patch.list, region, seen);
 }
 
 }  // namespace
 
 void run(const Cuda& cuda, const Rasterize& job) {
   const Schedule order = schedule(cuda, job.scene);
-  for_channel_passes(job.scene.channels, [&](auto width, int first_channel) {
-    launch(cuda, blend_kernel<width>, {job.scene.screen.tiles(), Shape::kThreads}, job, order,
+  for_passes(job.scene, [&](auto form, auto width, int first_channel) {
+    launch(cuda, blend_kernel<form, width>, {job.scene.patches(), kRegions * kWarp}, job, order,
            first_channel);
   });
 }

@@ -1,88 +1,162 @@
-// The gradient of blending. A block is a tile; walk.cuh says how its warps go through the list.
-// A lane sums a Gaussian's gradients over its own pixels. One transposing butterfly then leaves
-// each of the sums on a lane of its own (12 shuffles for nine sums, not 45), and a single atomic
-// instruction adds them all to the results.
-#include "walk.cuh"
+// The gradient of blending. A block is a patch; walk.cuh says how its warps go through the list.
+//
+// Summing each visit's gradients over the warp would cost more than finding them. So for a group
+// of eight visits the lanes only leave their pixels' shares in shared memory. They then change
+// roles: four lanes take a visit, each two rows of its pixels, and sum in registers. That leaves
+// nine shuffles and three atomic instructions for the whole group.
+#include "ledger.cuh"
 
 namespace kernelyard::splats {
 namespace {
 
-using Shape = Region<2, 2, true, 1>;
+constexpr int kGroup = kWarp / kColumnLanes;
+constexpr int kMaxHeldWidth = 4;
 
-// At each step a lane keeps half of its values and trades the other half with its partner.
-template <int kCount, int kStep = kWarp / 2>
-__device__ __forceinline__ float transposed_sum(const float (&values)[kCount], int lane) {
-  if constexpr (kStep == 0) {
-    return values[0];
-  } else {
-    float kept[ceil_div(kCount, 2)];
-    const bool upper = lane & kStep;
+struct alignas(16) Shares {
+  Share<float> pixel[kLanePixels];
+};
+
+// A lane keeps half of its values, and adds its partner's same half to them.
+template <int kCount>
+__device__ __forceinline__ void trade_halves(float* values, int lane, int step) {
+  const bool upper = lane & step;
 #pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
-      const float even = values[i], odd = values[lesser(i + 1, kCount - 1)];
-      kept[i / 2] = (upper ? odd : even) + __shfl_xor_sync(kAllLanes, upper ? even : odd, kStep);
-    }
-    return transposed_sum<ceil_div(kCount, 2), kStep / 2>(kept, lane);
+  for (int i = 0; i < kCount / 2; ++i) {
+    const float even = values[2 * i], odd = values[2 * i + 1];
+    values[i] = (upper ? odd : even) + __shfl_xor_sync(kAllLanes, upper ? even : odd, step);
   }
 }
 
-// Which value's sum a lane ends with. Lanes whose number is past the last hold spare copies.
-__device__ __forceinline__ int transposed_slot(int lane) { return __brev(lane) >> 27; }
+// The gradients of a visit over two rows of pixels. grad(column, i, channel) is the image's.
+template <int kWidth, bool kAbsgrad, class Grad>
+__device__ __forceinline__ Gradients<float, kWidth> sum_rows(const Region& region,
+                                                             const Splat& splat,
+                                                             const Shares* shares, Grad grad) {
+  constexpr float kMiddle = (kSide - 1) / 2.f;  // moments about it lose the fewest digits
+  // Adding to -0, unlike +0, changes nothing, so the compiler can drop each sum's first addition.
+  Gradients<float, kWidth> sums;
+  for (float& slot : sums.slot) slot = -0.f;
+  const float dx = splat.x - (region.corner_x + kMiddle);
+  float moments[kLanePixels][3] = {{-0.f, -0.f, -0.f}, {-0.f, -0.f, -0.f}};
+#pragma unroll
+  for (int column = 0; column < kSide; ++column) {
+    const Shares both = shares[column * kColumnLanes];
+    const float offset = kMiddle - column;
+#pragma unroll
+    for (int i = 0; i < kLanePixels; ++i) {
+      const auto [u, weight] = both.pixel[i];
+      moments[i][0] += u, moments[i][1] += u * offset, moments[i][2] += u * (offset * offset);
+      if (kAbsgrad) sums.add_absgrad(splat, u, dx + offset, splat.y - region.y[i]);
+#pragma unroll
+      for (int c = 0; c < kWidth; ++c) sums.slot[kColorSlot + c] += weight * grad(column, i, c);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kLanePixels; ++i) {
+    const float* m = moments[i];
+    const float ux = m[0] * dx + m[1];
+    sums.add_moments(m[0], ux, (ux + m[1]) * dx + m[2], splat.y - region.y[i]);
+  }
+  return sums;
+}
 
-template <int kWidth, bool kAbsgrad>
-__global__ void __launch_bounds__(Shape::kThreads)
-    unblend_kernel(RasterizeBackward job, Schedule order, int first_channel) {
-  using Sums = Gradients<float, kWidth, kAbsgrad>;
+template <Form kForm, int kWidth, bool kAbsgrad>
+__global__ void __launch_bounds__(kRegions* kWarp, kWidth <= kMaxHeldWidth ? 4 : 1)
+    unblend_kernel(RasterizeBackward job, Schedule order, Ledger ledger, int first_channel) {
+  constexpr int kSlots = slots_for(kWidth), kLaneSlots = kSlots / kColumnLanes;
+  __shared__ Shares all_shares[kRegions][kGroup][kWarp + kColumnLanes];  // padded against conflicts
+  assume_form<kForm, kWidth>(job.scene, first_channel);
+  assume_form<kForm, kWidth>(job.grads);
   const Scene& scene = job.scene;
-  const Tile tile = scene.tile(order.tile());
-  const Shape region;
+  const int number = order.patch();
+  const Patch patch = scene.patch(number);
+  if (job.is_idle(patch.list)) return;
+  const Region region(scene, patch);
+  const auto shares = all_shares[region.number];
+  const int own_visit = region.lane / kColumnLanes, part = region.lane % kColumnLanes;
 
-  Unblend<float, int, kWidth> pixels[Shape::kBlocks];
-  int block_counts[Shape::kBlocks], count = 0;
+  Unblend<float, int, kWidth> pixels[kLanePixels];
 #pragma unroll
-  for (int block = 0; block < Shape::kBlocks; ++block) {
-    pixels[block] =
-        job.read<kWidth>(tile, scene.pixel(tile, region.x(block), region.y(block)), first_channel);
-    block_counts[block] = warp_max(pixels[block].count);
-    count = greater(count, block_counts[block]);
+  for (int i = 0; i < kLanePixels; ++i) {
+    pixels[i] = job.read<kWidth>(patch, region.pixel(scene, patch, i), first_channel);
   }
+  const int count = warp_max(greater(pixels[0].count, pixels[1].count));
+  check_rest(scene, patch.list, region, count);
+  if (!count) return;
 
-  RasterizeBackward::Target target{};
-  if (const int slot = transposed_slot(region.lane); slot < Sums::kSlots) {
-    target = job.target(slot, kWidth, first_channel);
-  }
-  const auto wanted = [&](int position) {
-    unsigned blocks = 0;
-#pragma unroll
-    for (int block = 0; block < Shape::kBlocks; ++block)
-      blocks |= (position <= block_counts[block]) << block;
-    return blocks;
+  // The image's gradient along this lane's rows is held in registers, if they suffice.
+  constexpr bool kHeld = kWidth <= kMaxHeldWidth;
+  const auto ask = [&](int column, int i, int c) {
+    return __shfl_sync(kAllLanes, pixels[i].grad[c], column * kColumnLanes + part);
   };
-  const auto unblend = [&](const Visit<kWidth>& visit) {
-    Sums sums{};
-    for_blocks(region, visit, [&](int block, float dx, float dy, float exponent, float falloff) {
-      pixels[block].undo(scene.dialect, visit.splat, visit.color, dx, dy, exponent, falloff,
-                         visit.position, sums);
-    });
+  float held[kSide][kLanePixels][kWidth];
+#pragma unroll
+  for (int n = 0; kHeld && n < kSide * kLanePixels * kWidth; ++n) {
+    const int column = n % kSide, i = n / kSide % kLanePixels, c = n / (kSide * kLanePixels);
+    held[column][i][c] = ask(column, i, c);
+  }
+  const auto grad = [&](int column, int i, int c) {
+    return kHeld ? held[column][i][c] : ask(column, i, c);
+  };
+
+  Columns targets[kLaneSlots];
+#pragma unroll
+  for (int n = 0; n < kLaneSlots; ++n) {
+    targets[n] = job.target(n * kColumnLanes + part, kWidth, first_channel);
+  }
+
+  const auto unblend = [&](auto plain, const Visit<kWidth>* visits) {
+#pragma unroll(kWidth <= 4 ? kGroup : 1)
+    for (int n = 0; n < kGroup; ++n) {
+      const Visit<kWidth> visit = visits[n];
+      Shares both;
+#pragma unroll
+      for (int i = 0; i < kLanePixels; ++i) {
+        const float power = region.power(visit.splat, i);
+        both.pixel[i] = pixels[i].template undo<decltype(plain)::value>(
+            scene.dialect, visit.splat, visit.color, power, quick_exp2(power), visit.position);
+      }
+      shares[n][region.lane] = both;
+    }
+    __syncwarp();
+
+    const Visit<kWidth> visit = visits[own_visit];
+    auto sums = sum_rows<kWidth, kAbsgrad>(region, visit.splat, shares[own_visit] + part, grad);
+    __syncwarp();
     sums.finish(scene.dialect, visit.splat);
-    const float sum = transposed_sum(sums.slot, region.lane);
-    if (target.base && sum != 0)
-      atomicAdd(target.base + int64_t(visit.gaussian) * target.stride, sum);
+    trade_halves<kSlots>(sums.slot, region.lane, 1);
+    trade_halves<kSlots / 2>(sums.slot, region.lane, 2);
+    if (visit.gaussian < 0) return true;
+    if (ledger.sums) {
+      float* line = ledger.enter(scene, number, patch.list, visit.position - 1, region.number,
+                                 visit.gaussian, kSlots);
+#pragma unroll
+      for (int n = 0; line && n < kLaneSlots; ++n) line[n * kColumnLanes + part] = sums.slot[n];
+    } else {
+#pragma unroll
+      for (int n = 0; n < kLaneSlots; ++n) {
+        float* const sum = targets[n][visit.gaussian];
+        if ((targets[n].data != nullptr) & (sums.slot[n] != 0)) add_global(sum, sums.slot[n]);
+      }
+    }
+    return true;
   };
-  walk<kWidth, -1>(
-      scene, tile, region, first_channel, count - 1, count, [] { return false; }, wanted, unblend);
-  check_rest(scene, tile, region, count);
+  walk<kWidth, kGroup, -1>(scene, patch.list, region, first_channel, count - 1, count, unblend);
 }
 
 }  // namespace
 
 void run(const Cuda& cuda, const RasterizeBackward& job) {
-  job.for_results(
-      [&](float* data, int64_t size) { fill_zero(cuda, data, size * job.scene.gaussians); });
-  const Schedule order = schedule(cuda, job.scene);
-  for_channel_passes(job.scene.channels, [&](auto width, int first_channel) {
-    launch(cuda, job.absgrad ? unblend_kernel<width, true> : unblend_kernel<width, false>,
-           {job.scene.screen.tiles(), Shape::kThreads}, job, order, first_channel);
+  const Scene& scene = job.scene;
+  job.for_results([&](Columns c) { fill_zero(cuda, c.data, int64_t(c.stride) * scene.gaussians); });
+  const Schedule order = schedule(cuda, scene);
+  Books books;
+  for_passes(scene, [&](auto form, auto width, int first_channel) {
+    if (job.repeatable && !first_channel) books = open_books(cuda, scene, width);
+    launch(cuda,
+           job.absgrad ? unblend_kernel<form, width, true> : unblend_kernel<form, width, false>,
+           {scene.patches(), kRegions * kWarp}, job, order, books.ledger, first_channel);
+    if (job.repeatable) settle(cuda, job, books, width, first_channel);
   });
 }
 

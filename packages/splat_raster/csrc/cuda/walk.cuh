@@ -1,141 +1,134 @@
-// How both CUDA kernels walk a tile. A warp owns a region of 8x4-pixel blocks, a lane one pixel of
-// each block, and warps never wait for each other. A warp takes 32 entries at a time: each lane
-// tests one against the blocks, and those that reach any are packed into shared memory, from where
-// the whole warp visits them in order.
+// How both blending kernels walk a list. A warp owns 8x8 pixels, a lane two in one column, and
+// warps never wait for each other. A warp takes 32 entries at a time: each lane tests one against
+// the warp's pixels, and those that reach any join a queue in shared memory. The whole warp then
+// visits them in groups, without a branch, so that a group's visits hide each other's latency.
 #pragma once
 
-#include "kernelyard/cuda.cuh"
-#include "raster.h"
+#include "forms.cuh"
 
 namespace kernelyard::splats {
 
-constexpr int kBlockWidth = 8, kBlockHeight = 4;
+constexpr int kSide = 8, kLanePixels = 2, kColumnLanes = kSide / kLanePixels;
+constexpr int kRegions = kPatch * kPatch / (kSide * kSide);  // warps to a patch, and to a block
 
-// Which tile each thread block takes.
+// Which patch each thread block takes.
 struct Schedule {
   const int* order;  // null for the natural one
 
-  __device__ int tile() const { return order ? order[blockIdx.x] : blockIdx.x; }
+  __device__ int patch() const { return order ? order[blockIdx.x] : blockIdx.x; }
 };
 
 Schedule schedule(const Cuda& cuda, const Scene& scene);
 
-// kSkip: whether a visit branches past the blocks that it misses. That saves their instructions,
-// but stops the blocks, and the kUnroll visits of an iteration, from hiding each other's latency.
-template <int kAcross, int kDown, bool kSkip_, int kUnroll_>
+// A warp's pixels.
 struct Region {
-  static constexpr bool kSkip = kSkip_;
-  static constexpr int kUnroll = kUnroll_;
-  static constexpr int kBlocks = kAcross * kDown;
-  static constexpr int kWarps = kTile * kTile / (kBlocks * kWarp), kThreads = kWarps * kWarp;
-  static constexpr int kPerRow = kTile / (kAcross * kBlockWidth);
+  const int number = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+  const int left = number % (kPatch / kSide) * kSide, top = number / (kPatch / kSide) * kSide;
+  const int column = lane / kColumnLanes, row = lane % kColumnLanes * kLanePixels;
+  float corner_x, corner_y, x, y[kLanePixels];  // centres, on the screen
 
-  const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+  __device__ Region(const Scene& scene, const Patch& patch) {
+    corner_x = patch.left + left + scene.dialect.pixel_center;
+    corner_y = patch.top + top + scene.dialect.pixel_center;
+    x = corner_x + column;
+    for (int i = 0; i < kLanePixels; ++i) y[i] = corner_y + (row + i);
+  }
 
-  // Within the tile: a block's corner, and this lane's pixel in it.
-  __device__ int left(int block) const {
-    return (warp % kPerRow * kAcross + block % kAcross) * kBlockWidth;
+  __device__ int64_t pixel(const Scene& scene, const Patch& patch, int i) const {
+    return scene.pixel(patch, left + column, top + row + i);
   }
-  __device__ int top(int block) const {
-    return (warp / kPerRow * kDown + block / kAcross) * kBlockHeight;
+
+  __device__ float power(const Splat& splat, int i) const {
+    return splat.power(splat.x - x, splat.y - y[i]);
   }
-  __device__ int x(int block) const { return left(block) + lane % kBlockWidth; }
-  __device__ int y(int block) const { return top(block) + lane / kBlockWidth; }
 };
 
 template <int kWidth>
 struct alignas(16) Visit {
   Splat splat;
-  int position;     // counted from 1
-  unsigned blocks;  // that it reaches
+  int position;  // counted from 1
   float color[kWidth];
-  int gaussian;
+  int gaussian;  // negative in the blanks that fill the last group
 };
 
-// Visits positions first, first + kStep, ... of a tile's list, `count` in all.
-// wanted(position) is called by all lanes together and returns the blocks that can still use that
-// lane's entry; the walk ends early if finished() says so. Returns how many it went through.
-template <int kWidth, int kStep, class Shape, class Wanted, class Finished, class Body>
-__device__ __forceinline__ int walk(const Scene& scene, const Tile& tile, const Shape& region,
-                                    int first_channel, int first, int count, Finished finished,
-                                    Wanted wanted, Body body) {
-  __shared__ Visit<kWidth> all_visits[Shape::kWarps][kWarp];
-  Visit<kWidth>* visits = all_visits[region.warp];
+// Goes through positions first, first + kStep, ... of a list, `count` in all. body(plain, visits)
+// gets kGroup visits, with whether they are all plain as a constant, and ends the walk by
+// returning false. Returns how many entries were read.
+template <int kWidth, int kGroup, int kStep, class Body>
+__device__ __forceinline__ int walk(const Scene& scene, const List& list, const Region& region,
+                                    int first_channel, int first, int count, Body body) {
+  constexpr int kQueue = kWarp + kGroup;
+  __shared__ Visit<kWidth> queues[kRegions][kQueue];
+  Visit<kWidth>* queue = queues[region.number];
+  const Visit<kWidth> blank{{0, 0, 0, 0, 0, -INFINITY}, 0, {}, -1};
 
   // An entry takes two dependent loads, so indices run two batches ahead and their data one.
   const auto remains = [&](unsigned done) { return done + region.lane < count; };
   const auto position_at = [&](int done) { return first + kStep * (done + region.lane); };
   const auto index_at = [&](unsigned done) {
-    return remains(done) ? tile.list[position_at(done)] : 0;
+    return remains(done) ? scene.indices[list.begin + position_at(done)] : 0;
   };
-  const auto entry_at = [&](unsigned done, int gaussian) {
-    Entry<kWidth> entry{};
-    entry.splat.opacity = NAN;
-    if (remains(done) && scene.accepts(gaussian))
-      entry = scene.read<kWidth>(gaussian, first_channel);
-    return entry;
+  Splats::Given given{};
+  Visit<kWidth> own;
+  const auto fetch = [&](unsigned done, int gaussian) {
+    own.gaussian = remains(done) && scene.accepts(gaussian) ? gaussian : -1;
+    if (own.gaussian < 0) return;
+    given = scene.splats.read(gaussian);
+    scene.read_color(gaussian, first_channel, own.color);
   };
-  int gaussian = index_at(0), next_gaussian = index_at(kWarp);
-  Entry<kWidth> entry = entry_at(0, gaussian);
+  int next_gaussian = index_at(kWarp);
+  fetch(0, index_at(0));
 
-  unsigned done = 0;
-  for (; done < count && !finished(); done += kWarp) {
-    Visit<kWidth> own{entry.splat.prepared(scene.dialect, tile.left, tile.top),
-                      position_at(done) + 1,
-                      0,
-                      {},
-                      gaussian};
-    const Reach reach(own.splat, __log2f(own.splat.opacity));
-#pragma unroll
-    for (int block = 0; block < Shape::kBlocks; ++block) {
-      const float left = region.left(block), top = region.top(block);
-      own.blocks |= unsigned(reach.touches(left, top, kBlockWidth, kBlockHeight)) << block;
+  int head = 0, waiting = 0;
+  int wary = 0;  // how far the queue goes to its last visit that is not plain
+  const auto join = [&](int place, const Visit<kWidth>& visit) {
+    place += head + waiting;
+    queue[place < kQueue ? place : place - kQueue] = visit;
+  };
+  for (unsigned done = 0; done < count; done += kWarp) {
+    own.splat = given.splat(scene.dialect), own.position = position_at(done) + 1;
+    const Reach reach = Reach::of(own.splat);
+    const bool useful =
+        (own.gaussian >= 0) & reach.touches(region.corner_x, region.corner_y, kSide - 1);
+    const unsigned joining = __ballot_sync(kAllLanes, useful);
+    const unsigned odd = __ballot_sync(kAllLanes, useful & !reach.plain(scene.dialect));
+    if (useful) join(__popc(joining & ((1u << region.lane) - 1)), own);
+    if (odd) wary = waiting + __popc(joining << __clz(odd));
+    waiting += __popc(joining);
+    if (done + kWarp >= count) {
+      const int blanks = -waiting & (kGroup - 1);
+      if (region.lane < blanks) join(region.lane, blank);
+      waiting += blanks;
     }
-    own.blocks &= wanted(own.position);
-#pragma unroll
-    for (int c = 0; c < kWidth; ++c) own.color[c] = entry.color[c];
-    const unsigned useful = __ballot_sync(kAllLanes, own.blocks);
-    if (own.blocks) visits[__popc(useful & ((1u << region.lane) - 1))] = own;
     __syncwarp();
 
-    gaussian = next_gaussian;
-    entry = entry_at(done + kWarp, gaussian);
+    fetch(done + kWarp, next_gaussian);
     next_gaussian = index_at(done + 2 * kWarp);
-#pragma unroll Shape::kUnroll
-    for (int i = 0, visited = __popc(useful); i < visited; ++i) body(Visit<kWidth>(visits[i]));
+    const auto visit_group = [&](auto plain) {
+      const Visit<kWidth>* visits = queue + head;
+      head = head + kGroup < kQueue ? head + kGroup : 0, waiting -= kGroup;
+      return body(plain, visits);
+    };
+    bool more = true;
+    for (; more && waiting >= kGroup && wary > 0; wary -= kGroup)
+      more = visit_group(std::false_type{});
+    while (more && waiting >= kGroup) more = visit_group(std::true_type{});
+    if (!more) return lesser<unsigned>(done + kWarp, count);
     __syncwarp();
   }
-  return lesser<unsigned>(done, count);
-}
-
-// Calls body(block, dx, dy, exponent, falloff) for this lane's pixel in each block of a visit.
-template <class Shape, int kWidth, class Body>
-__device__ __forceinline__ void for_blocks(const Shape& region, const Visit<kWidth>& visit,
-                                           Body body) {
-  const float first_dx = visit.splat.x - region.x(0), first_dy = visit.splat.y - region.y(0);
-#pragma unroll
-  for (int block = 0; block < Shape::kBlocks; ++block) {
-    if (Shape::kSkip && !(visit.blocks >> block & 1)) continue;
-    const float dx = first_dx - (region.left(block) - region.left(0));
-    const float dy = first_dy - (region.top(block) - region.top(0));
-    const float exponent = visit.splat.exponent(dx, dy);
-    float falloff;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(falloff) : "f"(-exponent));
-    body(block, dx, dy, exponent, falloff);
-  }
+  return count;
 }
 
 // Entries behind every pixel's last are never blended, but a bad one is an error all the same.
-template <class Shape>
-__device__ __forceinline__ void check_rest(const Scene& scene, const Tile& tile,
-                                           const Shape& region, int position) {
-  if (region.warp) return;
+__device__ __forceinline__ void check_rest(const Scene& scene, const List& list,
+                                           const Region& region, int position) {
+  if (region.number || scene.own_lists()) return;
   unsigned largest = 0;
 #pragma unroll 4
-  for (unsigned i = unsigned(position) + region.lane; i < tile.length; i += kWarp) {
-    largest = max(largest, unsigned(tile.list[i]));
+  for (unsigned i = unsigned(position) + region.lane; i < list.length; i += kWarp) {
+    largest = max(largest, unsigned(scene.indices[list.begin + i]));
   }
-  if (position < tile.length) scene.accepts(largest);
+  if (position < list.length) scene.accepts(largest);
 }
 
 }  // namespace kernelyard::splats

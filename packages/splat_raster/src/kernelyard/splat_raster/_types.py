@@ -7,9 +7,43 @@ from torch import Tensor
 TILE = 16
 
 
-def tile_grid(width: int, height: int) -> tuple[int, int]:
+def tile_grid(width: int, height: int, tile: int = TILE) -> tuple[int, int]:
     """The (rows, columns) of tiles that cover an image."""
-    return (height + TILE - 1) // TILE, (width + TILE - 1) // TILE
+    return (height + tile - 1) // tile, (width + tile - 1) // tile
+
+
+class Projection(NamedTuple):
+    """Gaussians on each camera's screen. The rows of those that are culled are zeros."""
+
+    means2d: Tensor
+    """[..., C, N, 2] centres (x, y), in pixels."""
+    conics: Tensor
+    """[..., C, N, 3] inverse covariances (xx, xy, yy)."""
+    colors: Tensor | None
+    """[..., C, N, D], as each camera sees them; None if the Gaussians have no colours."""
+    opacities: Tensor
+    """[..., C, N], after the sigmoid and any antialiasing."""
+    radii: Tensor
+    """[..., C, N, 2] int32 half-widths of the boxes that hold every alpha of 1/255 or more."""
+    depths: Tensor
+    """[..., C, N] along the optical axis."""
+
+
+class Rendering(NamedTuple):
+    """Rendered images, and what densification needs to know of each Gaussian."""
+
+    colors: Tensor | None
+    """[..., C, height, width, D]; None if the Gaussians have no colours."""
+    alphas: Tensor
+    """[..., C, height, width, 1]"""
+    depths: Tensor | None
+    """[..., C, height, width, 1], if asked for."""
+    means2d: Tensor
+    """[..., C, N, 2]. The images depend on it, so `retain_grad()` gets its gradient, in pixels."""
+    radii: Tensor
+    """[..., C, N, 2] int32; zeros where a Gaussian is culled."""
+    entries: Tensor
+    """An int64 scalar: the least `capacity` that this call needs."""
 
 
 class TileLists(NamedTuple):

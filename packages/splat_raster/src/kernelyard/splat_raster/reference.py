@@ -1,13 +1,109 @@
-"""Both stages for one image, in plain PyTorch: what the kernels are tested against."""
+"""Every stage for one image, in plain PyTorch: what the kernels are tested against."""
 
 import itertools
+import math
 
 import torch
 from torch import Tensor
 
-from ._types import GSPLAT, TILE, Dialect, Raster, TileLists, tile_grid
+from ._scene import Cameras, Gaussians
+from ._types import GSPLAT, TILE, Dialect, Projection, Raster, TileLists, tile_grid
 
-__all__ = ["bin_tiles", "rasterize"]
+__all__ = ["bin_tiles", "project", "rasterize", "render", "spherical_harmonics"]
+
+
+def spherical_harmonics(directions: Tensor, sh: Tensor, *, degree: int | None = None) -> Tensor:
+    """From the recurrence of the associated Legendre polynomials."""
+    degree = min(math.isqrt(sh.shape[-2]) - 1, 4) if degree is None else degree
+    x, y, z = torch.nn.functional.normalize(directions, dim=-1).unbind(-1)
+    basis = {}
+    cos, sin = torch.ones_like(x), torch.zeros_like(x)  # the parts of (x + iy)^m
+    for m in range(degree + 1):
+        previous, legendre = 0 * z, 0 * z + math.prod(range(-1, -2 * m, -2))
+        for n in range(m, degree + 1):
+            square = (2 * n + 1) / (4 * math.pi) / math.perm(n + m, 2 * m) * (2 if m else 1)
+            basis[n * n + n - m] = math.sqrt(square) * legendre * sin
+            basis[n * n + n + m] = math.sqrt(square) * legendre * cos
+            following = ((2 * n + 1) * z * legendre - (n + m) * previous) / (n + 1 - m)
+            previous, legendre = legendre, following
+        cos, sin = x * cos - y * sin, x * sin + y * cos
+    return torch.stack([basis[k][..., None] * sh[..., k, :] for k in basis]).sum(0)
+
+
+def _covariances(gaussians: Gaussians) -> Tensor:
+    if gaussians.covars is not None:
+        whole = gaussians.covars.dim() == 3
+        upper = [0, 1, 2, 1, 4, 5, 2, 5, 8] if whole else [0, 1, 2, 1, 3, 4, 2, 4, 5]
+        return gaussians.covars.flatten(1)[:, upper].view(-1, 3, 3)
+    assert gaussians.quats is not None
+    assert gaussians.scales is not None
+    w, v = (gaussians.quats / gaussians.quats.norm(dim=1, keepdim=True)).split([1, 3], 1)
+    identity = torch.eye(3).to(v)
+    turn = torch.linalg.cross(identity[None], v[:, None])  # turn @ u is v x u
+    rotations = identity + 2 * w[:, None] * turn + 2 * turn @ turn
+    scales = gaussians.scales.exp() if gaussians.log_scales else gaussians.scales
+    return rotations * scales[:, None].square() @ rotations.mT
+
+
+def _lens(local: Tensor, camera: Cameras) -> tuple[Tensor, Tensor]:
+    """Where points land for a focal length of 1, and the Jacobians [N, 2, 3] that are used."""
+    xy, z = local.split([2, 1], 1)
+    flat = torch.eye(2, 3).to(local).expand(len(local), 2, 3)
+    if camera.model == "ortho":
+        return xy, flat
+    if camera.model == "pinhole":
+        focal, centre = camera.Ks.diagonal()[:2], camera.Ks[:2, 2]
+        size = local.new_tensor([camera.width, camera.height])
+        slopes = (xy / z).clamp((-0.15 * size - centre) / focal, (1.15 * size - centre) / focal)
+        return xy / z, torch.cat([flat[..., :2], -slopes[..., None]], 2) / z[..., None]
+    r = (xy.square().sum(1, keepdim=True) + 1e-14).sqrt()
+    scale, inverse = torch.atan2(r, z) / r, 1 / (r * r + z * z)
+    grad_scale = torch.cat([xy * (z * inverse - scale) / (r * r), -inverse], 1)
+    return xy * scale, flat * scale[..., None] + xy[..., None] * grad_scale[:, None]
+
+
+def project(
+    gaussians: Gaussians,
+    camera: Cameras,
+    *,
+    sh_degree: int | None = None,
+    antialiased: bool = False,
+    blur: float = 0.3,
+    min_radius: float = 0.0,
+) -> Projection:
+    """The first-order image of each Gaussian. Neither argument has leading axes."""
+    rotation, focal = camera.viewmats[:3, :3], camera.Ks.diagonal()[:2]
+    local = gaussians.means @ rotation.T + camera.viewmats[:3, 3]
+    points, jacobians = _lens(local, camera)
+    means2d, jacobians = points * focal + camera.Ks[:2, 2], focal[:, None] * jacobians @ rotation
+    sharp = jacobians @ _covariances(gaussians) @ jacobians.mT
+    blurred = sharp + blur * torch.eye(2).to(sharp)
+
+    opacities = torch.ones_like(local[:, 2]) if gaussians.opacities is None else gaussians.opacities
+    if gaussians.logit_opacity and gaussians.opacities is not None:
+        opacities = opacities.sigmoid()
+    if antialiased:
+        opacities = opacities * (sharp.det() / blurred.det()).clamp(min=1e-30).sqrt()
+    peaks = 255 * opacities + (math.inf if gaussians.opacities is None else 0)
+    sigmas = (2 * peaks.log()).sqrt().clamp(max=3.33)
+    radii = (sigmas[:, None] * blurred.diagonal(dim1=1, dim2=2).sqrt()).ceil()
+    size = local.new_tensor([camera.width, camera.height])
+    kept = ((means2d + radii > 0) & (means2d - radii < size)).all(1) & (radii > min_radius).any(1)
+    kept &= (local[:, 2] >= camera.near) & (local[:, 2] <= camera.far)
+
+    colors = gaussians.colors
+    if gaussians.sh is not None:
+        sh = torch.cat([x for x in (gaussians.sh, gaussians.sh_rest) if x is not None], 1)
+        lines = gaussians.means - camera.viewmats.inverse()[:3, 3]
+        colors = (spherical_harmonics(lines, sh, degree=sh_degree) + 0.5).clamp(min=0)
+    return Projection(
+        torch.where(kept[:, None], means2d, 0),
+        torch.where(kept[:, None], blurred.inverse().flatten(1)[:, [0, 1, 3]], 0),
+        None if colors is None else torch.where(kept[:, None], colors, 0),
+        torch.where(kept, opacities, 0),
+        torch.where(kept[:, None], radii, 0).int(),
+        torch.where(kept, local[:, 2], 0),
+    )
 
 
 def bin_tiles(means2d: Tensor, radii: Tensor, depths: Tensor, width: int, height: int) -> TileLists:
@@ -70,4 +166,35 @@ def rasterize(
         image[tile] = weights @ colors[listed]
     return Raster(
         image if background is None else image + transmittance * background, 1 - transmittance
+    )
+
+
+def render(
+    gaussians: Gaussians,
+    camera: Cameras,
+    *,
+    background: Tensor | None = None,
+    sh_degree: int | None = None,
+    antialiased: bool = False,
+    blur: float = 0.3,
+    min_radius: float = 0.0,
+    max_alpha: float = GSPLAT.max_alpha,
+) -> Raster:
+    """The stages in turn. The image's last channel is the accumulated depth."""
+    means2d, conics, colors, opacities, radii, depths = project(
+        gaussians,
+        camera,
+        sh_degree=sh_degree,
+        antialiased=antialiased,
+        blur=blur,
+        min_radius=min_radius,
+    )
+    channels = torch.cat([x for x in (colors, depths[:, None]) if x is not None], 1)
+    if background is not None:
+        background = torch.nn.functional.pad(background, (0, 1))
+    size = camera.width, camera.height
+    tiles = bin_tiles(means2d, radii, depths, *size)
+    dialect = Dialect(max_alpha=max_alpha)
+    return rasterize(
+        means2d, conics, channels, opacities, tiles, *size, background=background, dialect=dialect
     )

@@ -1,5 +1,6 @@
 """Other projects' interfaces, on these kernels."""
 
-from . import gausplat
+from . import diff_gaussian_rasterization, gausplat, gsplat
+from ._install import install
 
-__all__ = ["gausplat"]
+__all__ = ["diff_gaussian_rasterization", "gausplat", "gsplat", "install"]

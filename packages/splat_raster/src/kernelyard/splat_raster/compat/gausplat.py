@@ -3,15 +3,15 @@
 Indices may be int32, int64 or uint32. Opacities are logits. Neither function records a gradient.
 """
 
-import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import _ops
+from .. import _raster_ops
 from .._runtime import as_float, as_int, require_rank, require_shape, require_tensors
-from .._types import GAUSPLAT, tile_grid
+from .._types import GAUSPLAT, TILE, tile_grid
+from ._errors import their_names
 
 __all__ = ["BackwardOutputs", "Outputs", "rasterize", "rasterize_backward"]
 
@@ -66,19 +66,7 @@ def _scene(
     require_shape("opacities_3d", opacities, len(positions), 1)
     require_shape("tile_point_ranges", ranges, rows, columns, 2)
     gaussians = (positions, conics, colors, opacities[:, 0])
-    return *gaussians, None, ranges, indices, width, height, *GAUSPLAT
-
-
-def _call(operator: Any, *arguments: object) -> Any:
-    """Calls an operator, and words its complaints with this module's argument names."""
-    try:
-        with torch.no_grad():
-            return operator(*arguments)
-    except (IndexError, TypeError, ValueError) as error:
-        for ours, theirs in _NAMES.items():
-            if re.match(rf"{ours}\b", str(error)):
-                raise type(error)(theirs + str(error).removeprefix(ours)) from None
-        raise
+    return *gaussians, None, ranges, indices, width, height, TILE, *GAUSPLAT
 
 
 def rasterize(
@@ -98,7 +86,8 @@ def rasterize(
     """Blends the lists as given, with no background. `check` is as for `splat_raster.rasterize`."""
     inputs = (positions_2d, conics, colors_rgb_3d, opacities_3d, tile_point_ranges, point_indices)
     scene = _scene((image_size_x, image_size_y), (tile_count_x, tile_count_y), *inputs)
-    image, _, transmittance, counts = _call(_ops.rasterize, *scene, None, check)
+    with torch.no_grad(), their_names(_NAMES):
+        image, _, transmittance, counts = _raster_ops.rasterize(*scene, None, check)
     return Outputs(image, counts, transmittance)
 
 
@@ -128,13 +117,10 @@ def rasterize_backward(
             f"point_count: expected {len(positions_2d)}, as in positions_2d, got {point_count}"
         )
     require_tensors(transmittances=transmittances, point_rendered_counts=point_rendered_counts)
-    images = (
-        transmittances,
-        point_rendered_counts,
-        as_float("colors_rgb_2d_grad", colors_rgb_2d_grad),
-    )
-    positions, conics, colors, opacities, _ = _call(
-        _ops.rasterize_backward, *scene, *images, None, False, check
-    )
+    grad_image = as_float("colors_rgb_2d_grad", colors_rgb_2d_grad)
+    with torch.no_grad(), their_names(_NAMES):
+        positions, conics, colors, opacities, _ = _raster_ops.rasterize_backward(
+            *scene, grad_image, None, transmittances, point_rendered_counts, False, check
+        )
     conics[:, 1] *= 0.5
     return BackwardOutputs(colors, conics, opacities[:, None], positions)

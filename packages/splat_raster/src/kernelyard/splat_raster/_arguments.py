@@ -1,0 +1,50 @@
+"""Normalises what users pass to the public functions."""
+
+from typing import overload
+
+import torch
+from torch import Tensor
+
+from ._runtime import as_float, as_int, as_number
+from ._types import Dialect
+
+_MAX_SIDE = 2**20
+
+
+@overload
+def as_float32(name: str, tensor: Tensor) -> Tensor: ...
+@overload
+def as_float32(name: str, tensor: Tensor | None) -> Tensor | None: ...
+def as_float32(name: str, tensor: Tensor | None) -> Tensor | None:
+    """Every floating-point type is computed in float32."""
+    if tensor is None or (isinstance(tensor, Tensor) and tensor.dtype is torch.float32):
+        return tensor
+    tensor = as_float(name, tensor)
+    return tensor.float() if tensor.dtype is torch.float64 else tensor
+
+
+def image_size(width: int, height: int) -> tuple[int, int]:
+    return as_int("width", width, 0, _MAX_SIDE), as_int("height", height, 0, _MAX_SIDE)
+
+
+def as_capacity(capacity: int | None) -> int | None:
+    return None if capacity is None else as_int("capacity", capacity)
+
+
+def as_dialect(dialect: Dialect) -> tuple[float, float, float, bool, bool]:
+    if not isinstance(dialect, Dialect):
+        raise TypeError(f"dialect: expected a Dialect, such as GSPLAT, got {dialect!r}")
+    return (
+        as_number("dialect.pixel_center", dialect.pixel_center),
+        as_number("dialect.max_alpha", dialect.max_alpha),
+        as_number("dialect.min_transmittance", dialect.min_transmittance),
+        bool(dialect.gradient_through_cap),
+        bool(dialect.logit_opacity),
+    )
+
+
+def as_choice(name: str, value: object, *choices: str | None) -> int:
+    """Which of the choices it is."""
+    if value not in choices:
+        raise ValueError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
+    return choices.index(value)

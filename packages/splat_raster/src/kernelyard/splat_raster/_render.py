@@ -1,0 +1,223 @@
+"""The whole renderer: projection into packed rows, then binning and blending from them."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import _draw_ops, _projection_ops
+from ._arguments import as_capacity, as_choice, as_float32, image_size
+from ._projection_ops import PACKED_COLOR, PACKED_DEPTH, PACKED_PARTS, PLAIN_COLORS, Rules
+from ._runtime import as_int, as_number, require_same_device, require_tensors
+from ._scene import Cameras, Gaussians
+from ._types import GSPLAT, TILE, Dialect, Projection, Rendering
+
+Depth = Literal["expected", "accumulated"] | None
+MAX_DEGREE = 4
+
+
+class Splats(NamedTuple):
+    """The result of projection, as the kernels like it."""
+
+    means2d: Tensor
+    packed: Tensor
+    radii: Tensor
+    features: Tensor | None
+    """Colours that do not have three channels, and so are not packed."""
+    channels: int
+
+    def unpack(self) -> Projection:
+        conics, opacities, rgb, depths = self.packed.split(PACKED_PARTS, -1)
+        colors = rgb if self.channels == 3 else None
+        if self.features is not None:
+            colors = torch.where(self.radii[..., :1] > 0, self.features, 0)
+        return Projection(
+            self.means2d, conics, colors, opacities[..., 0], self.radii, depths[..., 0]
+        )
+
+
+def degree_of(sh: Tensor, sh_rest: Tensor | None, degree: int | None, name: str) -> int:
+    """By default, the highest that the coefficients allow."""
+    if degree is not None:
+        return as_int(name, degree, 0, MAX_DEGREE)
+    count = sum(x.shape[-2] if x.dim() > 1 else 0 for x in (sh, sh_rest) if x is not None)
+    return sum(1 for band in range(1, MAX_DEGREE + 1) if count >= (band + 1) ** 2)
+
+
+def _per_camera(colors: Tensor, means: Tensor, means2d: Tensor) -> Tensor:
+    rows, shared = means2d.shape[:-1], means.shape[:-1]
+    require_same_device(means=means, colors=colors)
+    if colors.shape[:-1] not in (rows, shared) or not colors.shape[-1]:
+        raise ValueError(
+            f"colors: expected shape [{', '.join(map(str, shared))}, D], with or without a camera"
+            f" axis, and D >= 1, got {list(colors.shape)}"
+        )
+    if not colors.is_floating_point():
+        raise TypeError(f"colors: expected dtype float32, got {str(colors.dtype)[6:]}")
+    for _ in range(len(rows) + 1 - colors.dim()):
+        colors = colors.unsqueeze(-3)
+    return colors.expand(*rows, -1)
+
+
+def project_packed(
+    gaussians: Gaussians,
+    cameras: Cameras,
+    sh_degree: int | None,
+    antialiased: bool,
+    blur: float,
+    min_radius: float,
+    *,
+    bare_compensation: bool = False,
+    scale_factor: float = 1.0,
+    inria: tuple[Tensor, Tensor] | tuple[None, None] = (None, None),
+) -> Splats:
+    """`inria` is that rasterizer's projection matrix and camera position, and selects its rules."""
+    if not isinstance(gaussians, Gaussians):
+        raise TypeError(f"gaussians: expected Gaussians, got {type(gaussians).__name__}")
+    if not isinstance(cameras, Cameras):
+        raise TypeError(f"cameras: expected Cameras, got {type(cameras).__name__}")
+    require_tensors(means=gaussians.means, viewmats=cameras.viewmats, Ks=cameras.Ks)
+    colors, sh = as_float32("colors", gaussians.colors), as_float32("sh", gaussians.sh)
+    sh_rest = as_float32("sh_rest", gaussians.sh_rest)
+    if sh is not None and colors is not None:
+        raise ValueError("colors, sh: expected at most one of them")
+    if sh is None and sh_degree is not None:
+        raise ValueError("sh_degree: needs Gaussians with sh")
+    features = None if colors is None or colors.shape[-1:] == (3,) else colors
+    tint = sh if colors is None else colors if features is None else None
+
+    means2d, packed, radii = _projection_ops.project(
+        as_float32("means", gaussians.means),
+        as_float32("quats", gaussians.quats),
+        as_float32("scales", gaussians.scales),
+        as_float32("covars", gaussians.covars),
+        as_float32("opacities", gaussians.opacities),
+        tint,
+        sh_rest,
+        as_float32("viewmats", cameras.viewmats),
+        as_float32("Ks", cameras.Ks),
+        *inria,
+        *image_size(cameras.width, cameras.height),
+        *Rules(
+            as_choice("model", cameras.model, "pinhole", "ortho", "fisheye"),
+            PLAIN_COLORS if sh is None else degree_of(sh, sh_rest, sh_degree, "sh_degree"),
+            as_number("near", cameras.near),
+            as_number("far", cameras.far),
+            as_number("blur", blur),
+            as_number("min_radius", min_radius),
+            scale_factor,
+            bool(antialiased),
+            bool(gaussians.log_scales),
+            bool(gaussians.logit_opacity) and gaussians.opacities is not None,
+            bare_compensation,
+        ),
+    )
+    if features is None:
+        return Splats(means2d, packed, radii, None, 0 if tint is None else 3)
+    features = _per_camera(features, gaussians.means, means2d)
+    return Splats(means2d, packed, radii, features, features.shape[-1])
+
+
+def draw_packed(
+    splats: Splats,
+    size: tuple[int, int],
+    dialect: Dialect,
+    with_depth: bool,
+    background: Tensor | None,
+    absgrad: Tensor | None = None,
+    capacity: int | None = None,
+    *,
+    inria: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the image, with any depth as its last channel; the alphas; and the list entries."""
+    means2d, packed, radii, features, channels = splats
+    background = as_float32("background", background)
+    if background is not None:
+        if background.shape not in ((channels,), (*means2d.shape[:-2], channels)):
+            raise ValueError(
+                f"background: expected shape [{channels}], or that for each image,"
+                f" got {list(background.shape)}"
+            )
+        if with_depth:
+            background = torch.nn.functional.pad(background, (0, 1))
+    if features is not None and with_depth:
+        features = torch.cat([features, packed[..., PACKED_DEPTH:]], -1)
+    image, alphas, _, _, _, _, entries = _draw_ops.draw(
+        means2d,
+        packed,
+        features,
+        background,
+        PACKED_COLOR if channels else PACKED_DEPTH,
+        channels + with_depth,
+        *size,
+        TILE,
+        *dialect,
+        as_float32("absgrad", absgrad),
+        radii,
+        inria,
+        capacity,
+    )
+    return image, alphas, entries
+
+
+def expected_depth(accumulated: Tensor, alphas: Tensor) -> Tensor:
+    return accumulated / alphas.clamp(min=1e-10)
+
+
+def render(
+    gaussians: Gaussians,
+    cameras: Cameras,
+    *,
+    background: Tensor | None = None,
+    sh_degree: int | None = None,
+    depth: Depth = None,
+    antialiased: bool = False,
+    blur: float = 0.3,
+    min_radius: float = 0.0,
+    max_alpha: float = GSPLAT.max_alpha,
+    absgrad: Tensor | None = None,
+    capacity: int | None = None,
+) -> Rendering:
+    """Draws the Gaussians through each camera, by the rules of gsplat 1.5.3.
+
+    The images are differentiable in every tensor of the Gaussians and of the cameras, and in the
+    background. A Gaussian whose shape, place or opacity is not finite is culled.
+
+    Args:
+        background: [D], or [..., C, D]. Black by default.
+        sh_degree: 0 to 4; by default, the highest that the coefficients allow.
+        depth: "accumulated" blends depths like a colour, and "expected" divides that by alpha.
+        antialiased: whether to dim each Gaussian by as much as the blur has spread it.
+        blur: added to the diagonal of each covariance on the screen, in square pixels.
+        min_radius: culls Gaussians whose radii are both this many pixels or fewer.
+        max_alpha: the cap on one Gaussian's alpha.
+        absgrad: a tensor [..., C, N, 2] that requires a gradient. Its values are ignored; its
+            gradient is the sum over pixels of |dL/d means2d|. Needs at most 32 channels.
+        capacity: room for the tiles' lists. With it, neither pass waits for the GPU, and a CUDA
+            graph can capture both. If it is less than the result's `entries`, the images are NaN,
+            the Gaussians get no gradient, and `check_indices` raises.
+    """
+    as_choice("depth", depth, None, "expected", "accumulated")
+    cap = as_number("max_alpha", max_alpha)
+    if not 0 < cap < 1:
+        raise ValueError(f"max_alpha: expected a number between 0 and 1, got {cap}")
+    splats = project_packed(gaussians, cameras, sh_degree, antialiased, blur, min_radius)
+    with_depth = depth is not None or not splats.channels
+    image, alphas, entries = draw_packed(
+        splats,
+        image_size(cameras.width, cameras.height),
+        Dialect(max_alpha=cap),
+        with_depth,
+        background,
+        absgrad,
+        as_capacity(capacity),
+    )
+    colors, depths = image.split([splats.channels, 1], -1) if with_depth else (image, image)
+    return Rendering(
+        colors if splats.channels else None,
+        alphas,
+        expected_depth(depths, alphas) if depth == "expected" else depths if depth else None,
+        splats.means2d,
+        splats.radii,
+        entries,
+    )

@@ -1,0 +1,93 @@
+"""What is rendered, and from where."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+Device = torch.device | str
+
+
+class Gaussians(NamedTuple):
+    """N Gaussians. Leading axes, the same in every tensor, are separate scenes.
+
+    Give either `quats` and `scales`, or `covars`; and `colors`, `sh` or neither. Colours of either
+    kind may have a camera axis before N.
+    """
+
+    means: Tensor
+    """[..., N, 3]"""
+    quats: Tensor | None = None
+    """[..., N, 4] as (w, x, y, z), of any length but 0."""
+    scales: Tensor | None = None
+    """[..., N, 3] standard deviations."""
+    opacities: Tensor | None = None
+    """[..., N]; all 1 if None."""
+    colors: Tensor | None = None
+    """[..., N, D], in any number of channels."""
+    sh: Tensor | None = None
+    """[..., N, K, 3] spherical harmonics. The colour is their sum plus 0.5, and at least 0."""
+    sh_rest: Tensor | None = None
+    """[..., N, K', 3] further coefficients, for trainers that keep the first apart."""
+    covars: Tensor | None = None
+    """[..., N, 3, 3], of which the upper triangle is read, or that triangle as [..., N, 6]."""
+    log_scales: bool = False
+    """Whether `scales` are natural logarithms."""
+    logit_opacity: bool = False
+    """Whether `opacities` are logits."""
+
+    def to(self, device: Device) -> "Gaussians":
+        return self._make(x.to(device) if isinstance(x, Tensor) else x for x in self)
+
+
+class Cameras(NamedTuple):
+    """C cameras for each scene, with x to the right, y down and z forward.
+
+    Without the axis C there is one camera, and the results have no such axis either.
+    """
+
+    viewmats: Tensor
+    """[..., C, 4, 4] from the world to the camera."""
+    Ks: Tensor
+    """[..., C, 3, 3], of which fx, fy, cx and cy are read. Pixel (0, 0) lies at (0.5, 0.5)."""
+    width: int
+    height: int
+    model: Literal["pinhole", "ortho", "fisheye"] = "pinhole"
+    """The fisheye is equidistant."""
+    near: float = 0.01
+    """Gaussians whose centres are nearer than this, or further than `far`, are culled."""
+    far: float = 1e10
+
+    def to(self, device: Device) -> "Cameras":
+        return self._replace(viewmats=self.viewmats.to(device), Ks=self.Ks.to(device))
+
+    @staticmethod
+    def look_at(
+        eye: Tensor | Sequence[float],
+        target: Tensor | Sequence[float],
+        focal: float,
+        width: int,
+        height: int,
+        *,
+        down: Tensor | Sequence[float] = (0, 1, 0),
+    ) -> "Cameras":
+        """Centred pinholes at `eye` [..., 3], with a focal length in pixels."""
+        origin = torch.as_tensor(eye, dtype=torch.float64)
+        points = [origin, *(torch.as_tensor(x).to(origin) for x in (target, down))]
+        for name, point in zip(("eye", "target", "down"), points, strict=True):
+            if point.shape[-1:] != (3,):
+                raise ValueError(f"{name}: expected shape [..., 3], got {list(point.shape)}")
+        origin, aim, below = torch.broadcast_tensors(*points)
+        right = below.cross(aim - origin, dim=-1)
+        axes = torch.stack([right, (aim - origin).cross(right, dim=-1), aim - origin], -2)
+        axes = axes / axes.norm(dim=-1, keepdim=True)
+        if not axes.isfinite().all():
+            raise ValueError(
+                "target: expected a finite point that is not in line with eye and down"
+            )
+        upper = torch.cat([axes, -axes @ origin[..., None]], -1)
+        last = origin.new_tensor([0, 0, 0, 1]).expand_as(upper[..., :1, :])
+        viewmats = torch.cat([upper, last], -2).float()
+        k = viewmats.new_tensor([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
+        return Cameras(viewmats, k.expand_as(axes).contiguous(), width, height)

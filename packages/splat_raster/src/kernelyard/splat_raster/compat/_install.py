@@ -1,0 +1,53 @@
+"""Registers the drop-ins under their originals' import names."""
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from types import ModuleType
+from typing import NoReturn
+
+from . import diff_gaussian_rasterization, gsplat
+
+_STAGES = [name for name in gsplat.__all__ if name != "rasterization"]
+# Where gsplat's users find each name. Its other renderers keep their own stages.
+_GSPLAT_MODULES = {
+    "gsplat": gsplat.__all__,
+    "gsplat.rendering": ["rasterization"],
+    "gsplat.cuda": [],
+    "gsplat.cuda._wrapper": _STAGES,
+}
+
+
+def _stand_in(name: str, source: ModuleType, names: list[str]) -> None:
+    module = module_from_spec(ModuleSpec(name, None, is_package=True))
+
+    def refuse(attribute: str) -> NoReturn:
+        raise AttributeError(f"{name}.{attribute} is not part of {source.__name__}")
+
+    vars(module).update({n: getattr(source, n) for n in names}, __all__=names, __getattr__=refuse)
+    sys.modules[name] = module
+    parent, _, child = name.rpartition(".")
+    if parent:
+        setattr(sys.modules[parent], child, module)
+
+
+def install() -> None:
+    """Makes `import gsplat` and `import diff_gaussian_rasterization` give these kernels.
+
+    Call it before anything imports names from them. If gsplat itself is installed, only the
+    functions of `compat.gsplat` are replaced, so that its strategies and exporters still work.
+    """
+    inria = diff_gaussian_rasterization
+    _stand_in("diff_gaussian_rasterization", inria, inria.__all__)
+    try:
+        modules = {name: importlib.import_module(name) for name in _GSPLAT_MODULES}
+    except ImportError:
+        for name, names in _GSPLAT_MODULES.items():
+            _stand_in(name, gsplat, names)
+        vars(sys.modules["gsplat"])["__version__"] = "1.5.3"
+        return
+    for name, names in _GSPLAT_MODULES.items():
+        vars(modules[name]).update(
+            {n: getattr(gsplat, n) for n in names if n != "RollingShutterType"}
+        )

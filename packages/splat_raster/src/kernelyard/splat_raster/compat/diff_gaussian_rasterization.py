@@ -1,0 +1,170 @@
+"""The interface of Inria's `diff_gaussian_rasterization`, for CUDA and CPU tensors."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._arguments import as_float32, image_size
+from .._render import draw_packed, project_packed
+from .._runtime import as_number, require_rank, require_shape, require_tensors
+from .._scene import Cameras, Gaussians
+from .._types import INRIA
+from ._errors import their_names
+
+__all__ = ["GaussianRasterizationSettings", "GaussianRasterizer"]
+
+_NEAR = 0.20000002  # the first float32 past 0.2, which is itself culled
+_NAMES = {
+    "means": "means3D",
+    "quats": "rotations",
+    "covars": "cov3D_precomp",
+    "colors": "colors_precomp",
+    "sh": "shs",
+    "sh_rest": "shs",
+    "viewmats": "viewmatrix",
+    "background": "bg",
+    "scale_factor": "scale_modifier",
+    "width": "image_width",
+    "height": "image_height",
+}
+
+
+class GaussianRasterizationSettings(NamedTuple):
+    """Both matrices act on row vectors. `prefiltered` and `debug` change nothing."""
+
+    image_height: int
+    image_width: int
+    tanfovx: float
+    tanfovy: float
+    bg: Tensor
+    scale_modifier: float
+    viewmatrix: Tensor
+    projmatrix: Tensor
+    sh_degree: int
+    campos: Tensor
+    prefiltered: bool
+    debug: bool
+    antialiasing: bool | None = None
+    """Giving it, even as False, selects the 2024 revision, which also returns inverse depths."""
+
+
+class _ReportGradient(torch.autograd.Function):
+    """Passes the centres on, and copies their gradient, in half images, to a dummy [N, 3]."""
+
+    @staticmethod
+    def forward(ctx: Any, centres: Tensor, dummy: Tensor, size: tuple[int, int]) -> Tensor:
+        ctx.size = size
+        return centres.view_as(centres)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        report = torch.nn.functional.pad(grad, (0, 1))
+        report[:, 0] *= ctx.size[0] / 2
+        report[:, 1] *= ctx.size[1] / 2
+        return grad, report, None
+
+
+def _constant(name: str, tensor: Tensor, *shape: int) -> Tensor:
+    """Trainers often leave a batch axis of 1 on these."""
+    require_tensors(**{name: tensor})
+    tensor = tensor[0] if tensor.shape == (1, *shape) else tensor
+    require_shape(name, tensor, *shape)
+    return as_float32(name, tensor).detach()
+
+
+def _given(tensor: Tensor | None) -> Tensor | None:
+    """Upstream's own wrapper passes `torch.Tensor([])` for what is absent."""
+    return None if isinstance(tensor, Tensor) and tensor.shape == (0,) else tensor
+
+
+def _cameras(settings: GaussianRasterizationSettings) -> Cameras:
+    width, height = image_size(settings.image_width, settings.image_height)
+    tangents = [as_number(name, getattr(settings, name)) for name in ("tanfovx", "tanfovy")]
+    if not all(0 < tangent < float("inf") for tangent in tangents):
+        raise ValueError(f"tanfovx, tanfovy: expected positive numbers, got {tangents}")
+    x, y = width / 2, height / 2
+    viewmat = _constant("viewmatrix", settings.viewmatrix, 4, 4).T
+    k = torch.tensor([[x / tangents[0], 0, x], [0, y / tangents[1], y], [0, 0, 1]], device="cpu")
+    k = k.to(viewmat.device, torch.float32, non_blocking=True)
+    return Cameras(viewmat, k, width, height, near=_NEAR, far=float("inf"))
+
+
+class GaussianRasterizer(torch.nn.Module):
+    def __init__(self, raster_settings: GaussianRasterizationSettings) -> None:
+        super().__init__()
+        self.raster_settings = raster_settings
+
+    def markVisible(self, positions: Tensor) -> Tensor:
+        """Which of the points [N, 3] lie beyond the near plane."""
+        require_tensors(positions=positions)
+        require_shape("positions", positions, *positions.shape[:1], 3)
+        column = _constant("viewmatrix", self.raster_settings.viewmatrix, 4, 4)[:, 2]
+        return (positions.detach() * column[:3]).sum(1) + column[3] > 0.2
+
+    def forward(
+        self,
+        means3D: Tensor,
+        means2D: Tensor | None,
+        opacities: Tensor,
+        shs: Tensor | None = None,
+        colors_precomp: Tensor | None = None,
+        scales: Tensor | None = None,
+        rotations: Tensor | None = None,
+        cov3D_precomp: Tensor | None = None,
+        *,
+        dc: Tensor | None = None,
+    ) -> tuple[Tensor, ...]:
+        """Returns the image [3, H, W] and radii [N]; the 2024 revision adds invdepth [1, H, W].
+
+        With `dc` [N, 1, 3], `shs` holds the other coefficients. `means2D` [N, 3] is there only to
+        receive the gradient of the centres on the screen.
+        """
+        settings = self.raster_settings
+        sh, rest = (_given(shs), None) if _given(dc) is None else (dc, _given(shs))
+        colors = _given(colors_precomp)
+        if (sh is None) == (colors is None):
+            raise ValueError("shs, colors_precomp: expected exactly one of them")
+        require_tensors(means3D=means3D, opacities=opacities)
+        require_rank("means3D", means3D, "N", "3")
+        if colors is not None:
+            require_shape("colors_precomp", colors, len(means3D), 3)
+        gaussians = Gaussians(
+            means3D,
+            _given(rotations),
+            _given(scales),
+            opacities[:, 0] if opacities.shape[1:] == (1,) else opacities,
+            colors,
+            sh,
+            rest,
+            _given(cov3D_precomp),
+        )
+        with_depth = settings.antialiasing is not None
+        with their_names(_NAMES):
+            cameras = _cameras(settings)
+            size = cameras.width, cameras.height
+            splats = project_packed(
+                gaussians,
+                cameras,
+                None if sh is None else settings.sh_degree,
+                bool(settings.antialiasing),
+                blur=0.3,
+                min_radius=0.0,
+                scale_factor=as_number("scale_modifier", settings.scale_modifier),
+                inria=(
+                    _constant("projmatrix", settings.projmatrix, 4, 4),
+                    _constant("campos", settings.campos, 3),
+                ),
+            )
+            if isinstance(means2D, Tensor) and means2D.requires_grad:
+                require_shape("means2D", means2D, len(means3D), 3)
+                splats = splats._replace(
+                    means2d=_ReportGradient.apply(splats.means2d, means2D, size)
+                )
+            background = _constant("bg", settings.bg, 3)
+            image, _, _ = draw_packed(splats, size, INRIA, with_depth, background, inria=True)
+        planes, radii = image.permute(2, 0, 1), splats.radii[:, 0].contiguous()
+        if not with_depth:
+            return planes.contiguous(), radii
+        color, negated = planes.split([3, 1])
+        return color.contiguous(), radii, -negated.contiguous()

@@ -1,0 +1,20 @@
+"""The interface of gsplat 1.5.3, for CUDA and CPU tensors."""
+
+from ._rasterization import RollingShutterType, rasterization
+from ._stages import (
+    fully_fused_projection,
+    isect_offset_encode,
+    isect_tiles,
+    rasterize_to_pixels,
+    spherical_harmonics,
+)
+
+__all__ = [
+    "RollingShutterType",
+    "fully_fused_projection",
+    "isect_offset_encode",
+    "isect_tiles",
+    "rasterization",
+    "rasterize_to_pixels",
+    "spherical_harmonics",
+]
