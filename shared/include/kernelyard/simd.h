@@ -162,13 +162,23 @@ KY_INLINE unsigned lane_bits(Vec<int> mask) {
 // 2^x to within 2e-7, for x clamped to [-60, 60], which keeps products clear of slow denormals.
 KY_INLINE Vec<float> exp2_lanes(Vec<float> x) {
   constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves round(x) in the low bits
-  x = clamp(x, splat(-60.f), splat(60.f));
+  const Vec<float> low = splat(-60.f), high = splat(60.f);
+  // Against constants, GCC turns `clamp` into comparisons and blends.
+#if defined(__AVX512F__)
+  x = _mm512_maskz_min_ps(0xffff, _mm512_maskz_max_ps(0xffff, x, low), high);
+#elif defined(__AVX2__)
+  x = _mm256_min_ps(_mm256_max_ps(x, low), high);
+#elif defined(__x86_64__)
+  x = _mm_min_ps(_mm_max_ps(x, low), high);
+#else
+  x = clamp(x, low, high);
+#endif
   const Vec<float> shifted = x + kRounder;
-  const Vec<float> f = x - (shifted - kRounder);
-  Vec<float> power = 1.5403530e-4f * f + 1.3333558e-3f;  // Taylor's series: ln(2)^n / n!
-  for (float term : {9.6181291e-3f, 5.5504109e-2f, 0.24022651f, 0.69314718f, 1.f}) {
-    power = power * f + term;
-  }
+  const Vec<float> f = x - (shifted - kRounder), f2 = f * f;
+  // Taylor's series, ln(2)^n / n!, in pairs to shorten the chain of operations.
+  const Vec<float> tail = 1.5403530e-4f * f2 + (1.3333558e-3f * f + 9.6181291e-3f);
+  const Vec<float> power =
+      (tail * f2 + (5.5504109e-2f * f + 0.24022651f)) * f2 + (0.69314718f * f + 1.f);
   return Vec<float>(Vec<unsigned>(power) + (Vec<unsigned>(shifted) << 23));
 }
 

@@ -1,8 +1,28 @@
-// Blending. A task is a run of patches.
+// Blending. A task is a run of patches. A batch of entries is blended block by block, so that a
+// block's pixels stay in registers.
 #include "walk.h"
 
 namespace kernelyard::splats {
 namespace {
+
+// Blends the visits whose bits are set. Returns whether any of the block's pixels is still open.
+template <bool kPlain, int kWidth>
+bool blend_block(const Dialect dialect, const Visit<kWidth>* visits, uint64_t chosen, int block,
+                 Composite<Floats, Ints, kWidth>* stored) {
+  Composite<Floats, Ints, kWidth> pixels[kBlockVectors];
+  for (int i = 0; i < kBlockVectors; ++i) pixels[i] = stored[i];
+  for (; chosen; chosen &= chosen - 1) {
+    const Visit<kWidth>& visit = visits[__builtin_ctzll(chosen)];
+    for_vectors_in(block, visit.splat, [&](int i, Floats, Floats, Floats power, Floats alpha) {
+      pixels[i].template blend<kPlain>(dialect, visit.splat, visit.color, power, alpha,
+                                       visit.position);
+    });
+  }
+  unsigned open = 0;
+  for (int i = 0; i < kBlockVectors; ++i)
+    stored[i] = pixels[i], open |= lane_bits(pixels[i].open());
+  return open;
+}
 
 template <int kWidth>
 void blend_patch(const Rasterize job, int number, int first_channel) {
@@ -21,23 +41,25 @@ void blend_patch(const Rasterize job, int number, int first_channel) {
   }
 
   int done = 0;
-  while (done < patch.list.length) {
-    unsigned open = 0;
-    for (int v = 0; v < kVectors; ++v) {
-      open |= (lane_bits(pixels[v].open()) != 0) << v / kBlockVectors;
-    }
-    if (!open) break;
+  for (unsigned open = (1u << kBlocks) - 1; open && done < patch.list.length;) {
     Visit<kWidth> visits[kBatch];
     const int batch = lesser(kBatch, patch.list.length - done);
     const int found = prepare(scene, patch, first_channel, done, 1, batch, visits);
     done += batch;
-    for (int i = 0; i < found; ++i) {
-      const Visit<kWidth> visit = visits[i];
-      for_vectors_in(visit.blocks & open, visit,
-                     [&](auto plain, int vector, Floats, Floats, Floats power, Floats alpha) {
-                       pixels[vector].template blend<plain>(scene.dialect, visit.splat, visit.color,
-                                                            power, alpha, visit.position);
-                     });
+    alignas(64) int reached[kBatch] = {};
+    uint64_t odd = 0;
+    for (int i = 0; i < found; ++i)
+      reached[i] = visits[i].blocks, odd |= uint64_t(!visits[i].plain) << i;
+    for (unsigned left = open; left; left &= left - 1) {
+      const int block = __builtin_ctz(left);
+      uint64_t chosen = 0;
+      for (int i = 0; i < kBatch; i += kPixelLanes) {
+        chosen |= uint64_t(lane_bits((load(reached + i) & 1 << block) != 0)) << i;
+      }
+      const auto blend = chosen & odd ? blend_block<false, kWidth> : blend_block<true, kWidth>;
+      if (!blend(scene.dialect, visits, chosen, block, pixels + block * kBlockVectors)) {
+        open ^= 1u << block;
+      }
     }
   }
   check_rest(scene, patch.list, done);

@@ -44,16 +44,22 @@ int unblend_patch(const RasterizeBackward job, int number, int first_channel, in
       if (!(blocks &= visit.blocks)) continue;
 
       Gradients<Floats, kWidth> sums{};
-      const auto undo = [&](auto plain, int vector, Floats dx, Floats dy, Floats power,
-                            Floats alpha) {
-        const auto [u, weight] = pixels[vector].template undo<plain>(
-            scene.dialect, visit.splat, visit.color, power, alpha, visit.position);
-        sums.add_moments(u, u * dx, u * dx * dx, dy);
-        if (kAbsgrad) sums.add_absgrad(visit.splat, u, dx, dy);
-        for (int c = 0; c < kWidth; ++c)
-          sums.slot[kColorSlot + c] += weight * pixels[vector].grad[c];
+      const auto undo = [&](auto plain) __attribute__((always_inline)) {
+        for (; blocks; blocks &= blocks - 1) {
+          const int block = __builtin_ctz(blocks);
+          for_vectors_in(
+              block, visit.splat, [&](int v, Floats dx, Floats dy, Floats power, Floats alpha) {
+                auto& lanes = pixels[block * kBlockVectors + v];
+                const auto [u, weight] = lanes.template undo<plain>(
+                    scene.dialect, visit.splat, visit.color, power, alpha, visit.position);
+                sums.add_moments(u, u * dx, u * dx * dx, dy);
+                if (kAbsgrad) sums.add_absgrad(visit.splat, u, dx, dy);
+                for (int c = 0; c < kWidth; ++c)
+                  sums.slot[kColorSlot + c] += weight * lanes.grad[c];
+              });
+        }
       };
-      for_vectors_in(blocks, visit, undo);
+      visit.plain ? undo(std::true_type{}) : undo(std::false_type{});
       Gradients<float, kWidth>& record = records[written];
       for (int slot = 0; slot < sums.kSlots; slot += 4)
         sum_lanes_of_four(sums.slot + slot, record.slot + slot);
@@ -96,6 +102,7 @@ void run_pass(int threads, const RasterizeBackward& job, int first_channel) {
       for (const List& list : wave) {
         for (int i = list.begin; i < list.begin + list.length; ++i) {
           if ((unsigned(gaussians[i]) / kOwnedRun & (owners - 1)) != owner) continue;
+#pragma GCC unroll 12
           for (int slot = 0; slot < kSlots; ++slot) {
             if (targets[slot].data) *targets[slot][gaussians[i]] += records[i].slot[slot];
           }

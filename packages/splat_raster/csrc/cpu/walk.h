@@ -15,7 +15,7 @@ using Ints = Vec<int>;
 constexpr int kSide = 4, kBlockPixels = kSide * kSide, kBlocks = kPatch * kPatch / kBlockPixels;
 constexpr int kPixelLanes = kLanes<float>, kBlockVectors = kBlockPixels / kPixelLanes;
 constexpr int kVectors = kBlocks * kBlockVectors;
-constexpr int kBatch = 32;
+constexpr int kBatch = 64;
 
 // The coordinates of each pixel in the patch, block by block, and of each block's corner.
 struct Layout {
@@ -62,7 +62,7 @@ struct Visit {
 };
 
 // Prepares positions first, first + step, ... of the list, `count` <= kBatch in all, and returns
-// how many of them reach any block. Doing so apart from the blending lets their loads overlap.
+// how many of them are sound. Doing so apart from the blending lets their loads overlap.
 template <int kWidth>
 KY_INLINE int prepare(const Scene& scene, const Patch& patch, int first_channel, int first,
                       int step, int count, Visit<kWidth>* visits) {
@@ -90,23 +90,16 @@ KY_INLINE int prepare(const Scene& scene, const Patch& patch, int first_channel,
   return found;
 }
 
-// Calls body(plain, vector, dx, dy, power, 2^power) for each vector of pixels in the blocks.
-template <int kWidth, class Body>
-KY_INLINE void for_vectors_in(unsigned blocks, const Visit<kWidth>& visit, Body&& body) {
-  const auto loop = [&](auto plain) __attribute__((always_inline)) {
-    const Splat splat = visit.splat;
-    for (; blocks; blocks &= blocks - 1) {
-      const int first = __builtin_ctz(blocks) * kBlockVectors;
-      const Floats dx = splat.x - load(kLayout.x + first * kPixelLanes);
+// Calls body(i, dx, dy, power, 2^power) for the i-th vector of pixels in a block.
+template <class Body>
+KY_INLINE void for_vectors_in(int block, const Splat& splat, Body&& body) {
+  const Floats dx = splat.x - load(kLayout.x + block * kBlockPixels);
 #pragma GCC unroll 4
-      for (int vector = first; vector < first + kBlockVectors; ++vector) {
-        const Floats dy = splat.y - load(kLayout.y + vector * kPixelLanes);
-        const Floats power = splat.power(dx, dy);
-        body(plain, vector, dx, dy, power, exp2_lanes(power));
-      }
-    }
-  };
-  visit.plain ? loop(std::true_type{}) : loop(std::false_type{});
+  for (int i = 0; i < kBlockVectors; ++i) {
+    const Floats dy = splat.y - load(kLayout.y + block * kBlockPixels + i * kPixelLanes);
+    const Floats power = splat.power(dx, dy);
+    body(i, dx, dy, power, exp2_lanes(power));
+  }
 }
 
 // Entries behind every pixel's last are never blended, but a bad one is an error all the same.
