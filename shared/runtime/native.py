@@ -1,6 +1,6 @@
 """Calls into a plugin's compiled module."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import ModuleType
 
 import torch
@@ -15,18 +15,8 @@ _current_stream: Callable[[int], int] = getattr(
 )
 
 
-def _borrow(arguments: Iterable[object]) -> list[object]:
-    """Each tensor, in a list too, becomes a capsule of dense and aligned data."""
-    passed = []
-    for argument in arguments:
-        if type(argument) is list:
-            argument = _borrow(argument)
-        elif argument is not None and isinstance(argument, Tensor):
-            if not argument.is_contiguous() or argument.data_ptr() % 16:
-                argument = argument.clone(memory_format=torch.contiguous_format)
-            argument = to_dlpack(argument)
-        passed.append(argument)
-    return passed
+def _export_copy(tensor: Tensor) -> object:
+    return to_dlpack(tensor.detach().clone(memory_format=torch.contiguous_format))
 
 
 class Native:
@@ -34,6 +24,7 @@ class Native:
 
     def __init__(self, module: ModuleType) -> None:
         self._module = module
+        module.set_exporters(to_dlpack, _export_copy)
         self._usable_gpus: set[int] = set()
 
     def backend(self, device: torch.device | str = "cpu") -> str:
@@ -52,10 +43,9 @@ class Native:
         Tensors that it writes must be fresh, or it would write to a copy. With `check`, this waits
         for the kernel and returns the bits of its index flag; a graph capture puts that off.
         """
-        passed = _borrow(arguments)
         index = like.get_device()
         if index < 0:
-            return kernel((index, 0, torch.get_num_threads(), None, bool(check)), *passed)
+            return kernel((index, 0, torch.get_num_threads(), None, bool(check)), *arguments)
 
         stream = _current_stream(index)
         scratch: list[int] = []
@@ -72,16 +62,11 @@ class Native:
                 self._require_cuda_build()
                 self._module.check_device(call)
                 self._usable_gpus.add(index)
-            return kernel(call, *passed)
+            return kernel(call, *arguments)
         finally:
             for address in scratch:
                 torch._C._cuda_cudaCachingAllocator_raw_delete(address)
             torch.cuda._maybe_exchange_device(previous)
-
-    @staticmethod
-    def lend(tensor: Tensor) -> object:
-        """A fresh tensor, as a callback returns it to a kernel. The caller keeps it alive."""
-        return to_dlpack(tensor)
 
     def take_deferred_flags(self) -> dict[str, int]:
         """Waits for each device that the plugin has used, then reads and clears its flag."""

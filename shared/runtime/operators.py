@@ -21,15 +21,15 @@ def _refuse_tangents(name: str, tensors: list[Tensor]) -> None:
 
 def _needs_dispatcher(tensors: list[Tensor]) -> bool:
     """Whether torch would do anything with this call but hand it to the kernel."""
-    for x in tensors:
-        if (
-            type(x) not in _PLAIN_TYPES
-            or not (x.is_cuda or x.is_cpu)
-            or x.is_neg()
-            or x._is_zerotensor()
-            or not torch._C._has_storage(x)
-        ):
-            return True
+    try:
+        for x in tensors:
+            # Meta and lazily zero tensors have no address; nor, harmlessly, do empty ones.
+            if type(x) not in _PLAIN_TYPES or x.is_neg() or not x.data_ptr():
+                return True
+    except RuntimeError:
+        return True  # it has no storage
+    if not (tensors[0].is_cuda or tensors[0].is_cpu):
+        return True
     return bool(
         torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
@@ -96,6 +96,8 @@ class Operators:
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient)}
         function: Any = type(name, (torch.autograd.Function,), methods)
+        # `Function.apply` adds only what torch.func needs, and those calls go to the dispatcher.
+        apply = super(torch.autograd.Function, function).apply
 
         # The dispatcher and its autograd wrapper cost more than a small kernel takes, so plain
         # eager calls go round them.
@@ -110,7 +112,7 @@ class Operators:
             if torch.is_grad_enabled():
                 for tensor in tensors:
                     if tensor.requires_grad:
-                        return function.apply(*arguments)
+                        return apply(*arguments)
             return kernel(*arguments)
 
         return call

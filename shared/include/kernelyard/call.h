@@ -51,6 +51,9 @@ struct Call {
   template <class T>
   T* get(const Tensor& tensor, const char* name, Batch& batch, Shape shape) const {
     const int device = tensor.device_type == Tensor::kCuda ? tensor.device_id : -1;
+    if (device < 0 && tensor.device_type != Tensor::kCpu && tensor.device_type != Tensor::kPinned) {
+      fail(name, ": expected device ", device_name(cuda.device), ", got another kind of device");
+    }
     if (device != cuda.device) {
       fail(name, ": expected device ", device_name(cuda.device), ", got ", device_name(device));
     }
@@ -59,11 +62,8 @@ struct Call {
                        ", got ", dtype_name(tensor.code, tensor.bits));
     }
     bind_shape(tensor, name, batch, shape);
-    const uintptr_t address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
-    if (!tensor.contiguous() || address % 16) {
-      fail(name, ": expected a contiguous tensor aligned to 16 bytes");
-    }
-    return reinterpret_cast<T*>(address);
+    if (!tensor.usable()) fail(name, ": expected a contiguous tensor aligned to 16 bytes");
+    return reinterpret_cast<T*>(tensor.address());
   }
 
   template <class T>

@@ -8,17 +8,34 @@
 #include "kernelyard/call.h"
 #include "kernelyard/parallel.h"
 
+namespace kernelyard {
+
+// Python's functions from a tensor to a DLPack capsule: of its own data, and of a dense copy.
+inline pybind11::handle export_tensor, export_copy;
+
+}  // namespace kernelyard
+
 namespace pybind11::detail {
 
-// Borrows a DLPack capsule without consuming it: the caller's reference keeps the tensor alive.
+// Borrows a tensor for the call, or a copy of it if it is not dense and aligned.
 template <>
 struct type_caster<kernelyard::Tensor> {
-  PYBIND11_TYPE_CASTER(kernelyard::Tensor, const_name("DLPackCapsule"));
+  PYBIND11_TYPE_CASTER(kernelyard::Tensor, const_name("torch.Tensor"));
 
   bool load(handle source, bool) {
-    if (!PyCapsule_IsValid(source.ptr(), "dltensor")) return false;
-    value = *static_cast<kernelyard::Tensor*>(PyCapsule_GetPointer(source.ptr(), "dltensor"));
+    borrow(kernelyard::export_tensor, source);
+    if (!value.usable()) borrow(kernelyard::export_copy, source);
     return true;
+  }
+
+ private:
+  void borrow(handle exporter, handle source) {
+    const auto capsule =
+        reinterpret_steal<object>(PyObject_CallOneArg(exporter.ptr(), source.ptr()));
+    void* tensor = capsule ? PyCapsule_GetPointer(capsule.ptr(), "dltensor") : nullptr;
+    if (!tensor) throw error_already_set();
+    loader_life_support::add_patient(capsule);
+    value = *static_cast<kernelyard::Tensor*>(tensor);
   }
 };
 
@@ -70,6 +87,9 @@ inline void define_runtime(pybind11::module_& module) {
     } catch (const DtypeError& error) {
       PyErr_SetString(PyExc_TypeError, error.what());
     }
+  });
+  module.def("set_exporters", [](pybind11::object as_is, pybind11::object copied) {
+    export_tensor = as_is.release(), export_copy = copied.release();
   });
   module.def("simd_level", [] { return kIsaNames[int(active_isa())]; });
 #ifdef KERNELYARD_CUDA_ARCHS

@@ -50,6 +50,10 @@ struct Tensor {
     }
     return packed;
   }
+
+  uintptr_t address() const { return reinterpret_cast<uintptr_t>(data) + byte_offset; }
+
+  bool usable() const { return contiguous() && address() % 16 == 0; }
 };
 
 // Reaches Python as TypeError; std::invalid_argument reaches it as ValueError.

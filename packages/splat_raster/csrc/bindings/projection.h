@@ -10,12 +10,14 @@ namespace kernelyard::splats {
 
 constexpr int64_t kMaxCoefficients = 1 << 16;
 
-// The fields of the Python class Rules.
-using RuleFields = std::tuple<int, int, float, float, float, float, float, bool, bool, bool, bool>;
+// near, far, blur, min_radius, scale_factor
+using RuleNumbers = std::array<float, 5>;
+// lens, degree, antialiased, log_scales, logit_opacity, bare_compensation
+using RuleChoices = std::array<int, 6>;
 
-inline Rules make_rules(const RuleFields& fields) {
-  const auto [lens, degree, near, far, blur, min_radius, scale_factor, antialiased, log_scales,
-              logits, bare] = fields;
+inline Rules make_rules(const RuleNumbers& numbers, const RuleChoices& choices) {
+  const auto [near, far, blur, min_radius, scale_factor] = numbers;
+  const auto [lens, degree, antialiased, log_scales, logits, bare] = choices;
   if (!in_range(lens, int(Lens::kFisheye) + 1)) fail("model: expected 0 to 2, got ", lens);
   if (degree < kPlainColors || degree > kMaxDegree) {
     fail("sh_degree: expected 0 to ", kMaxDegree, ", got ", degree);
@@ -25,8 +27,8 @@ inline Rules make_rules(const RuleFields& fields) {
   if (std::isnan(min_radius)) fail("min_radius: expected a number, got NaN");
   if (!std::isfinite(scale_factor))
     fail("scale_factor: expected a finite number, got ", scale_factor);
-  return {Lens(lens),   degree,      near,       far,    blur, min_radius,
-          scale_factor, antialiased, log_scales, logits, bare};
+  return {Lens(lens),       degree,          near,        far,      blur, min_radius, scale_factor,
+          antialiased != 0, log_scales != 0, logits != 0, bare != 0};
 }
 
 inline void require_coefficients(const char* name, int degree, int64_t found) {
@@ -49,10 +51,10 @@ struct StageOperands {
   Stage stage{};
 
   StageOperands(const Call& call, const GaussianTensors& gaussians, const CameraTensors& cameras,
-                Size size, const RuleFields& rules)
+                Size size, const Rules& rules)
       : call(call) {
     const auto& [means, quats, scales, covars, opacities, colors, sh_rest] = gaussians;
-    stage.rules = make_rules(rules);
+    stage.rules = rules;
     if (!means || !cameras[0] || !cameras[1]) fail("means, viewmats, Ks: expected tensors");
     if (covars ? quats || scales : !quats || !scales) {
       fail("quats, scales, covars: expected either quats and scales, or covars");
@@ -117,20 +119,21 @@ struct StageOperands {
 };
 
 inline void project(const Call& call, const GaussianTensors& gaussians,
-                    const CameraTensors& cameras, Size size, const RuleFields& rules,
-                    const Tensor& means2d, const Tensor& splats, const Tensor& radii) {
-  StageOperands in(call, gaussians, cameras, size, rules);
+                    const CameraTensors& cameras, Size size, const RuleNumbers& numbers,
+                    const RuleChoices& choices, const Tensor& means2d, const Tensor& splats,
+                    const Tensor& radii) {
+  StageOperands in(call, gaussians, cameras, size, make_rules(numbers, choices));
   call.submit(Project{in.stage, in.per_view<float>(means2d, "means2d", 2),
                       in.per_view<float>(splats, "splats", kPackedFloats),
                       in.per_view<int>(radii, "radii", 2)});
 }
 
 inline void project_backward(const Call& call, const GaussianTensors& gaussians,
-                             const CameraTensors& cameras, Size size, const RuleFields& rules,
-                             const Tensor& radii, const MaybeTensor& grad_means2d,
-                             const MaybeTensor& grad_splats, const GaussianTensors& grads,
-                             const MaybeTensor& grad_cameras) {
-  StageOperands in(call, gaussians, cameras, size, rules);
+                             const CameraTensors& cameras, Size size, const RuleNumbers& numbers,
+                             const RuleChoices& choices, const Tensor& radii,
+                             const MaybeTensor& grad_means2d, const MaybeTensor& grad_splats,
+                             const GaussianTensors& grads, const MaybeTensor& grad_cameras) {
+  StageOperands in(call, gaussians, cameras, size, make_rules(numbers, choices));
   for (size_t i = 0; i < grads.size(); ++i) {
     if (grads[i] && !gaussians[i]) fail("grads: a tensor that was not given has no gradient");
   }

@@ -32,7 +32,7 @@ inline Dialect make_dialect(const DialectFields& fields) {
           logits};
 }
 
-// Given a length, returns a new tensor of indices, which the caller keeps alive.
+// Given a length, returns a new tensor of indices.
 using Reserve = std::function<Tensor(int64_t)>;
 
 // means2d, conics, colors, opacities

@@ -31,7 +31,7 @@ struct Tally {
 template <Form kForm>
 __global__ void __launch_bounds__(kThreads)
     deal_kernel(Boxes boxes, Tally tally, int copies, int capacity, Key* keys) {
-  constexpr int kRun = 16;   // rows; large Gaussians often come together, so runs are spread out
+  constexpr int kRun = 32;   // rows; large Gaussians often come together, so runs are spread out
   constexpr int kAhead = 4;  // atomics in flight
   constexpr unsigned kMany = 1 << 14;
   static_assert(int64_t(kThreads) * kMaxImageTiles <= 1u << 31);
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int n = 0; n < kAhead; ++n) {
       if (owners[n] < 0 || !in_range(places[n], capacity)) continue;
-      keys[places[n]] = Key(candidates[owners[n]].key) << 32 | row_of(owners[n]);
+      keys[places[n]] = make_key(candidates[owners[n]].key, row_of(owners[n]));
     }
   }
   if (many && (found = warp_sum(found)) && threadIdx.x % kWarp == 0) {
@@ -156,6 +156,9 @@ void run(const Cuda& cuda, const BinTiles& job) {
       boxes.splats.packed && boxes.screen.tile == kPatch && !boxes.dialect.logit_opacity;
   const auto deal = packed ? deal_kernel<Form::kPacked> : deal_kernel<Form::kAny>;
 
+  if (job.capacity == BinTiles::kExact && is_capturing(cuda)) {
+    throw std::invalid_argument("capacity: must be given while a CUDA graph is being captured");
+  }
   Tally tally;
   std::tie(tally.totals, tally.counters, tally.sums) =
       cuda.scratch<Totals, int, int64_t>(1, int64_t(tiles) * kCounterStride, tile_grid.blocks);

@@ -26,22 +26,20 @@ class WarpRows {
   __device__ float* own() const { return rows_ + lane_ * stride_; }
 
   // Starts to fetch rows `first + lane` of the lanes in `wanted`.
-  __device__ void fetch(const Coefficients& source, int64_t first, unsigned wanted) const {
+  __device__ void fetch(const Coefficients& source, int first, unsigned wanted) const {
     __syncwarp();
     if (used_ == 3) {
-      const float* row = source.head[first + lane_];
-      if (wanted >> lane_ & 1) {
-        for (int j = 0; j < 3; ++j) __pipeline_memcpy_async(own() + j, row + j, sizeof(float));
-      }
-    } else {
+      const float* row = source.head[unsigned(first) + lane_];
+      for (int j = 0; j < 3; ++j) copy_if(wanted >> lane_ & 1, own() + j, row + j);
+    } else if (wanted) {
+#pragma unroll 1
       for (int j = lane_; j < used_; j += kWarp) {
         const Columns column = source.column(j);
-        const float* start = column[first];
-        for (unsigned left = wanted; left;) {
-          const int row = 31 - __clz(left);
-          left ^= 1u << row;
-          __pipeline_memcpy_async(rows_ + row * stride_ + j, start + int64_t(row) * column.stride,
-                                  sizeof(float));
+        const float* from = column[first];
+        float* to = rows_ + j;
+#pragma unroll
+        for (int row = 0; row < kWarp; ++row, from += column.stride, to += stride_) {
+          copy_if(wanted & 1u << row, to, from);
         }
       }
     }
@@ -54,26 +52,33 @@ class WarpRows {
   }
 
   // Writes `count` whole rows: those in `kept` from here, and zeros for all else.
-  __device__ void store(const Coefficients& target, int64_t first, int count, unsigned kept) const {
+  __device__ void store(const Coefficients& target, int first, int count, unsigned kept) const {
     __syncwarp();
     if (target.size() == 3) {
       if (lane_ >= count || !target.head.data) return;
-      return (kept >> lane_ & 1 ? Float3::at(own()) : Float3{}).put(target.head[first + lane_]);
+      return (kept >> lane_ & 1 ? Float3::at(own()) : Float3{})
+          .put(target.head[unsigned(first) + lane_]);
     }
     for (int j = lane_; j < target.size(); j += kWarp) {
       const Columns column = target.column(j);
       if (!column.data) continue;
       const unsigned present = j < used_ ? kept : 0;
-      float* to = column[first];
-#pragma unroll 8
-      for (int row = 0; row < count; ++row, to += column.stride) {
-        *to = present >> row & 1 ? rows_[row * stride_ + j] : 0.f;
+      float* const to = column[first];
+      const auto put = [&](int row) {
+        to[row * column.stride] = present >> row & 1 ? rows_[row * stride_ + j] : 0.f;
+      };
+      if (count == kWarp) {
+#pragma unroll
+        for (int row = 0; row < kWarp; ++row) put(row);
+      } else {
+#pragma unroll 1
+        for (int row = 0; row < count; ++row) put(row);
       }
     }
   }
 
   // Adds the rows in `kept` to what `store` wrote.
-  __device__ void add(const Coefficients& target, int64_t first, unsigned kept) const {
+  __device__ void add(const Coefficients& target, int first, unsigned kept) const {
     __syncwarp();
     for (int j = lane_; j < used_; j += kWarp) {
       const Columns column = target.column(j);
@@ -85,6 +90,19 @@ class WarpRows {
   }
 
  private:
+  // Without a branch, which would cost several times the copy.
+  __device__ static void copy_if(unsigned wanted, float* to, const float* from) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4; }" ::"r"(
+            unsigned(__cvta_generic_to_shared(to))),
+        "l"(__cvta_generic_to_global(from)), "r"(wanted)
+        : "memory");
+#else
+    if (wanted) *to = *from;
+#endif
+  }
+
   const int lane_ = threadIdx.x % kWarp, used_, stride_;
   float* rows_;
 };

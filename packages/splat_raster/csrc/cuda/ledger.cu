@@ -4,6 +4,8 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
+#include <utility>
+
 #include "ledger.cuh"
 
 namespace kernelyard::splats {
@@ -19,11 +21,13 @@ __global__ void numbers_kernel(int* numbers, int count) {
   if (thread_index() < count) numbers[thread_index()] = thread_index();
 }
 
-__global__ void runs_kernel(RasterizeBackward job, Books books, int width, int first_channel) {
+template <int kWidth>
+__global__ void runs_kernel(RasterizeBackward job, Books books, int first_channel) {
   constexpr unsigned kNobody = ~0u;
   const Ledger& ledger = books.ledger;
   const int64_t at = thread_index();
-  const int lane = threadIdx.x % kWarp, slots = slots_for(width);
+  constexpr int kSlots = slots_for(kWidth);
+  const int lane = threadIdx.x % kWarp;
   const auto gaussian_at = [&](int64_t i) {
     return i >= 0 && i < ledger.pages ? books.sorted_gaussians[i] : kNobody;
   };
@@ -37,27 +41,30 @@ __global__ void runs_kernel(RasterizeBackward job, Books books, int width, int f
   const auto written = gaussian == kNobody ? Pack<uint8_t, kRegions>{}
                                            : load_pack<kRegions>(ledger.written + page * kRegions);
 
-  for (int first = 0; first < slots; first += 4) {
-    float sums[4] = {};
+  constexpr int kAtOnce = slots_for(4);  // their loads are in flight together
+  for (int first = 0; first < kSlots; first += kAtOnce) {
+    float sums[kAtOnce] = {};
 #pragma unroll
-    for (int region = 0; region < kRegions; ++region) {
-      const float* line = ledger.sums + (page * kRegions + region) * slots + first;
-      const auto four = written.at[region] ? load_pack<4>(line) : Pack<float, 4>{};
-      for (int i = 0; i < 4; ++i) sums[i] += four.at[i];
+    for (int n = 0; n < kRegions * kAtOnce; n += 4) {
+      const int region = n / kAtOnce, slot = first + n % kAtOnce;
+      const float* line = ledger.sums + (page * kRegions + region) * kSlots;
+      const auto four =
+          written.at[region] && slot < kSlots ? load_pack<4>(line + slot) : Pack<float, 4>{};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[n % kAtOnce + i] += four.at[i];
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < kAtOnce; ++i) {
+      const Columns target =
+          first + i < kSlots ? job.target(first + i, kWidth, first_channel) : Columns{};
+      if (!target.data) continue;
+#pragma unroll
       for (int step = 1; step < kWarp; step *= 2) {
         const float earlier = __shfl_up_sync(kAllLanes, sums[i], step);
         if (step <= before) sums[i] += earlier;
       }
-      const Columns target = job.target(first + i, width, first_channel);
-      if (!last || !target.data) continue;
-      if (starts_so_far) {
-        add_global(target[gaussian], sums[i]);  // the only writer; this just saves a load
-      } else {
-        books.carries[at / kWarp * slots + first + i] = sums[i];
-      }
+      if (last && starts_so_far && sums[i] != 0) add_global(target[gaussian], sums[i]);  // alone
+      if (last && !starts_so_far) books.carries[at / kWarp * kSlots + first + i] = sums[i];
     }
   }
 }
@@ -116,11 +123,9 @@ void sort_pages(const Cuda& cuda, int gaussians, Books& books) {
   while (gaussians >> bits) ++bits;
   cub::DoubleBuffer<unsigned> keys;
   cub::DoubleBuffer<int> values;
-  std::tie(keys.d_buffers[0], keys.d_buffers[1], values.d_buffers[0], values.d_buffers[1]) =
-      cuda.scratch<unsigned, unsigned, int, int>(pages, pages, pages, pages);
-  // Later passes write to the ledger's own array again.
-  check(cudaMemcpyAsync(keys.Current(), books.ledger.gaussians, pages * sizeof(unsigned),
-                        cudaMemcpyDeviceToDevice, stream_of(cuda)));
+  keys.d_buffers[0] = std::exchange(books.ledger.gaussians, nullptr);
+  std::tie(keys.d_buffers[1], values.d_buffers[0], values.d_buffers[1]) =
+      cuda.scratch<unsigned, int, int>(pages, pages, pages);
   launch(cuda, numbers_kernel, thread_per(pages), values.Current(), pages);
   with_room(cuda, [&](void* room, size_t& bytes) {
     return cub::DeviceRadixSort::SortPairs(room, bytes, keys, values, pages, 0, bits,
@@ -152,7 +157,10 @@ void settle(const Cuda& cuda, const RasterizeBackward& job, Books& books, int wi
   if (!pages) return;
   // Every pass visits the same entries.
   if (!books.sorted_pages) sort_pages(cuda, job.scene.gaussians, books);
-  launch(cuda, runs_kernel, thread_per(pages), job, books, width, first_channel);
+  for_channel_passes(width, [&](auto constant, int) {
+    launch(cuda, runs_kernel<round_up(int(constant), 4)>, thread_per(pages), job, books,
+           first_channel);
+  });
   launch(cuda, carries_kernel, thread_per(ceil_div(pages, kWarp) * slots_for(width)), job, books,
          width, first_channel);
 }

@@ -10,7 +10,7 @@ namespace kernelyard::splats {
 struct Ledger {
   float* sums;                 // [pages, kRegions, slots]; null when atomics are used
   uint8_t* written;            // [pages, kRegions]
-  unsigned* gaussians;         // [pages]; all ones where nothing is written
+  unsigned* gaussians;         // [pages]; all ones where nothing is written; null once sorted
   const int64_t* first_pages;  // [patches]; null if an entry's page is its place in the indices
   int pages;
 
@@ -19,7 +19,7 @@ struct Ledger {
                           int gaussian, int slots) const {
     const int64_t page = (first_pages ? first_pages[patch] : list.begin) + position;
     if (page >= pages) return scene.flag.raise(kRanges), nullptr;
-    gaussians[page] = gaussian;
+    if (gaussians) gaussians[page] = gaussian;
     written[page * kRegions + region] = 1;
     return sums + (page * kRegions + region) * slots;
   }

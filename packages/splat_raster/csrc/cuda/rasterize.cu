@@ -4,15 +4,16 @@
 namespace kernelyard::splats {
 namespace {
 
+using Team = Shift<4>;
 constexpr int kGroup = 4;
 
 template <Form kForm, int kWidth>
-__global__ void __launch_bounds__(kRegions* kWarp)
+__global__ void __launch_bounds__(Team::kThreads, kWidth <= 4 ? 1024 / Team::kThreads : 1)
     blend_kernel(Rasterize job, Schedule order, int first_channel) {
   assume_form<kForm, kWidth>(job.scene, first_channel);
   const Scene& scene = job.scene;
-  const Patch patch = scene.patch(order.patch());
-  const Region region(scene, patch);
+  const Patch patch = scene.patch(Team::patch(order));
+  const Region region(scene, patch, Team::region());
 
   Composite<float, int, kWidth> pixels[kLanePixels];
 #pragma unroll
@@ -33,8 +34,8 @@ __global__ void __launch_bounds__(kRegions* kWarp)
     }
     return __any_sync(kAllLanes, pixels[0].open() | pixels[1].open());
   };
-  const int seen = walk<kWidth, kGroup, 1>(scene, patch.list, region, first_channel, 0,
-                                           patch.list.length, blend);
+  const int seen = walk<Team, kWidth, kGroup, 1>(scene, patch.list, region, first_channel, 0,
+                                                 patch.list.length, blend);
 
 #pragma unroll
   for (int i = 0; i < kLanePixels; ++i) {
@@ -49,8 +50,7 @@ __global__ void __launch_bounds__(kRegions* kWarp)
 void run(const Cuda& cuda, const Rasterize& job) {
   const Schedule order = schedule(cuda, job.scene);
   for_passes(job.scene, [&](auto form, auto width, int first_channel) {
-    launch(cuda, blend_kernel<form, width>, {job.scene.patches(), kRegions * kWarp}, job, order,
-           first_channel);
+    launch(cuda, blend_kernel<form, width>, Team::grid(job.scene), job, order, first_channel);
   });
 }
 

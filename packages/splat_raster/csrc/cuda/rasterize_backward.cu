@@ -9,6 +9,8 @@
 namespace kernelyard::splats {
 namespace {
 
+using Team = Shift<1>;
+constexpr int kResidentWarps = 16;
 constexpr int kGroup = kWarp / kColumnLanes;
 constexpr int kMaxHeldWidth = 4;
 
@@ -61,18 +63,20 @@ __device__ __forceinline__ Gradients<float, kWidth> sum_rows(const Region& regio
 }
 
 template <Form kForm, int kWidth, bool kAbsgrad>
-__global__ void __launch_bounds__(kRegions* kWarp, kWidth <= kMaxHeldWidth ? 4 : 1)
+__global__ void __launch_bounds__(Team::kThreads,
+                                  kWidth <= 4 ? kResidentWarps * kWarp / Team::kThreads : 1)
     unblend_kernel(RasterizeBackward job, Schedule order, Ledger ledger, int first_channel) {
   constexpr int kSlots = slots_for(kWidth), kLaneSlots = kSlots / kColumnLanes;
-  __shared__ Shares all_shares[kRegions][kGroup][kWarp + kColumnLanes];  // padded against conflicts
+  __shared__ Shares
+      all_shares[Team::kThreads / kWarp][kGroup][kWarp + kColumnLanes];  // padded against conflicts
   assume_form<kForm, kWidth>(job.scene, first_channel);
   assume_form<kForm, kWidth>(job.grads);
   const Scene& scene = job.scene;
-  const int number = order.patch();
+  const int number = Team::patch(order);
   const Patch patch = scene.patch(number);
   if (job.is_idle(patch.list)) return;
-  const Region region(scene, patch);
-  const auto shares = all_shares[region.number];
+  const Region region(scene, patch, Team::region());
+  const auto shares = all_shares[Team::warp()];
   const int own_visit = region.lane / kColumnLanes, part = region.lane % kColumnLanes;
 
   Unblend<float, int, kWidth> pixels[kLanePixels];
@@ -141,7 +145,8 @@ __global__ void __launch_bounds__(kRegions* kWarp, kWidth <= kMaxHeldWidth ? 4 :
     }
     return true;
   };
-  walk<kWidth, kGroup, -1>(scene, patch.list, region, first_channel, count - 1, count, unblend);
+  walk<Team, kWidth, kGroup, -1>(scene, patch.list, region, first_channel, count - 1, count,
+                                 unblend);
 }
 
 }  // namespace
@@ -155,7 +160,7 @@ void run(const Cuda& cuda, const RasterizeBackward& job) {
     if (job.repeatable && !first_channel) books = open_books(cuda, scene, width);
     launch(cuda,
            job.absgrad ? unblend_kernel<form, width, true> : unblend_kernel<form, width, false>,
-           {scene.patches(), kRegions * kWarp}, job, order, books.ledger, first_channel);
+           Team::grid(scene), job, order, books.ledger, first_channel);
     if (job.repeatable) settle(cuda, job, books, width, first_channel);
   });
 }

@@ -8,11 +8,21 @@ namespace {
 constexpr int kKeys = 8, kThreads = kPiece / kKeys;
 constexpr int kMergeWays = 8;
 
+// The network is bound by the integer units, so GPUs with quick doubles compare those.
+__device__ __forceinline__ bool below(Key a, Key b) {
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+  return __longlong_as_double(a) < __longlong_as_double(b);
+#else
+  return a < b;
+#endif
+}
+
 __device__ __forceinline__ void order_pair(Key& low, Key& high) {
   // The compiler would make a minimum and a maximum of this, and compare twice.
-  asm("{ .reg .pred p; .reg .b64 t; setp.lt.u64 p, %1, %0; selp.b64 t, %1, %0, p;"
+  asm("{ .reg .pred p; .reg .b64 t; setp.ne.b32 p, %2, 0; selp.b64 t, %1, %0, p;"
       " selp.b64 %1, %0, %1, p; mov.b64 %0, t; }"
-      : "+l"(low), "+l"(high));
+      : "+l"(low), "+l"(high)
+      : "r"(int(below(high, low))));
 }
 
 // Orders each of a thread's keys with the one whose number differs by `mask`.
@@ -42,7 +52,7 @@ __device__ __forceinline__ void order_with(Key (&keys)[kKeys], int partner, Key*
 #pragma unroll
   for (int i = 0; i < kKeys; ++i) {
     const Key other = theirs[kMirror ? kKeys - 1 - i : i];
-    if ((other < keys[i]) == lower) keys[i] = other;
+    if (below(other, keys[i]) == lower) keys[i] = other;
   }
 }
 
@@ -80,7 +90,7 @@ __global__ void __launch_bounds__(kThreads) sort_kernel(Lists lists) {
   Key keys[kKeys];
 #pragma unroll
   for (int i = 0, at = member; i < kKeys; ++i, at += team) {
-    keys[i] = at < length ? lists.keys[begin + at] : ~Key(0);
+    keys[i] = at < length ? lists.keys[begin + at] : kNoKey;
   }
   sort_teams(keys, team, shared);
 
@@ -94,7 +104,7 @@ __global__ void __launch_bounds__(kThreads) sort_kernel(Lists lists) {
     if (at >= length) break;
     const Key key = shared[padded((threadIdx.x - member) * kKeys + at)];
     if (kind) {
-      lists.indices[begin + at] = int(key);
+      lists.indices[begin + at] = row_in(key);
     } else {
       lists.keys[begin + at] = key;
     }
@@ -130,7 +140,7 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(Lists lists, int64_t ru
       if (other != own) place += count_below(keys + other, lesser(run, length - other), key);
     }
     if (length <= run * kMergeWays) {
-      lists.indices[begin + place] = int(key);
+      lists.indices[begin + place] = row_in(key);
     } else {
       merged[begin + place] = key;
     }

@@ -8,6 +8,14 @@ namespace kernelyard::splats {
 
 using Key = unsigned long long;
 
+// No depth that is a number reaches kNoKey, so every key is also a double that is one, and >= 0.
+constexpr Key kNoKey = Key(0x7ff) << 52;
+
+__device__ __forceinline__ Key make_key(uint32_t depth, unsigned row) {
+  return Key(depth) << 31 | row;
+}
+__device__ __forceinline__ int row_in(Key key) { return key & INT32_MAX; }
+
 // A block sorts kPiece keys. Shorter lists share a block with others of their class, and a longer
 // one is cut into pieces, which are merged afterwards.
 constexpr int kPiece = 2048, kShortestClass = 32;

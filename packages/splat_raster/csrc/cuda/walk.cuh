@@ -9,25 +9,38 @@
 namespace kernelyard::splats {
 
 constexpr int kSide = 8, kLanePixels = 2, kColumnLanes = kSide / kLanePixels;
-constexpr int kRegions = kPatch * kPatch / (kSide * kSide);  // warps to a patch, and to a block
+constexpr int kRegions = kPatch * kPatch / (kSide * kSide);  // warps to a patch
 
-// Which patch each thread block takes.
+// The order in which the patches are started.
 struct Schedule {
   const int* order;  // null for the natural one
-
-  __device__ int patch() const { return order ? order[blockIdx.x] : blockIdx.x; }
 };
 
 Schedule schedule(const Cuda& cuda, const Scene& scene);
 
+// A warp's place, in a launch of kWarps to a block.
+template <int kWarps>
+struct Shift {
+  static constexpr int kThreads = kWarps * kWarp, kBlocks = kRegions / kWarps;
+
+  static Grid grid(const Scene& scene) { return {int64_t(scene.patches()) * kBlocks, kThreads}; }
+
+  __device__ static int warp() { return kWarps == 1 ? 0 : threadIdx.x / kWarp; }
+  __device__ static int region() { return blockIdx.x % kBlocks * kWarps + warp(); }
+
+  __device__ static int patch(Schedule schedule) {
+    return schedule.order ? schedule.order[blockIdx.x / kBlocks] : blockIdx.x / kBlocks;
+  }
+};
+
 // A warp's pixels.
 struct Region {
-  const int number = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+  const int number, lane = threadIdx.x % kWarp;
   const int left = number % (kPatch / kSide) * kSide, top = number / (kPatch / kSide) * kSide;
   const int column = lane / kColumnLanes, row = lane % kColumnLanes * kLanePixels;
   float corner_x, corner_y, x, y[kLanePixels];  // centres, on the screen
 
-  __device__ Region(const Scene& scene, const Patch& patch) {
+  __device__ Region(const Scene& scene, const Patch& patch, int number) : number(number) {
     corner_x = patch.left + left + scene.dialect.pixel_center;
     corner_y = patch.top + top + scene.dialect.pixel_center;
     x = corner_x + column;
@@ -54,12 +67,12 @@ struct alignas(16) Visit {
 // Goes through positions first, first + kStep, ... of a list, `count` in all. body(plain, visits)
 // gets kGroup visits, with whether they are all plain as a constant, and ends the walk by
 // returning false. Returns how many entries were read.
-template <int kWidth, int kGroup, int kStep, class Body>
+template <class Shift, int kWidth, int kGroup, int kStep, class Body>
 __device__ __forceinline__ int walk(const Scene& scene, const List& list, const Region& region,
                                     int first_channel, int first, int count, Body body) {
   constexpr int kQueue = kWarp + kGroup;
-  __shared__ Visit<kWidth> queues[kRegions][kQueue];
-  Visit<kWidth>* queue = queues[region.number];
+  __shared__ Visit<kWidth> queues[Shift::kThreads / kWarp][kQueue];
+  Visit<kWidth>* queue = queues[Shift::warp()];
   const Visit<kWidth> blank{{0, 0, 0, 0, 0, -INFINITY}, 0, {}, -1};
 
   // An entry takes two dependent loads, so indices run two batches ahead and their data one.

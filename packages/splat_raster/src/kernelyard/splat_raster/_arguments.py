@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._runtime import as_float, as_int, as_number
-from ._types import Dialect
+from ._types import TILE, Dialect
 
 _MAX_SIDE = 2**20
 
@@ -23,24 +23,24 @@ def as_float32(name: str, tensor: Tensor | None) -> Tensor | None:
     return tensor.float() if tensor.dtype is torch.float64 else tensor
 
 
-def image_size(width: int, height: int) -> tuple[int, int]:
-    return as_int("width", width, 0, _MAX_SIDE), as_int("height", height, 0, _MAX_SIDE)
+def image_size(width: int, height: int, tile: int = TILE) -> tuple[int, int, int]:
+    return as_int("width", width, 0, _MAX_SIDE), as_int("height", height, 0, _MAX_SIDE), tile
 
 
 def as_capacity(capacity: int | None) -> int | None:
     return None if capacity is None else as_int("capacity", capacity)
 
 
-def as_dialect(dialect: Dialect) -> tuple[float, float, float, bool, bool]:
+def as_dialect(dialect: Dialect) -> list[float]:
     if not isinstance(dialect, Dialect):
         raise TypeError(f"dialect: expected a Dialect, such as GSPLAT, got {dialect!r}")
-    return (
+    return [
         as_number("dialect.pixel_center", dialect.pixel_center),
         as_number("dialect.max_alpha", dialect.max_alpha),
         as_number("dialect.min_transmittance", dialect.min_transmittance),
-        bool(dialect.gradient_through_cap),
-        bool(dialect.logit_opacity),
-    )
+        float(bool(dialect.gradient_through_cap)),
+        float(bool(dialect.logit_opacity)),
+    ]
 
 
 def as_choice(name: str, value: object, *choices: str | None) -> int:

@@ -1,43 +1,29 @@
 """The operator that bins and blends the packed rows of projection, in one call."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _C
+from ._images import IMAGES, INCOMING, channels_of, empty_images, grad_background
 from ._lists import empty_ranges, fake_indices, run_binning
 from ._plugin import native, operators
-from ._raster_ops import (
-    DIALECT,
-    IMAGES,
-    INCOMING,
-    SIZE,
-    channels_of,
-    empty_gradients,
-    empty_images,
-    grad_background,
-)
+from ._runtime import empty_like
 
-# Without `colors`, it draws `channels` packed floats from `first_channel` on.
+# Without `colors`, it draws the packed floats that `channels` names: from which, and how many.
 _SCENE = (
-    "Tensor means2d, Tensor splats, Tensor? colors, Tensor? background, int first_channel,"
-    f" int channels, {SIZE}, {DIALECT}"
+    "Tensor means2d, Tensor splats, Tensor? colors, int[] channels, Tensor? background,"
+    " SymInt[] size, float[] dialect"
 )
-_TENSORS, _ARGUMENTS = 4, 14
+_BACKGROUND, _ABSGRAD = 4, 7
 
 
-def _scene(arguments: Sequence[Any]) -> tuple[object, ...]:
-    size, dialect = arguments[6:9], arguments[9:_ARGUMENTS]
-    return list(arguments[:3]), arguments[4:6], arguments[3], size, dialect
-
-
-def _empty_results(*arguments: Any) -> tuple[list[Tensor], Tensor]:
-    means2d, _, colors, _, _, channels = arguments[:6]
-    ranges = empty_ranges(means2d, means2d.shape[:-2], arguments[6:9])
+def _empty_results(*arguments: Any) -> tuple[tuple[Tensor, ...], Tensor]:
+    means2d, _, colors, (_, channels), _, size = arguments[:6]
+    images = means2d.shape[:-2]
     channels = channels if colors is None else channels_of(colors)
-    return empty_images(means2d, ranges, arguments[6:8], channels), ranges
+    return empty_images(means2d, images, size, channels), empty_ranges(means2d, images, size)
 
 
 def _fake_draw(*arguments: Any) -> tuple[Tensor, ...]:
@@ -47,37 +33,30 @@ def _fake_draw(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _draw(*arguments: Any) -> tuple[Tensor, ...]:
-    absgrad, radii, inria, capacity = arguments[_ARGUMENTS:]
     images, ranges = _empty_results(*arguments)
     indices, entries, _ = run_binning(
-        _C.draw, arguments[0], capacity, *_scene(arguments), absgrad, radii, inria, images, ranges
+        _C.draw, ranges, arguments[-1], arguments[:3], *arguments[3:-1], images, ranges
     )
     return *images, ranges, indices, entries
 
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:_TENSORS], *output[2:6])
-    ctx.options = inputs[_TENSORS:_ARGUMENTS]
+    means2d, splats, colors, channels, background, size, dialect = inputs[:_ABSGRAD]
+    ctx.save_for_backward(means2d, splats, colors, background, *output[2:6])
+    ctx.options = channels, size, dialect
     ctx.mark_non_differentiable(output[2])
     ctx.set_materialize_grads(False)
 
 
 def _gradient(ctx: Any, grad_image: Tensor | None, grad_alphas: Tensor | None, *_: object) -> Any:
-    *scene, transmittance, counts, ranges, indices = ctx.saved_tensors
-    needed = ctx.needs_input_grad
-    images = (grad_image, grad_alphas, transmittance, counts)
+    means2d, splats, colors, background, transmittance, counts, ranges, indices = ctx.saved_tensors
+    (channels, size, dialect), needed = ctx.options, ctx.needs_input_grad
     means2d, splats, colors, absgrad = _draw_backward(
-        *scene, *ctx.options, ranges, indices, *images, needed[_ARGUMENTS]
+        *(means2d, splats, colors, channels, background, size, dialect, ranges, indices),
+        *(grad_image, grad_alphas, transmittance, counts, needed[_ABSGRAD]),
     )
-    return (
-        means2d,
-        splats,
-        colors if needed[2] else None,
-        grad_background(scene[3], grad_image, transmittance) if needed[3] else None,
-        *[None] * (_ARGUMENTS - _TENSORS),
-        absgrad if needed[_ARGUMENTS] else None,
-        *[None] * 3,
-    )
+    behind = grad_background(background, grad_image, transmittance) if needed[_BACKGROUND] else None
+    return means2d, splats, colors, None, behind, None, None, absgrad, None, None, None
 
 
 draw = operators.define(
@@ -90,30 +69,28 @@ draw = operators.define(
 )
 
 
-def _fake_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    return empty_gradients(*arguments[:3], arguments[0] if arguments[-1] else None)
-
-
-def _run_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    ranges, indices, *images, wants_absgrad = arguments[_ARGUMENTS:]
-    means2d, splats, colors, absgrad = _fake_backward(*arguments)
-    native.run(
-        _C.draw_backward,
-        means2d,
-        *_scene(arguments),
-        ranges,
-        indices,
-        images,
-        [means2d, splats, None if arguments[2] is None else colors],
-        absgrad if wants_absgrad else None,
-        torch.are_deterministic_algorithms_enabled(),
+def _empty_gradients(*arguments: Any) -> tuple[Tensor | None, ...]:
+    means2d, splats, colors = arguments[:3]
+    return (
+        empty_like(means2d),
+        empty_like(splats),
+        None if colors is None else empty_like(colors),
+        empty_like(means2d) if arguments[-1] else None,
     )
-    return means2d, splats, colors, absgrad
+
+
+def _run_backward(*arguments: Any) -> tuple[Tensor | None, ...]:
+    grads, repeatable = _empty_gradients(*arguments), torch.are_deterministic_algorithms_enabled()
+    scene = arguments[:3], *arguments[3:9]
+    native.run(
+        _C.draw_backward, arguments[0], *scene, arguments[9:-1], grads[:3], grads[3], repeatable
+    )
+    return grads
 
 
 _draw_backward = operators.define(
     f"_draw_backward({_SCENE}, Tensor ranges, Tensor indices, {INCOMING})"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
+    " -> (Tensor, Tensor, Tensor?, Tensor?)",
     kernel=_run_backward,
-    fake=_fake_backward,
+    fake=_empty_gradients,
 )

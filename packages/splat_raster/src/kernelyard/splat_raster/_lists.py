@@ -1,20 +1,21 @@
 """The room for tile lists, whose size only binning can tell."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ._plugin import native
-from ._runtime import Kernel, require_not_capturing
+from ._runtime import Kernel
 from ._types import tile_grid
 
 _SMALL = 2**24  # entries, for which it is not worth asking how much memory there is
 
 
-def empty_ranges(like: Tensor, images: tuple[int, ...], size: tuple[int, int, int]) -> Tensor:
-    return like.new_empty((*images, *tile_grid(*size), 2), dtype=torch.int32)
+def empty_ranges(like: Tensor, images: Sequence[int], size: Sequence[int]) -> Tensor:
+    return like.new_empty(*images, *tile_grid(*size), 2, dtype=torch.int32)
 
 
 def fake_indices(like: Tensor, capacity: int | None) -> Tensor:
@@ -37,17 +38,15 @@ def run_binning(
     kernel: Kernel, like: Tensor, capacity: int | None, *arguments: object, check: bool = False
 ) -> tuple[Tensor, Tensor, int]:
     """Returns the indices, how many entries the lists need, and the index flag's bits."""
-    if capacity is None:
-        require_not_capturing("capacity", like)
     entries = like.new_empty((), dtype=torch.int64)
     asked, made = [], []
 
-    def reserve(length: int) -> object:
+    def reserve(length: int) -> Tensor:
         asked.append(length)
         if length > _SMALL and like.is_cpu and 4 * length > _host_memory() // 2:
             raise MemoryError
         made.append(entries.new_empty(length, dtype=torch.int32))
-        return native.lend(made[0])
+        return made[0]
 
     try:
         bits = native.run(kernel, like, *arguments, capacity, reserve, entries, check=check)

@@ -1,7 +1,6 @@
 """The operators of projection and of spherical harmonics."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,41 +16,16 @@ PACKED_OPACITY, PACKED_COLOR, PACKED_DEPTH, PACKED_FLOATS = 3, 4, 7, 8
 _CAMERA_RUN = 32  # kCameraRun in projection_backward.h
 
 
-class Rules(NamedTuple):
-    lens: int = 0
-    degree: int = PLAIN_COLORS
-    near: float = 0.01
-    far: float = 1e10
-    blur: float = 0.3
-    min_radius: float = 0.0
-    scale_factor: float = 1.0
-    antialiased: bool = False
-    log_scales: bool = False
-    logit_opacity: bool = False
-    bare_compensation: bool = False
-    """Whether the antialiasing factor is packed in place of the opacity."""
-
-
-# Seven tensors of Gaussians, four of cameras, a size and the Rules. Inria's rules apply if
-# `projmatrix` is given, and the packed depth is then -1/z.
+# The size is (width, height, tile), and csrc/bindings/projection.h names the numbers and choices.
+# Inria's rules apply if `projmatrix` is given, and the packed depth is then -1/z.
 _STAGE = (
     "Tensor means, Tensor? quats, Tensor? scales, Tensor? covars, Tensor? opacities,"
     " Tensor? colors, Tensor? sh_rest, Tensor viewmats, Tensor Ks, Tensor? projmatrix,"
-    " Tensor? campos, SymInt width, SymInt height, "
-    + ", ".join(f"{kind.__name__} {name}" for name, kind in Rules.__annotations__.items())
+    " Tensor? campos, SymInt[] size, float[] numbers, int[] choices"
 )
-_GAUSSIANS, _TENSORS = 7, 11
-_ARGUMENTS = _TENSORS + 2 + len(Rules._fields)
+_GAUSSIANS, _TENSORS, _ARGUMENTS = 7, 11, 14
 _VIEWMATS = _GAUSSIANS
-
-
-def _stage(arguments: Sequence[Any]) -> tuple[object, ...]:
-    return (
-        list(arguments[:_GAUSSIANS]),
-        list(arguments[_GAUSSIANS:_TENSORS]),
-        (arguments[_TENSORS], arguments[_TENSORS + 1], 16),
-        tuple(arguments[_TENSORS + 2 : _ARGUMENTS]),
-    )
+_CAMERA_FLOATS = 16 + 9
 
 
 def _empty_splats(*arguments: Any) -> tuple[Tensor, ...]:
@@ -60,15 +34,16 @@ def _empty_splats(*arguments: Any) -> tuple[Tensor, ...]:
         raise ValueError(f"means: expected shape [..., N, 3], got {list(means.shape)}")
     rows = (*viewmats.shape[:-2], means.shape[-2])
     return (
-        means.new_empty((*rows, 2)),
-        means.new_empty((*rows, PACKED_FLOATS)),
-        means.new_empty((*rows, 2), dtype=torch.int32),
+        means.new_empty(*rows, 2),
+        means.new_empty(*rows, PACKED_FLOATS),
+        means.new_empty(*rows, 2, dtype=torch.int32),
     )
 
 
 def _project(*arguments: Any) -> tuple[Tensor, ...]:
     results = _empty_splats(*arguments)
-    native.run(_C.project, arguments[0], *_stage(arguments), *results)
+    gaussians, cameras = arguments[:_GAUSSIANS], arguments[_GAUSSIANS:_TENSORS]
+    native.run(_C.project, arguments[0], gaussians, cameras, *arguments[_TENSORS:], *results)
     return results
 
 
@@ -80,15 +55,9 @@ def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> Non
 
 def _backward(ctx: Any, grad_means2d: Tensor | None, grad_splats: Tensor | None, _: object) -> Any:
     *tensors, radii = ctx.saved_tensors
-    needed = ctx.needs_input_grad[: _VIEWMATS + 2]
-    wanted = [*needed[:_GAUSSIANS], any(needed[_VIEWMATS:])]
-    *grads, cameras = _project_backward(
-        *tensors, *ctx.options, radii, grad_means2d, grad_splats, wanted
-    )
-    if wanted[-1]:
-        grads += [cameras[..., :16].unflatten(-1, (4, 4)), cameras[..., 16:].unflatten(-1, (3, 3))]
-    results = [grads[i] if need else None for i, need in enumerate(needed)]
-    return *results, *[None] * (_ARGUMENTS - len(results))
+    wanted = ctx.needs_input_grad[: _VIEWMATS + 2]
+    grads = _project_backward(*tensors, *ctx.options, radii, grad_means2d, grad_splats, wanted)
+    return *grads, None, None, None, None, None
 
 
 project = operators.define(
@@ -100,29 +69,32 @@ project = operators.define(
 )
 
 
-def _empty_gradients(*arguments: Any) -> tuple[Tensor, ...]:
-    """Those of the Gaussians' tensors, then the cameras'. One that is not wanted is empty."""
-    means, wanted = arguments[0], arguments[-1]
-    grads = [
-        empty_like(arguments[i]) if wanted[i] else means.new_empty(0) for i in range(_GAUSSIANS)
-    ]
-    return *grads, means.new_empty((*arguments[_VIEWMATS].shape[:-2], 25) if wanted[-1] else 0)
+def _empty_gradients(*arguments: Any) -> tuple[Tensor | None, ...]:
+    """Those of the Gaussians' tensors, `viewmats` and `Ks`; None for one that is not wanted."""
+    return tuple(
+        [empty_like(arguments[i]) if want else None for i, want in enumerate(arguments[-1])]
+    )
 
 
-def _run_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    radii, *incoming, wanted = arguments[_ARGUMENTS:]
-    *grads, cameras = _empty_gradients(*arguments)
-    runs = None
-    if wanted[-1]:
-        runs = cameras.new_empty((*radii.shape[:-2], -(-radii.shape[-2] // _CAMERA_RUN), 25))
-    targets = [grad if want else None for grad, want in zip(grads, wanted, strict=False)]
-    native.run(_C.project_backward, radii, *_stage(arguments), radii, *incoming, targets, runs)
-    return *grads, cameras if runs is None else runs.sum(-2)
+def _run_backward(*arguments: Any) -> tuple[Tensor | None, ...]:
+    grads, radii, runs = _empty_gradients(*arguments), arguments[_ARGUMENTS], None
+    grad_viewmats, grad_intrinsics = grads[_GAUSSIANS:]
+    if grad_viewmats is not None or grad_intrinsics is not None:
+        *images, count, _ = radii.shape
+        runs = arguments[0].new_empty(*images, -(-count // _CAMERA_RUN), _CAMERA_FLOATS)
+    gaussians, cameras = arguments[:_GAUSSIANS], arguments[_GAUSSIANS:_TENSORS]
+    rest = arguments[_TENSORS:-1]
+    native.run(_C.project_backward, radii, gaussians, cameras, *rest, grads[:_GAUSSIANS], runs)
+    if runs is not None and grad_viewmats is not None:
+        torch.sum(runs[..., :16], -2, out=grad_viewmats.flatten(-2))
+    if runs is not None and grad_intrinsics is not None:
+        torch.sum(runs[..., 16:], -2, out=grad_intrinsics.flatten(-2))
+    return grads
 
 
 _project_backward = operators.define(
     f"_project_backward({_STAGE}, Tensor radii, Tensor? grad_means2d, Tensor? grad_splats,"
-    f" bool[] wanted) -> ({', '.join(['Tensor'] * (_GAUSSIANS + 1))})",
+    f" bool[] wanted) -> ({', '.join(['Tensor?'] * (_GAUSSIANS + 2))})",
     kernel=_run_backward,
     fake=_empty_gradients,
 )

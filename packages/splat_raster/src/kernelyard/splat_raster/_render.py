@@ -7,10 +7,10 @@ from torch import Tensor
 
 from . import _draw_ops, _projection_ops
 from ._arguments import as_capacity, as_choice, as_float32, image_size
-from ._projection_ops import PACKED_COLOR, PACKED_DEPTH, PACKED_PARTS, PLAIN_COLORS, Rules
+from ._projection_ops import PACKED_COLOR, PACKED_DEPTH, PACKED_PARTS, PLAIN_COLORS
 from ._runtime import as_int, as_number, require_same_device, require_tensors
 from ._scene import Cameras, Gaussians
-from ._types import GSPLAT, TILE, Dialect, Projection, Rendering
+from ._types import GSPLAT, Projection, Rendering
 
 Depth = Literal["expected", "accumulated"] | None
 MAX_DEGREE = 4
@@ -25,6 +25,7 @@ class Splats(NamedTuple):
     features: Tensor | None
     """Colours that do not have three channels, and so are not packed."""
     channels: int
+    size: tuple[int, int, int]
 
     def unpack(self) -> Projection:
         conics, opacities, rgb, depths = self.packed.split(PACKED_PARTS, -1)
@@ -40,8 +41,10 @@ def degree_of(sh: Tensor, sh_rest: Tensor | None, degree: int | None, name: str)
     """By default, the highest that the coefficients allow."""
     if degree is not None:
         return as_int(name, degree, 0, MAX_DEGREE)
-    count = sum(x.shape[-2] if x.dim() > 1 else 0 for x in (sh, sh_rest) if x is not None)
-    return sum(1 for band in range(1, MAX_DEGREE + 1) if count >= (band + 1) ** 2)
+    count = sh.shape[-2] if sh.dim() > 1 else 0
+    if sh_rest is not None and sh_rest.dim() > 1:
+        count += sh_rest.shape[-2]
+    return 4 if count >= 25 else 3 if count >= 16 else 2 if count >= 9 else 1 if count >= 4 else 0
 
 
 def _per_camera(colors: Tensor, means: Tensor, means2d: Tensor) -> Tensor:
@@ -86,6 +89,7 @@ def project_packed(
     features = None if colors is None or colors.shape[-1:] == (3,) else colors
     tint = sh if colors is None else colors if features is None else None
 
+    size = image_size(cameras.width, cameras.height)
     means2d, packed, radii = _projection_ops.project(
         as_float32("means", gaussians.means),
         as_float32("quats", gaussians.quats),
@@ -97,31 +101,32 @@ def project_packed(
         as_float32("viewmats", cameras.viewmats),
         as_float32("Ks", cameras.Ks),
         *inria,
-        *image_size(cameras.width, cameras.height),
-        *Rules(
-            as_choice("model", cameras.model, "pinhole", "ortho", "fisheye"),
-            PLAIN_COLORS if sh is None else degree_of(sh, sh_rest, sh_degree, "sh_degree"),
+        size,
+        (
             as_number("near", cameras.near),
             as_number("far", cameras.far),
             as_number("blur", blur),
             as_number("min_radius", min_radius),
             scale_factor,
-            bool(antialiased),
-            bool(gaussians.log_scales),
-            bool(gaussians.logit_opacity) and gaussians.opacities is not None,
-            bare_compensation,
+        ),
+        (
+            as_choice("model", cameras.model, "pinhole", "ortho", "fisheye"),
+            PLAIN_COLORS if sh is None else degree_of(sh, sh_rest, sh_degree, "sh_degree"),
+            1 if antialiased else 0,
+            1 if gaussians.log_scales else 0,
+            1 if gaussians.logit_opacity and gaussians.opacities is not None else 0,
+            1 if bare_compensation else 0,
         ),
     )
     if features is None:
-        return Splats(means2d, packed, radii, None, 0 if tint is None else 3)
+        return Splats(means2d, packed, radii, None, 0 if tint is None else 3, size)
     features = _per_camera(features, gaussians.means, means2d)
-    return Splats(means2d, packed, radii, features, features.shape[-1])
+    return Splats(means2d, packed, radii, features, features.shape[-1], size)
 
 
 def draw_packed(
     splats: Splats,
-    size: tuple[int, int],
-    dialect: Dialect,
+    dialect: list[float],
     with_depth: bool,
     background: Tensor | None,
     absgrad: Tensor | None = None,
@@ -130,7 +135,7 @@ def draw_packed(
     inria: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the image, with any depth as its last channel; the alphas; and the list entries."""
-    means2d, packed, radii, features, channels = splats
+    means2d, packed, radii, features, channels, size = splats
     background = as_float32("background", background)
     if background is not None:
         if background.shape not in ((channels,), (*means2d.shape[:-2], channels)):
@@ -146,12 +151,10 @@ def draw_packed(
         means2d,
         packed,
         features,
+        (PACKED_COLOR if channels else PACKED_DEPTH, channels + with_depth),
         background,
-        PACKED_COLOR if channels else PACKED_DEPTH,
-        channels + with_depth,
-        *size,
-        TILE,
-        *dialect,
+        size,
+        dialect,
         as_float32("absgrad", absgrad),
         radii,
         inria,
@@ -205,8 +208,7 @@ def render(
     with_depth = depth is not None or not splats.channels
     image, alphas, entries = draw_packed(
         splats,
-        image_size(cameras.width, cameras.height),
-        Dialect(max_alpha=cap),
+        [GSPLAT.pixel_center, cap, GSPLAT.min_transmittance, 0.0, 0.0],
         with_depth,
         background,
         absgrad,

@@ -7,7 +7,7 @@ from ._arguments import as_capacity, as_dialect, as_float32, image_size
 from ._render import degree_of, project_packed
 from ._runtime import require_tensors
 from ._scene import Cameras, Gaussians
-from ._types import GSPLAT, TILE, Dialect, Projection, Raster, TileLists
+from ._types import GSPLAT, Dialect, Projection, Raster, TileLists
 
 
 def project(
@@ -82,9 +82,8 @@ def bin_tiles(
         _constant("opacities", opacities),
         None,
         0,
-        *image_size(width, height),
-        TILE,
-        *as_dialect(dialect),
+        image_size(width, height),
+        as_dialect(dialect),
         as_capacity(capacity),
         check,
     )
@@ -145,9 +144,8 @@ def rasterize(
         as_float32("background", background),
         ranges,
         indices,
-        *image_size(width, height),
-        TILE,
-        *as_dialect(dialect),
+        image_size(width, height),
+        as_dialect(dialect),
         as_float32("absgrad", absgrad),
         check,
     )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._arguments import as_float32, image_size
+from .._arguments import as_dialect, as_float32, image_size
 from .._render import draw_packed, project_packed
 from .._runtime import as_number, require_rank, require_shape, require_tensors
 from .._scene import Cameras, Gaussians
@@ -79,7 +79,7 @@ def _given(tensor: Tensor | None) -> Tensor | None:
 
 
 def _cameras(settings: GaussianRasterizationSettings) -> Cameras:
-    width, height = image_size(settings.image_width, settings.image_height)
+    width, height, _ = image_size(settings.image_width, settings.image_height)
     tangents = [as_number(name, getattr(settings, name)) for name in ("tanfovx", "tanfovy")]
     if not all(0 < tangent < float("inf") for tangent in tangents):
         raise ValueError(f"tanfovx, tanfovy: expected positive numbers, got {tangents}")
@@ -162,7 +162,7 @@ class GaussianRasterizer(torch.nn.Module):
                     means2d=_ReportGradient.apply(splats.means2d, means2D, size)
                 )
             background = _constant("bg", settings.bg, 3)
-            image, _, _ = draw_packed(splats, size, INRIA, with_depth, background, inria=True)
+            image, _, _ = draw_packed(splats, as_dialect(INRIA), with_depth, background, inria=True)
         planes, radii = image.permute(2, 0, 1), splats.radii[:, 0].contiguous()
         if not with_depth:
             return planes.contiguous(), radii

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _raster_ops
+from .._arguments import as_dialect
 from .._runtime import as_float, as_int, require_rank, require_shape, require_tensors
 from .._types import GAUSPLAT, TILE, tile_grid
 from ._errors import their_names
@@ -66,7 +67,7 @@ def _scene(
     require_shape("opacities_3d", opacities, len(positions), 1)
     require_shape("tile_point_ranges", ranges, rows, columns, 2)
     gaussians = (positions, conics, colors, opacities[:, 0])
-    return *gaussians, None, ranges, indices, width, height, TILE, *GAUSPLAT
+    return *gaussians, None, ranges, indices, (width, height, TILE), as_dialect(GAUSPLAT)
 
 
 def rasterize(

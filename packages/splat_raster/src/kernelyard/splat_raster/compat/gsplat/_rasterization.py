@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._arguments import as_choice, image_size
+from ..._arguments import as_choice, as_dialect
 from ..._projection_ops import PACKED_DEPTH, PACKED_OPACITY
 from ..._render import Splats, draw_packed, expected_depth, project_packed
 from ..._runtime import require_tensors
@@ -57,12 +57,10 @@ def _refuse(**options: object) -> None:
             raise NotImplementedError(f"{name}: this option of gsplat is not supported")
 
 
-def _meta(
-    splats: Splats, means2d: Tensor, visible: Visible | None, size: tuple[int, int], tile: int
-) -> Meta:
+def _meta(splats: Splats, means2d: Tensor, visible: Visible | None, tile: int) -> Meta:
     """The images come from shorter lists than gsplat's, so those are made only if they are read."""
-    *images, _, _ = splats.radii.shape
-    rows, columns = tile_grid(*size, tile)
+    (*images, _, _), (width, height, _) = splats.radii.shape, splats.size
+    rows, columns = tile_grid(width, height, tile)
     radii = visible.take(splats.radii) if visible else splats.radii
     recording = torch.is_grad_enabled()
 
@@ -97,8 +95,8 @@ def _meta(
         isect_ids=Later(lambda: lists()[1]),
         flatten_ids=Later(lambda: lists()[2]),
         isect_offsets=Later(offsets),
-        width=size[0],
-        height=size[1],
+        width=width,
+        height=height,
         tile_size=tile,
         n_batches=math.prod(images[:-1]),
         n_cameras=images[-1],
@@ -162,7 +160,7 @@ def rasterization(
     antialiased = bool(as_choice("rasterize_mode", rasterize_mode, "classic", "antialiased"))
     require_camera_axis(means, viewmats, packed, sparse_grad)
     require_tensors(opacities=opacities, colors=colors)
-    size, tile = image_size(width, height), as_tile_size(tile_size)
+    tile = as_tile_size(tile_size)
 
     gaussians = shaped(means, quats, scales, opacities, covars)
     seen: list[Tensor] = []
@@ -176,7 +174,7 @@ def rasterization(
         gaussians = gaussians._replace(colors=colors)
     else:
         gaussians = gaussians._replace(sh=colors)
-    cameras = Cameras(viewmats, Ks, *size, camera_model, near_plane, far_plane)
+    cameras = Cameras(viewmats, Ks, width, height, camera_model, near_plane, far_plane)
 
     with their_names(NAMES):
         splats = project_packed(gaussians, cameras, sh_degree, antialiased, eps2d, radius_clip)
@@ -189,9 +187,9 @@ def rasterization(
             splats = splats._replace(means2d=_Repack.apply(means2d, dense, visible))
             probe = None if probe is None else _Repack.apply(probe, dense, visible)
         image, alphas, _ = draw_packed(
-            splats, size, GSPLAT, render_mode != "RGB", backgrounds, probe
+            splats, as_dialect(GSPLAT), render_mode != "RGB", backgrounds, probe
         )
     if render_mode.endswith("ED"):
         tints, depths = image.split([splats.channels, 1], -1)
         image = torch.cat([tints, expected_depth(depths, alphas)], -1)
-    return image, alphas, _meta(splats, means2d, visible, size, tile)
+    return image, alphas, _meta(splats, means2d, visible, tile)

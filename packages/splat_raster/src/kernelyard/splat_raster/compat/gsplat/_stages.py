@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ... import _raster_ops, _stages
-from ..._arguments import as_float32, image_size
+from ..._arguments import as_dialect, as_float32, image_size
 from ..._projection_ops import PACKED_PARTS
 from ..._render import project_packed
 from ..._runtime import as_int, as_int32, require_same_device, require_shape, require_tensors
@@ -107,7 +107,7 @@ def fully_fused_projection(
     if sparse_grad:
         gaussians = sparse_gradients(gaussians, seen, "means", "quats", "scales", "covars")
     with their_names(NAMES):
-        means2d, rows, radii, _, _ = project_packed(
+        means2d, rows, radii, *_ = project_packed(
             gaussians,
             Cameras(viewmats, Ks, width, height, camera_model, near_plane, far_plane),
             None,
@@ -174,9 +174,8 @@ def isect_tiles(
         None,
         image_ids if packed else None,
         as_int("n_images", n_images) if packed else 0,
-        *image_size(tile_width * tile, tile_height * tile),
-        tile,
-        *GSPLAT,
+        image_size(tile_width * tile, tile_height * tile, tile),
+        as_dialect(GSPLAT),
         None,
         True,
     )
@@ -244,14 +243,14 @@ def rasterize_to_pixels(
     gaussians = {"means2d": means2d, "conics": conics, "colors": colors, "opacities": opacities}
     require_tensors(**gaussians, isect_offsets=isect_offsets, flatten_ids=flatten_ids)
     with their_names({**NAMES, "width": "image_width", "height": "image_height"}):
-        size = (*image_size(image_width, image_height), as_tile_size(tile_size))
+        size = image_size(image_width, image_height, as_tile_size(tile_size))
         image, alphas, _, _ = _raster_ops.rasterize(
             *(as_float32(name, tensor) for name, tensor in gaussians.items()),
             as_float32("backgrounds", backgrounds),
             _ranges(isect_offsets, flatten_ids.numel(), masks, tile_grid(*size)),
             flatten_ids,
-            *size,
-            *GSPLAT,
+            size,
+            as_dialect(GSPLAT),
             as_float32("means2d", absgrad_probe(means2d)) if absgrad else None,
             True,
         )
