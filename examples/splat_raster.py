@@ -5,55 +5,60 @@ import math
 import torch
 from torch import Tensor
 
-from kernelyard.splat_raster import GSPLAT, Raster, bin_tiles, rasterize
+from kernelyard.splat_raster import Cameras, Gaussians, render
 
 from . import stereo
-from .pictures import Panels, psnr
+from .pictures import Panels, false_colour, psnr
 
 STEP, ITERATIONS = 2, 40
-LOGITS = GSPLAT._replace(logit_opacity=True)
+
+
+def _camera(viewmat: Tensor, width: int, height: int, shift: float = 0) -> Cameras:
+    (x, y), focal = stereo.CENTRE, stereo.FOCAL
+    intrinsics = viewmat.new_tensor([[focal, 0, x + shift], [0, focal, y], [0, 0, 1]])
+    return Cameras(viewmat, intrinsics, width, height)
 
 
 def run(device: torch.device) -> Panels:
     scene = stereo.load(device)
     height, width = scene.disparity.shape
     points, colors = scene.cloud(STEP)
-    log_sizes = (0.6 * STEP / stereo.FOCAL * points[:, 2]).log()
-    logits = torch.ones_like(log_sizes)
+    log_scales = (0.55 * STEP / stereo.FOCAL * points[:, 2:]).log().repeat(1, 3)
+    quats, logits = torch.eye(4, device=device)[0].repeat(len(points), 1), 1 + 0 * points[:, 0]
+    gaussians = Gaussians(
+        points, quats, log_scales, logits, colors, log_scales=True, logit_opacity=True
+    )
 
-    def draw(local: Tensor, shift: float = 0) -> Raster:
-        """Round Gaussians stay round on the screen, so projection is a few lines."""
-        depths = local[:, 2]
-        centre = local.new_tensor([stereo.CENTRE[0] + shift, stereo.CENTRE[1]])
-        means2d = stereo.FOCAL * local[:, :2] / depths[:, None] + centre
-        sigma = (stereo.FOCAL * log_sizes.exp() / depths)[:, None]
-        conics = local.new_tensor([1, 0, 1]) / sigma.square()
-        tiles = bin_tiles(means2d, (3.33 * sigma).ceil().int().expand(-1, 2), depths, width, height)
-        return rasterize(means2d, conics, colors, logits, tiles, width, height, dialect=LOGITS)
+    beside, turned = torch.eye(4, device=device).repeat(2, 1, 1)
+    beside[0, 3] = -stereo.BASELINE
+    cos, sin, pivot = math.cos(0.3), math.sin(0.3), points.new_tensor([0, 0, 2.6])
+    turned[:3, :3] = points.new_tensor([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
+    turned[:3, 3] = pivot - turned[:3, :3] @ pivot
+    left = _camera(torch.eye(4, device=device), width, height)
 
-    before = psnr(draw(points).colors, scene.left)
-    rates = [(colors, 0.01), (log_sizes, 0.02), (logits, 0.1)]
+    before = psnr(render(gaussians, left).colors, scene.left)
+    rates = [(colors, 0.01), (log_scales, 0.02), (quats, 0.02), (logits, 0.1)]
     optimizer = torch.optim.Adam([{"params": x.requires_grad_(), "lr": lr} for x, lr in rates])
     for _ in range(ITERATIONS):
         optimizer.zero_grad()
-        torch.autograd.backward((draw(points).colors - scene.left).square().sum())
+        torch.autograd.backward((render(gaussians, left).colors - scene.left).square().sum())
         optimizer.step()
 
     with torch.no_grad():
-        after = psnr(draw(points).colors, scene.left)
-        right = draw(points - points.new_tensor([stereo.BASELINE, 0, 0]), stereo.CENTRE_SHIFT)
-        covered = right.alphas[..., 0] > 0.9
-        unseen = psnr(right.colors[covered], scene.right[covered])
-        cos, sin, pivot = math.cos(0.3), math.sin(0.3), points.new_tensor([0, 0, 2.6])
-        turn = points.new_tensor([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]])
-        panels = {
-            f"{len(points):,} Gaussians fitted to the left photograph": draw(points).colors,
-            "The same Gaussians, turned by 17 degrees": draw(
-                (points - pivot) @ turn + pivot
-            ).colors,
-            "Drawn from the right camera": right.colors,
-            "The right photograph, which the fit never saw": scene.right,
-        }
+        fitted = render(gaussians, left).colors
+        right = render(gaussians, _camera(beside, width, height, stereo.CENTRE_SHIFT))
+        side = render(gaussians, _camera(turned, width, height), depth="expected")
+    assert side.depths is not None
+    covered = right.alphas[..., 0] > 0.9
+    after, unseen = psnr(fitted, scene.left), psnr(right.colors[covered], scene.right[covered])
+    panels = {
+        f"{len(points):,} Gaussians fitted to the left photograph": fitted,
+        "The left photograph": scene.left,
+        "Drawn from the right camera": right.colors,
+        "The right photograph, which the fit never saw": scene.right,
+        "Turned by 17 degrees": side.colors,
+        "Its depth": false_colour(side.depths.where(side.alphas > 0.5, math.nan)[..., 0], 2, 5.5),
+    }
     print(f"  PSNR of the fitted view: {before:.1f} -> {after:.1f} dB in {ITERATIONS} steps")
     print(f"  PSNR of the unseen view, where it is covered: {unseen:.1f} dB")
     return panels

@@ -97,7 +97,7 @@ class Operators:
         methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient)}
         function: Any = type(name, (torch.autograd.Function,), methods)
         # `Function.apply` adds only what torch.func needs, and those calls go to the dispatcher.
-        apply = super(torch.autograd.Function, function).apply
+        apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
         # The dispatcher and its autograd wrapper cost more than a small kernel takes, so plain
         # eager calls go round them.

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstring>
+#include <stdexcept>
+#include <string>
 
 #include "kernelyard/backend.h"
 #include "splat.h"
@@ -97,6 +99,13 @@ struct Boxes {
   }
 };
 
+inline void require_listable(int64_t entries) {
+  if (entries <= kMaxRows) return;
+  throw std::invalid_argument(
+      "the Gaussians cover too many tiles: their lists need more than the limit of " +
+      std::to_string(kMaxRows) + " entries. Check the scales, or draw fewer or smaller images");
+}
+
 // Lists each tile's Gaussians by depth, and by row where depths are equal. Capacity that is left
 // over is filled with 0. If it does not suffice, every range is made to end past it, so that
 // nothing can be drawn from the lists in silence.
@@ -105,7 +114,7 @@ struct BinTiles {
 
   Boxes boxes;
   int capacity;                          // or kExact, which waits for the GPU
-  std::function<int*(int64_t)> reserve;  // allocates the indices; throws past kMaxRows
+  std::function<int*(int64_t)> reserve;  // allocates the indices
   int* ranges;                           // [tiles, 2]
   int64_t* entries;                      // how many the lists need; counting stops past kMaxRows
 };

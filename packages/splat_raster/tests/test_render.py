@@ -56,7 +56,7 @@ def images(*arguments, **options):
 def with_depth(*arguments, **options):
     """As the reference gives it."""
     colors, alphas, depths = images(*arguments, depth="accumulated", **options)
-    return torch.cat([x for x in (colors, depths) if x is not None], -1), alphas
+    return torch.cat([colors, depths], -1), alphas
 
 
 def check(function, exact, world, **options):
@@ -142,7 +142,7 @@ def test_expected_depth_of_a_wall(backend):
     wall = Gaussians(*(torch.tensor([x]) for x in ([0.0, 0, 2.5], [1.0, 0, 0, 0], [9.0] * 3, 0.4)))
     camera = Cameras.look_at([0, 0, 0], [0, 0, 1], 20, 9, 7)
     result = render(wall.to(backend), camera.to(backend), depth="expected")
-    assert result.colors is None
+    assert result.colors.shape == (7, 9, 0)
     assert_near(result.depths, torch.full((7, 9, 1), 2.5))
     assert_near(result.alphas[3, 4], torch.tensor([0.4]))
 

@@ -1,6 +1,8 @@
 // CPU threading, on the OpenMP pool that torch already runs.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <atomic>
 #include <cstdint>
 #include <exception>
@@ -11,6 +13,16 @@ namespace kernelyard {
 
 // libgomp hangs in a forked child, so there all work is serial.
 inline bool in_forked_child = false;
+
+// For large results that are about to be written. Faulting in and freeing small pages is work
+// that threads cannot share.
+template <class T>
+void prefer_huge_pages(T* data, int64_t count) {
+  constexpr uintptr_t kHuge = 2 << 20;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data), begin = round_up(start, kHuge);
+  const uintptr_t end = (start + count * sizeof(T)) / kHuge * kHuge;
+  if (data && begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+}
 
 // Calls body(task) for each task in [0, tasks). The team is all of `threads` or nobody: resizing
 // the pool between torch's own parallel regions costs more than idle threads do.

@@ -147,10 +147,6 @@ struct Operands {
       fail("capacity: expected 0 to ", kMaxRows, ", got ", *capacity);
     }
     const auto checked_reserve = [&](int64_t length) {
-      if (length > kMaxRows) {
-        fail("the Gaussians cover too many tiles: their lists need more than the limit of ",
-             kMaxRows, " entries. Check their scales, or draw fewer or smaller images");
-      }
       entries.size = length;
       return indices(reserve(length));
     };
@@ -220,22 +216,21 @@ inline void rasterize_backward(const Call& call, const SplatTensors& splats,
   call.submit(in.backward(images, in.separate(grads), absgrad, repeatable));
 }
 
+// `images` allocates them, which is best done while the GPU is sorting.
 inline void draw(const Call& call, const PackedTensors& splats, PackedChannels channels,
                  const MaybeTensor& background, Size size, const DialectFields& dialect,
                  const MaybeTensor& absgrad, const Tensor& radii, bool inria,
-                 const ImageTensors& images, const Tensor& ranges, std::optional<int> capacity,
-                 const Reserve& reserve, const Tensor& entries) {
+                 const std::function<ImageTensors()>& images, const Tensor& ranges,
+                 std::optional<int> capacity, const Reserve& reserve, const Tensor& entries) {
   Operands in(call, size, dialect);
   const Columns rows = (in.scene.splats = in.packed(splats, channels)).conics;
   in.images = in.sets;
   int* range_data = in.ranges(ranges);
   in.background(background), in.absgrad(absgrad);
-  Rasterize job = in.forward(images);
   in.bin(in.per_gaussian<int>(radii, "radii", 2),
          {rows.data ? rows.data + kPackedDepth : nullptr, rows.stride}, nullptr, inria, range_data,
          capacity, reserve, entries);
-  job.scene = in.scene;
-  call.submit(job);
+  call.submit(in.forward(images()));
 }
 
 inline void draw_backward(const Call& call, const PackedTensors& splats, PackedChannels channels,

@@ -1,7 +1,6 @@
 // Binning, by stable counting sorts: three over the depth's bits, then one over the tiles.
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "kernelyard/parallel.h"
 #include "kernelyard/simd.h"
@@ -10,15 +9,15 @@
 namespace kernelyard::splats {
 namespace {
 
-constexpr int64_t kGrain = 1 << 12;
+constexpr int64_t kGrain = 1 << 12, kSortGrain = 1 << 16;
 constexpr int kDigitBits = 11;
 
 // A counting sort's counters: a row of them for each part of the input.
 class Cursors {
  public:
-  Cursors(int threads, int64_t items, int buckets)
+  Cursors(int threads, int64_t items, int64_t grain, int buckets)
       : threads_(threads),
-        parts_(clamp<int64_t>(items / kGrain, 1, threads)),
+        parts_(clamp<int64_t>(items / grain, 1, threads)),
         items_(items),
         buckets_(buckets),
         stride_(round_up(int64_t(buckets) + 1, 16)),
@@ -72,7 +71,7 @@ int sort_by_depth(int threads, const Boxes& boxes, Keyed* sorted) {
   static_assert(ceil_div(32, kDigitBits) % 2, "the last pass must end in `sorted`");
   for (int shift = 0; shift < 32; shift += kDigitBits, std::swap(from, to)) {
     constexpr int kDigits = 1 << kDigitBits;
-    Cursors cursors(threads, count, kDigits);
+    Cursors cursors(threads, count, kSortGrain, kDigits);
     const auto sweep = [&](auto visit) {
       cursors.sweep([&](int* counters, int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
@@ -124,7 +123,7 @@ void run(const Cpu<kIsa>& cpu, const BinTiles& job) {
 
   // A run of tiles is counted at its two ends, so even a hopeless count is quick.
   const Buffer<Candidate> candidates(count);
-  Cursors cursors(cpu.threads, count, tiles);
+  Cursors cursors(cpu.threads, count, kGrain / 4, tiles);
   std::atomic<int64_t> total{0};
   cursors.sweep([&](int* counters, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) candidates[i] = boxes.candidate(rows[i].row);
@@ -139,6 +138,7 @@ void run(const Cpu<kIsa>& cpu, const BinTiles& job) {
   });
   *job.entries = total;
   const int64_t capacity = job.capacity == BinTiles::kExact ? total.load() : job.capacity;
+  require_listable(capacity);
   int* indices = job.reserve(capacity);
   const bool fits = total <= capacity;
   std::fill(indices + (fits ? total.load() : 0), indices + capacity, 0);

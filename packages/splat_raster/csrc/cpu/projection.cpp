@@ -77,6 +77,12 @@ void run(const Cpu<kIsa>& cpu, const Project& job) {
 
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const ProjectBackward& job) {
+  const Stage& stage = job.stage;
+  const int64_t rows =
+      int64_t(stage.sets) * stage.count * (stage.colors_per_camera ? stage.cameras : 1);
+  for (const Columns& part : {job.grads.colors.head, job.grads.colors.rest}) {
+    prefer_huge_pages(part.data, rows * part.stride);
+  }
   for_runs(cpu.threads, job.stage,
            [&](int set, int first, int count) { unproject_run(job, set, first, count); });
 }

@@ -76,8 +76,13 @@ void blend_patch(const Rasterize job, int number, int first_channel) {
 
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const Rasterize& job) {
+  const Screen& screen = job.scene.screen;
+  const int64_t pixels = int64_t(screen.images) * screen.height * screen.width;
+  prefer_huge_pages(job.colors, pixels * job.scene.channels);
+  prefer_huge_pages(job.alphas, pixels), prefer_huge_pages(job.transmittance, pixels);
+  prefer_huge_pages(job.counts, pixels);
   // Long runs keep threads from faulting in the same fresh pages of the images.
-  const int patches = job.scene.patches(), grain = clamp(patches / (16 * cpu.threads), 1, 128);
+  const int patches = job.scene.patches(), grain = clamp(patches / (32 * cpu.threads), 1, 64);
   for_channel_passes(job.scene.channels, [&](auto width, int first_channel) {
     parallel_ranges(cpu.threads, patches, grain, [&](int begin, int end) {
       for (int patch = begin; patch < end; ++patch) blend_patch<width>(job, patch, first_channel);

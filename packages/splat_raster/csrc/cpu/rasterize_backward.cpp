@@ -85,6 +85,7 @@ void run_pass(int threads, const RasterizeBackward& job, int first_channel) {
   const int64_t room = greater(longest, lesser(total, kWaveEntries));
   const Buffer<int> gaussians(room);
   const Buffer<Gradients<float, kWidth>> records(room);
+  prefer_huge_pages<Gradients<float, kWidth>>(records, room);
   const unsigned owners = 1u << (31 - __builtin_clz(threads));
 
   for (int first = 0; first < scene.patches();) {

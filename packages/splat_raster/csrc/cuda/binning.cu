@@ -10,7 +10,7 @@ namespace kernelyard::splats {
 namespace {
 
 constexpr int kThreads = 256, kTileThreads = 1024;
-constexpr int kCounterStride = 8;  // a memory sector for each, so that neighbours do not queue
+constexpr int kCounterStride = 16;  // atomics on counters that lie closer wait for each other
 
 struct Totals {
   unsigned long long entries;
@@ -173,15 +173,21 @@ void run(const Cuda& cuda, const BinTiles& job) {
     const Totals totals = read_back(cuda, tally.totals);
     capacity = totals.entries, longest = totals.longest;
   }
-  Lists lists{job.ranges, {nullptr, tally.totals->pieces, tiles}, nullptr, job.reserve(capacity)};
-  if (job.capacity != BinTiles::kExact) fill_zero(cuda, lists.indices, capacity);
-  std::tie(lists.pieces.all, lists.keys) =
-      cuda.scratch<Piece, Key>(Pieces::room(tiles, capacity), capacity);
+  require_listable(capacity);
+  Lists lists{job.ranges, {nullptr, tally.totals->pieces, tiles}, nullptr, nullptr};
+  try {
+    std::tie(lists.pieces.all, lists.keys) =
+        cuda.scratch<Piece, Key>(Pieces::room(tiles, capacity), capacity);
+  } catch (...) {
+    job.reserve(capacity);  // tells the caller which length memory could not hold
+    throw;
+  }
   launch(cuda, ranges_kernel, tile_grid, tally, lists.pieces, capacity, boxes.flag, job.ranges,
          job.entries);
-  if (!capacity || !tiles) return;
-  launch(cuda, deal, deal_grid, boxes, tally, copies, capacity, lists.keys);
-  sort_lists(cuda, lists, capacity, longest);
+  if (capacity && tiles) launch(cuda, deal, deal_grid, boxes, tally, copies, capacity, lists.keys);
+  lists.indices = job.reserve(capacity);  // only now, when the GPU has work again
+  if (job.capacity != BinTiles::kExact) fill_zero(cuda, lists.indices, capacity);
+  if (capacity && tiles) sort_lists(cuda, lists, capacity, longest);
 }
 
 }  // namespace kernelyard::splats

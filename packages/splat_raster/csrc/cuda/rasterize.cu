@@ -4,7 +4,7 @@
 namespace kernelyard::splats {
 namespace {
 
-using Team = Shift<4>;
+using Team = Shift<kRegions>;
 constexpr int kGroup = 4;
 
 template <Form kForm, int kWidth>

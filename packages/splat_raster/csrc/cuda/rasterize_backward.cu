@@ -1,4 +1,4 @@
-// The gradient of blending. A block is a patch; walk.cuh says how its warps go through the list.
+// The gradient of blending. walk.cuh says how a warp goes through a list.
 //
 // Summing each visit's gradients over the warp would cost more than finding them. So for a group
 // of eight visits the lanes only leave their pixels' shares in shared memory. They then change
@@ -9,8 +9,12 @@
 namespace kernelyard::splats {
 namespace {
 
-using Team = Shift<1>;
-constexpr int kResidentWarps = 16;
+// A warp on its own frees its registers sooner. But separate tensors take so many more loads that
+// it pays for a patch's warps to share a cache.
+template <Form kForm>
+using TeamFor = Shift<kForm == Form::kPacked ? 1 : kRegions>;
+
+constexpr int kResidentWarps = 16;  // more would spill, and measure no faster
 constexpr int kGroup = kWarp / kColumnLanes;
 constexpr int kMaxHeldWidth = 4;
 
@@ -63,9 +67,11 @@ __device__ __forceinline__ Gradients<float, kWidth> sum_rows(const Region& regio
 }
 
 template <Form kForm, int kWidth, bool kAbsgrad>
-__global__ void __launch_bounds__(Team::kThreads,
-                                  kWidth <= 4 ? kResidentWarps * kWarp / Team::kThreads : 1)
+__global__ void __launch_bounds__(TeamFor<kForm>::kThreads,
+                                  kWidth <= 4 ? kResidentWarps * kWarp / TeamFor<kForm>::kThreads
+                                              : 1)
     unblend_kernel(RasterizeBackward job, Schedule order, Ledger ledger, int first_channel) {
+  using Team = TeamFor<kForm>;
   constexpr int kSlots = slots_for(kWidth), kLaneSlots = kSlots / kColumnLanes;
   __shared__ Shares
       all_shares[Team::kThreads / kWarp][kGroup][kWarp + kColumnLanes];  // padded against conflicts
@@ -160,7 +166,7 @@ void run(const Cuda& cuda, const RasterizeBackward& job) {
     if (job.repeatable && !first_channel) books = open_books(cuda, scene, width);
     launch(cuda,
            job.absgrad ? unblend_kernel<form, width, true> : unblend_kernel<form, width, false>,
-           Team::grid(scene), job, order, books.ledger, first_channel);
+           TeamFor<form>::grid(scene), job, order, books.ledger, first_channel);
     if (job.repeatable) settle(cuda, job, books, width, first_channel);
   });
 }

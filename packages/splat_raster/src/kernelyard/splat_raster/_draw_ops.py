@@ -19,23 +19,32 @@ _SCENE = (
 _BACKGROUND, _ABSGRAD = 4, 7
 
 
-def _empty_results(*arguments: Any) -> tuple[tuple[Tensor, ...], Tensor]:
+def _empty_images(*arguments: Any) -> tuple[Tensor, ...]:
     means2d, _, colors, (_, channels), _, size = arguments[:6]
-    images = means2d.shape[:-2]
     channels = channels if colors is None else channels_of(colors)
-    return empty_images(means2d, images, size, channels), empty_ranges(means2d, images, size)
+    return empty_images(means2d, means2d.shape[:-2], size, channels)
+
+
+def _empty_ranges(means2d: Tensor, *arguments: Any) -> Tensor:
+    return empty_ranges(means2d, means2d.shape[:-2], arguments[4])
 
 
 def _fake_draw(*arguments: Any) -> tuple[Tensor, ...]:
-    images, ranges = _empty_results(*arguments)
+    ranges = _empty_ranges(*arguments)
     entries = ranges.new_empty((), dtype=torch.int64)
-    return *images, ranges, fake_indices(ranges, arguments[-1]), entries
+    return *_empty_images(*arguments), ranges, fake_indices(ranges, arguments[-1]), entries
 
 
 def _draw(*arguments: Any) -> tuple[Tensor, ...]:
-    images, ranges = _empty_results(*arguments)
+    ranges = _empty_ranges(*arguments)
+    images: list[Tensor] = []
+
+    def allocate() -> list[Tensor]:
+        images.extend(_empty_images(*arguments))
+        return images
+
     indices, entries, _ = run_binning(
-        _C.draw, ranges, arguments[-1], arguments[:3], *arguments[3:-1], images, ranges
+        _C.draw, ranges, arguments[-1], arguments[:3], *arguments[3:-1], allocate, ranges
     )
     return *images, ranges, indices, entries
 

@@ -11,7 +11,7 @@ from ._plugin import native
 from ._runtime import Kernel
 from ._types import tile_grid
 
-_SMALL = 2**24  # entries, for which it is not worth asking how much memory there is
+_SMALL = 2**24  # entries; any memory holds so many
 
 
 def empty_ranges(like: Tensor, images: Sequence[int], size: Sequence[int]) -> Tensor:
@@ -51,7 +51,7 @@ def run_binning(
     try:
         bits = native.run(kernel, like, *arguments, capacity, reserve, entries, check=check)
     except (MemoryError, torch.cuda.OutOfMemoryError) as error:
-        if not asked:
+        if not asked or asked[0] <= _SMALL:  # then something else is to blame
             raise
         cause = "the Gaussians cover too many tiles" if capacity is None else "capacity"
         raise torch.cuda.OutOfMemoryError(

@@ -26,7 +26,7 @@ def _columns(table: Table, names: Sequence[str], dtype: type = np.float32) -> Te
         raise ValueError(f"not a file of Gaussians: it has no {', '.join(missing)}")
     if not len(table) or not names:
         return torch.from_numpy(np.empty((len(table), len(names)), dtype))
-    columns = structured_to_unstructured(table[list(names)], dtype)
+    columns: Table = structured_to_unstructured(table[list(names)], dtype)
     return torch.from_numpy(np.array(columns, order="C"))
 
 

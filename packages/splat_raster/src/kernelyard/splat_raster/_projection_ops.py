@@ -1,4 +1,4 @@
-"""The operators of projection and of spherical harmonics."""
+"""The operators of projection."""
 
 from typing import Any
 
@@ -97,38 +97,4 @@ _project_backward = operators.define(
     f" bool[] wanted) -> ({', '.join(['Tensor?'] * (_GAUSSIANS + 2))})",
     kernel=_run_backward,
     fake=_empty_gradients,
-)
-
-
-def _harmonics(directions: Tensor, sh: Tensor, degree: int) -> Tensor:
-    colors = empty_like(directions)
-    native.run(_C.harmonics, directions, directions, sh, degree, colors)
-    return colors
-
-
-def _setup_harmonics(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.degree = inputs[2]
-
-
-harmonics = operators.define(
-    "spherical_harmonics(Tensor directions, Tensor sh, int degree) -> Tensor",
-    kernel=_harmonics,
-    fake=lambda directions, sh, degree: empty_like(directions),
-    setup=_setup_harmonics,
-    backward=lambda ctx, grad: (*_harmonics_backward(*ctx.saved_tensors, ctx.degree, grad), None),
-)
-
-
-def _run_harmonics_backward(directions: Tensor, sh: Tensor, *rest: object) -> tuple[Tensor, ...]:
-    grads = empty_like(directions), empty_like(sh)
-    native.run(_C.harmonics_backward, directions, directions, sh, *rest, *grads)
-    return grads
-
-
-_harmonics_backward = operators.define(
-    "_spherical_harmonics_backward(Tensor directions, Tensor sh, int degree, Tensor grad_colors)"
-    " -> (Tensor, Tensor)",
-    kernel=_run_harmonics_backward,
-    fake=lambda directions, sh, *_: (empty_like(directions), empty_like(sh)),
 )

@@ -29,7 +29,7 @@ class Splats(NamedTuple):
 
     def unpack(self) -> Projection:
         conics, opacities, rgb, depths = self.packed.split(PACKED_PARTS, -1)
-        colors = rgb if self.channels == 3 else None
+        colors = rgb if self.channels == 3 else rgb[..., :0]
         if self.features is not None:
             colors = torch.where(self.radii[..., :1] > 0, self.features, 0)
         return Projection(
@@ -216,7 +216,7 @@ def render(
     )
     colors, depths = image.split([splats.channels, 1], -1) if with_depth else (image, image)
     return Rendering(
-        colors if splats.channels else None,
+        colors,
         alphas,
         expected_depth(depths, alphas) if depth == "expected" else depths if depth else None,
         splats.means2d,

@@ -1,12 +1,13 @@
 """What is rendered, and from where."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 Device = torch.device | str
+Points = Tensor | Sequence[float] | Sequence[Sequence[float]]
 
 
 class Gaussians(NamedTuple):
@@ -38,7 +39,8 @@ class Gaussians(NamedTuple):
     """Whether `opacities` are logits."""
 
     def to(self, device: Device) -> "Gaussians":
-        return self._make(x.to(device) if isinstance(x, Tensor) else x for x in self)
+        moved: list[Any] = [x.to(device) if isinstance(x, Tensor) else x for x in self]
+        return Gaussians(*moved)
 
 
 class Cameras(NamedTuple):
@@ -64,13 +66,13 @@ class Cameras(NamedTuple):
 
     @staticmethod
     def look_at(
-        eye: Tensor | Sequence[float],
-        target: Tensor | Sequence[float],
+        eye: Points,
+        target: Points,
         focal: float,
         width: int,
         height: int,
         *,
-        down: Tensor | Sequence[float] = (0, 1, 0),
+        down: Points = (0, 1, 0),
     ) -> "Cameras":
         """Centred pinholes at `eye` [..., 3], with a focal length in pixels."""
         origin = torch.as_tensor(eye, dtype=torch.float64)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from . import _projection_ops, _raster_ops
+from . import _harmonics_ops, _raster_ops
 from ._arguments import as_capacity, as_dialect, as_float32, image_size
 from ._render import degree_of, project_packed
 from ._runtime import require_tensors
@@ -32,7 +32,7 @@ def spherical_harmonics(directions: Tensor, sh: Tensor, *, degree: int | None = 
         degree: 0 to 4; by default, the highest that K allows.
     """
     require_tensors(directions=directions, sh=sh)
-    return _projection_ops.harmonics(
+    return _harmonics_ops.harmonics(
         as_float32("directions", directions),
         as_float32("sh", sh),
         degree_of(sh, None, degree, "degree"),

@@ -19,8 +19,8 @@ class Projection(NamedTuple):
     """[..., C, N, 2] centres (x, y), in pixels."""
     conics: Tensor
     """[..., C, N, 3] inverse covariances (xx, xy, yy)."""
-    colors: Tensor | None
-    """[..., C, N, D], as each camera sees them; None if the Gaussians have no colours."""
+    colors: Tensor
+    """[..., C, N, D], as each camera sees them. D is 0 if the Gaussians have no colours."""
     opacities: Tensor
     """[..., C, N], after the sigmoid and any antialiasing."""
     radii: Tensor
@@ -32,8 +32,8 @@ class Projection(NamedTuple):
 class Rendering(NamedTuple):
     """Rendered images, and what densification needs to know of each Gaussian."""
 
-    colors: Tensor | None
-    """[..., C, height, width, D]; None if the Gaussians have no colours."""
+    colors: Tensor
+    """[..., C, height, width, D], where D is 0 if the Gaussians have no colours."""
     alphas: Tensor
     """[..., C, height, width, 1]"""
     depths: Tensor | None

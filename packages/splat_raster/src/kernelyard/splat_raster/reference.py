@@ -91,7 +91,7 @@ def project(
     kept = ((means2d + radii > 0) & (means2d - radii < size)).all(1) & (radii > min_radius).any(1)
     kept &= (local[:, 2] >= camera.near) & (local[:, 2] <= camera.far)
 
-    colors = gaussians.colors
+    colors = local[:, :0] if gaussians.colors is None else gaussians.colors
     if gaussians.sh is not None:
         sh = torch.cat([x for x in (gaussians.sh, gaussians.sh_rest) if x is not None], 1)
         lines = gaussians.means - camera.viewmats.inverse()[:3, 3]
@@ -99,7 +99,7 @@ def project(
     return Projection(
         torch.where(kept[:, None], means2d, 0),
         torch.where(kept[:, None], blurred.inverse().flatten(1)[:, [0, 1, 3]], 0),
-        None if colors is None else torch.where(kept[:, None], colors, 0),
+        torch.where(kept[:, None], colors, 0),
         torch.where(kept, opacities, 0),
         torch.where(kept[:, None], radii, 0).int(),
         torch.where(kept, local[:, 2], 0),
@@ -189,7 +189,7 @@ def render(
         blur=blur,
         min_radius=min_radius,
     )
-    channels = torch.cat([x for x in (colors, depths[:, None]) if x is not None], 1)
+    channels = torch.cat([colors, depths[:, None]], 1)
     if background is not None:
         background = torch.nn.functional.pad(background, (0, 1))
     size = camera.width, camera.height

@@ -158,9 +158,8 @@ class GaussianRasterizer(torch.nn.Module):
             )
             if isinstance(means2D, Tensor) and means2D.requires_grad:
                 require_shape("means2D", means2D, len(means3D), 3)
-                splats = splats._replace(
-                    means2d=_ReportGradient.apply(splats.means2d, means2D, size)
-                )
+                report: Any = _ReportGradient.apply
+                splats = splats._replace(means2d=report(splats.means2d, means2D, size))
             background = _constant("bg", settings.bg, 3)
             image, _, _ = draw_packed(splats, as_dialect(INRIA), with_depth, background, inria=True)
         planes, radii = image.permute(2, 0, 1), splats.radii[:, 0].contiguous()

@@ -1,4 +1,4 @@
-"""The two unusual ways in which gsplat hands back gradients."""
+"""The unusual ways in which gsplat hands back gradients."""
 
 from typing import Any
 
@@ -26,7 +26,8 @@ def absgrad_probe(means2d: Tensor) -> Tensor:
     It hangs from `means2d`, so that `torch.autograd.grad` reaches it just as `backward` does.
     """
     anchor = means2d if means2d.requires_grad else means2d.detach().requires_grad_()
-    return _Absgrad.apply(anchor, [means2d])
+    apply: Any = _Absgrad.apply
+    return apply(anchor, [means2d])
 
 
 class _Sparse(torch.autograd.Function):
@@ -46,8 +47,23 @@ class _Sparse(torch.autograd.Function):
 
 def sparse_gradients(gaussians: Gaussians, seen: list[Tensor], *names: str) -> Gaussians:
     """The named tensors get COO gradients, in the rows that the caller will have put in `seen`."""
-    fields = gaussians._asdict().items()
-    return gaussians._make(
-        _Sparse.apply(x, seen) if name in names and isinstance(x, Tensor) else x
-        for name, x in fields
-    )
+    apply: Any = _Sparse.apply
+    given = [(name, x) for name in names if isinstance(x := getattr(gaussians, name), Tensor)]
+    return gaussians._replace(**{name: apply(x, seen) for name, x in given})
+
+
+class _Repack(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, taken: Tensor, dense: Tensor, rows: Tensor) -> Tensor:
+        ctx.rows = rows
+        return dense.view_as(dense)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad.flatten(0, -2).index_select(0, ctx.rows), None, None
+
+
+def repack(taken: Tensor, dense: Tensor, rows: Tensor) -> Tensor:
+    """`dense`, with the gradient of its `rows` routed through `taken`, which is a copy of them."""
+    apply: Any = _Repack.apply
+    return apply(taken, dense.detach(), rows)

@@ -15,7 +15,7 @@ from ..._runtime import require_tensors
 from ..._scene import Cameras
 from ..._types import GSPLAT, tile_grid
 from .._errors import their_names
-from ._gradients import absgrad_probe, sparse_gradients
+from ._gradients import absgrad_probe, repack, sparse_gradients
 from ._meta import Later, Meta
 from ._stages import (
     NAMES,
@@ -36,19 +36,6 @@ class RollingShutterType(enum.Enum):
     ROLLING_BOTTOM_TO_TOP = 2
     ROLLING_RIGHT_TO_LEFT = 3
     GLOBAL = 4
-
-
-class _Repack(torch.autograd.Function):
-    """The dense rows that `taken` came from, with their gradient routed through it."""
-
-    @staticmethod
-    def forward(ctx: Any, taken: Tensor, dense: Tensor, visible: Visible) -> Tensor:
-        ctx.visible = visible
-        return dense.view_as(dense)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.visible.take(grad), None, None
 
 
 def _refuse(**options: object) -> None:
@@ -183,9 +170,8 @@ def rasterization(
         probe = absgrad_probe(means2d) if absgrad else None
         if visible:
             seen.append(visible.gaussian_ids)
-            dense = splats.means2d.detach()
-            splats = splats._replace(means2d=_Repack.apply(means2d, dense, visible))
-            probe = None if probe is None else _Repack.apply(probe, dense, visible)
+            probe = None if probe is None else repack(probe, splats.means2d, visible.rows)
+            splats = splats._replace(means2d=repack(means2d, splats.means2d, visible.rows))
         image, alphas, _ = draw_packed(
             splats, as_dialect(GSPLAT), render_mode != "RGB", backgrounds, probe
         )
