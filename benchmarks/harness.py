@@ -89,7 +89,7 @@ def _time_on_cpu(run: Run) -> Timing:
 
 
 def _time_on_gpu(run: Run, batch: int = BATCH) -> Timing:
-    least_batches, least_ms = max(7, 30 // batch), 100
+    least_batches, least_ms = (7, 100) if batch > 1 else (30, 300)
     for _ in range(10):
         run()
     torch.cuda.synchronize()

@@ -155,11 +155,46 @@ __global__ void __launch_bounds__(TeamFor<kForm>::kThreads,
                                  unblend);
 }
 
+struct Results {
+  static constexpr int kMost = 5, kBlockFloats = 4096, kThreads = 256;
+  float* data[kMost];
+  int64_t floats[kMost];
+};
+
+// One launch costs the host less than a memset for each.
+__global__ void __launch_bounds__(Results::kThreads) clear_kernel(Results results) {
+  int64_t first = int64_t(blockIdx.x) * Results::kBlockFloats;
+#pragma unroll
+  for (int i = 0; i < Results::kMost; ++i) {
+    const int64_t floats = results.floats[i], end = lesser(floats, first + Results::kBlockFloats);
+    for (int64_t at = first + 4 * threadIdx.x; first >= 0 && at < end;
+         at += 4 * Results::kThreads) {
+      if (at + 4 <= end) {
+        *reinterpret_cast<Quad*>(results.data[i] + at) = {};
+      } else {
+        for (int64_t rest = at; rest < end; ++rest) results.data[i][rest] = 0;
+      }
+    }
+    first -= round_up(floats, Results::kBlockFloats);
+  }
+}
+
+void clear_results(const Cuda& cuda, const RasterizeBackward& job) {
+  Results results{};
+  int64_t count = 0, blocks = 0;
+  job.for_results([&](Columns result) {
+    results.data[count] = result.data;
+    results.floats[count] = int64_t(result.stride) * job.scene.gaussians;
+    blocks += ceil_div(results.floats[count++], Results::kBlockFloats);
+  });
+  launch(cuda, clear_kernel, {blocks, Results::kThreads}, results);
+}
+
 }  // namespace
 
 void run(const Cuda& cuda, const RasterizeBackward& job) {
   const Scene& scene = job.scene;
-  job.for_results([&](Columns c) { fill_zero(cuda, c.data, int64_t(c.stride) * scene.gaussians); });
+  clear_results(cuda, job);
   const Schedule order = schedule(cuda, scene);
   Books books;
   for_passes(scene, [&](auto form, auto width, int first_channel) {
