@@ -97,7 +97,11 @@ def print_result(result: Result, options: argparse.Namespace, notes: set[str]) -
     ]
     print_row([*cells, show(ours.peak_mib, ".0f"), show(peer.peak_mib if peer else None, ".0f")])
     for name, milliseconds in kernels.items() if options.profile else ():
-        short = re.sub(r"void |\(anonymous namespace\)::|\w+::", "", name).split("(")[0]
+        short = (
+            re.sub(r"void |\(anonymous namespace\)::|\w+::", "", name)
+            .replace("(Form)", "")
+            .split("(")[0]
+        )
         print(f"    {1e3 * milliseconds:8.1f} us  {short[:70]}")
 
 

@@ -46,13 +46,15 @@ RECORDED = {
     "S3M": Recorded(2.91, 7.40, 0.68, 1.39, 3.75, 7.02e6),
     "Guitar": Recorded(1.86, 2.92, 0.34, 0.44, 1.38, 1.86e6),
 }
-GPU_WORKLOADS = [*RECORDED, "tiny", "G2.5M", "G10M", "G40M"]
+GPU_WORKLOADS = [*RECORDED, "tiny", "G2.5M", "G10M", "G20M"]
 CPU_WORKLOADS = ["S100k", "S1M", "Guitar"]
 
 # The limit allows each pair 12 warp instructions forward and 32 backward.
 FORWARD, BACKWARD = 12 * 32, 32 * 32
 # The quaternions' gradients of thin Gaussians are ill-conditioned in float32, on either side.
 GRADIENT_TOLERANCE = 5e-2
+# The peer recovers each transmittance from an alpha, which costs it up to 6e-4 where that is small.
+STAGE_TOLERANCE = 5e-3
 
 Draw = Callable[..., Sequence[Any]]  # from tensors of Gaussians to the image and other results
 
@@ -201,7 +203,14 @@ def _stage_cases(recorded: Recorded, scene: Gaussians, camera: Cameras) -> Itera
         "2D forward", _forward(ours, leaves), lambda: _forward(peer(), leaves), work, recorded.blend
     )
     work = Work(moved + size_of(*leaves), recorded.pairs * BACKWARD)
-    unblend = Case("2D backward", backward(ours), lambda: backward(peer()), work, recorded.unblend)
+    unblend = Case(
+        "2D backward",
+        backward(ours),
+        lambda: backward(peer()),
+        work,
+        recorded.unblend,
+        STAGE_TOLERANCE,
+    )
     yield unblend
     if device.type == "cuda":
         yield _inline(unblend)

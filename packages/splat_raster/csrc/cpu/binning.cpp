@@ -87,28 +87,36 @@ int sort_by_depth(int threads, const Boxes& boxes, Keyed* sorted) {
   return count;
 }
 
-// Calls body(first, end) for the run of tiles that a Gaussian enters in each row of its box.
-template <class Body>
-KY_INLINE void for_spans(const Boxes& boxes, const Candidate& candidate, Body body) {
+// The run of tiles that a Gaussian enters in one row of its box, counted from the box's left.
+// Counting and filling call one copy of this, so that they cannot round differently.
+__attribute__((noinline, noclone)) std::pair<int, int> span_of(const Boxes& boxes,
+                                                               const Candidate& candidate, int y) {
   constexpr int kStep = kLanes<float>;
   alignas(64) static constexpr float kSteps[] = {0, 1, 2,  3,  4,  5,  6,  7,
                                                  8, 9, 10, 11, 12, 13, 14, 15};
   const Footprint& box = candidate.box;
-  for (int y = 0, first = candidate.first_tile; y < box.rows; ++y, first += boxes.screen.columns) {
-    const auto hits_at = [&](int x) {
-      const Vec<float> columns = load(kSteps) + float(box.left + x);
-      const unsigned hits =
-          lane_bits(boxes.enters(candidate.reach, columns, splat<float>(box.top + y)));
-      return hits & ((1u << lesser(kStep, box.columns - x)) - 1);
-    };
-    int left = 0, right = (box.columns - 1) / kStep * kStep;
-    unsigned hits = hits_at(left);
-    while (!hits && left < right) hits = hits_at(left += kStep);
-    if (!hits) continue;
-    unsigned last_hits = 0;
-    while (right > left && !(last_hits = hits_at(right))) right -= kStep;
-    body(first + left + __builtin_ctz(hits),
-         first + right + 32 - __builtin_clz(last_hits ? last_hits : hits));
+  const auto hits_at = [&](int x) {
+    const Vec<float> columns = load(kSteps) + float(box.left + x);
+    const unsigned hits =
+        lane_bits(boxes.enters(candidate.reach, columns, splat<float>(box.top + y)));
+    return hits & ((1u << lesser(kStep, box.columns - x)) - 1);
+  };
+  int left = 0, right = (box.columns - 1) / kStep * kStep;
+  unsigned hits = hits_at(left);
+  while (!hits && left < right) hits = hits_at(left += kStep);
+  if (!hits) return {};
+  unsigned last_hits = 0;
+  while (right > left && !(last_hits = hits_at(right))) right -= kStep;
+  return {left + __builtin_ctz(hits), right + 32 - __builtin_clz(last_hits ? last_hits : hits)};
+}
+
+// Calls body(first, past) for the tiles of each of those runs.
+template <class Body>
+KY_INLINE void for_spans(const Boxes& boxes, const Candidate& candidate, Body body) {
+  for (int y = 0, first = candidate.first_tile; y < candidate.box.rows;
+       ++y, first += boxes.screen.columns) {
+    const auto [left, right] = span_of(boxes, candidate, y);
+    body(first + left, first + right);
   }
 }
 
