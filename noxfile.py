@@ -22,7 +22,7 @@ each_plugin = nox.parametrize("plugin", PLUGINS, ids=PLUGINS)
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5"]
 TEST_TOOLS = ["pytest>=8.4", "numpy"]
 BUILD_TOOLS = ["build", "setuptools>=77", "pybind11>=3,<4"]
-DEMO_LIBRARIES = ["matplotlib", "mlxtend", "scikit-image", "scipy"]
+DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "scipy", "tqdm"]
 BUILD_SETTINGS = ["KERNELYARD_CUDA", "CUDA_HOME", "CXX", "CXXFLAGS", "LDFLAGS"]
 
 
@@ -120,9 +120,9 @@ def typecheck(session: nox.Session) -> None:
     env = Environment(
         session, "mypy==2.5.0", "nox", "types-setuptools", *BUILD_TOOLS, *DEMO_LIBRARIES
     )
-    packages = [*(f"kernelyard.{plugin}" for plugin in PLUGINS), "benchmarks", "examples"]
-    modules = ["noxfile", "kernelyard_build"]
-    env.module("mypy", *(f"--package={p}" for p in packages), *(f"--module={m}" for m in modules))
+    # By path: by name, mypy would pass over these in favour of the copies that tests install.
+    packages = [f"packages/{plugin}/src/kernelyard/{plugin}" for plugin in PLUGINS]
+    env.module("mypy", *packages, "benchmarks", "examples", "noxfile.py", "shared/tools")
 
 
 @nox.session
