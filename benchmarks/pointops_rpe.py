@@ -1,4 +1,4 @@
-"""The two single operators, on the pairs of a Stratified Transformer's four stages."""
+"""Attention on the pairs of a Stratified Transformer's four stages, and the whole network."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,47 +9,27 @@ import torch
 from torch import Tensor
 
 from kernelyard import pointops_rpe
-from kernelyard.pointops_rpe import reference
+from kernelyard.pointops_rpe import PairPlan, reference
 
-from .harness import Case, Run, Work, compiled, shared_file, size_of
+from .harness import Case, Run, Unavailable, Work, compiled, shared_file, size_of
 
-METHOD = "The peer is `torch.compile` of the reference. Ours check their indices in the forward."
+METHOD = (
+    "The peer is `torch.compile` of the reference, but on the CPU the chain's is not compiled."
+    " Our single operators check their indices in the forward."
+)
 HEAD_SIZE, TABLE_LENGTH = 16, 64
 PAIR_COUNTS = {"S0": 3_457_261, "S1": 1_006_495, "S2": 285_679, "S3": 77_975}
-GPU_WORKLOADS = [*PAIR_COUNTS, "tiny"]
-CPU_WORKLOADS = ["S2", "S3", "tiny"]
+GPU_WORKLOADS = [*PAIR_COUNTS, "tiny", "model"]
+CPU_WORKLOADS = ["S2", "S3", "tiny", "model"]
 
 
-def _same_cell(cells: Tensor, keys: Tensor) -> Tensor:
-    """[2, pairs]: each point with each of `keys` that shares its cell."""
-    ids = cells.unique(dim=0, return_inverse=True)[1]
-    key_ids, order = ids[keys].sort(stable=True)
-    first, last = torch.searchsorted(key_ids, ids), torch.searchsorted(key_ids, ids, right=True)
-    queries = torch.repeat_interleave(last - first)
-    within = torch.arange(len(queries)) - torch.searchsorted(queries, queries)
-    return torch.stack([queries, keys[order[first[queries] + within]]])
-
-
-def _stage_pairs(stage: int) -> tuple[Tensor, Tensor]:
-    """Dense pairs in small windows and sparse ones in large windows, and their table rows."""
+def _batch(stage: int) -> list[Tensor]:
     with np.load(shared_file("data/pointops_rpe/bench_stages.npz")) as arrays:
-        xyz, ends, sparse = (
-            torch.from_numpy(arrays[f"{n}{stage}"]) for n in ("xyz", "offset", "sparse_idx")
-        )
-    window, step = 0.16 * 2**stage, 0.01 * 2**stage
-    points = torch.arange(len(xyz))
-    cloud = torch.bucketize(points, ends, right=True)[:, None]
-    small, large = (
-        torch.cat([cloud, ((xyz - xyz.amin(0)) / w).long()], 1) for w in (window, 2 * window)
-    )
-    far = _same_cell(large, sparse.long())
-    pairs = torch.cat(
-        [_same_cell(small, points), far[:, (small[far[0]] != small[far[1]]).any(1)]], 1
-    )
-    pairs = pairs[:, pairs[0].argsort(stable=True)]
-    offsets = ((xyz[pairs[0]] - xyz[pairs[1]]) * 1e5).round() * (1 / torch.tensor(1e5))
-    rows = (offsets + 2 * window - 1e-4) * (1 / torch.tensor(step))
-    return pairs, rows.long().clamp(0, TABLE_LENGTH - 1)
+        return [torch.from_numpy(arrays[f"{n}{stage}"]) for n in ("xyz", "offset", "sparse_idx")]
+
+
+def _plan(stage: int, xyz: Tensor, offset: Tensor, sparse: Tensor) -> PairPlan:
+    return PairPlan.from_windows(xyz, offset, 0.16 * 2**stage, 0.01 * 2**stage, sparse_idx=sparse)
 
 
 def _step(
@@ -66,16 +46,74 @@ def _peer(name: str, *arguments: Any, **options: Any) -> Run:
     return _step(compiled(getattr(reference, name)), *arguments, **options)
 
 
+def _no_peer() -> Run:
+    raise Unavailable("pointops2 is not on PyPI, and has no CPU kernels")
+
+
+def _model_cases(device: torch.device) -> Iterator[Case]:
+    """The geometry between the first two stages, and a step of the whole network."""
+    xyz, offset, sparse = (x.to(device) for x in _batch(0))
+    coarse, coarse_offset, _ = (x.to(device) for x in _batch(1))
+    model = pointops_rpe.StratifiedTransformer(3, 13, stem="linear").to(device)
+    feats, labels = torch.randn_like(xyz), torch.randint(13, [len(xyz)], device=device)
+
+    def step() -> Any:
+        with torch.autocast(device.type, enabled=device.type == "cuda"):
+            loss = torch.nn.functional.cross_entropy(model(feats, xyz, offset), labels)
+        return torch.autograd.grad(loss, list(model.parameters()))
+
+    runs: dict[str, Run] = {
+        "sampling": partial(pointops_rpe.farthest_point_sample, xyz, offset, coarse_offset),
+        "16 neighbours": partial(
+            pointops_rpe.knn, xyz, offset, 16, new_xyz=coarse, new_offset=coarse_offset
+        ),
+        "pairs and plan": partial(_plan, 0, xyz, offset, sparse),
+        "one step": step,
+    }
+    for name, run in runs.items():
+        yield Case(name, run, _no_peer, Work(size_of(xyz)))
+
+
+def _chain_cases(plan: PairPlan, heads: int, device: torch.device) -> Iterator[Case]:
+    q, k, v, grad = torch.randn(4, plan.num_queries, heads, HEAD_SIZE, device=device)
+    tables = 0.02 * torch.randn(3, TABLE_LENGTH, heads, HEAD_SIZE, 3, device=device)
+    floats, pairs = [0.25 * q, k, v, *tables], list(plan.pairs())
+
+    def fused(q: Tensor, k: Tensor, v: Tensor, *tables: Tensor) -> Tensor:
+        return pointops_rpe.rpe_attention(q, k, v, plan, *tables)
+
+    def peer(incoming: Tensor | None) -> Run:
+        chain = (
+            compiled(reference.rpe_attention) if device.type == "cuda" else reference.rpe_attention
+        )
+        return _step(chain, floats[:3] + pairs + floats[3:], incoming)
+
+    for name, incoming, reads in [
+        ("chain forward", None, 704),
+        ("chain forward + backward", grad, 1728),
+    ]:
+        work = Work(size_of(*floats, grad), 0, reads * plan.num_pairs * heads)
+        yield Case(name, _step(fused, floats, incoming), partial(peer, incoming), work)
+
+
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
+    if workload == "model":
+        yield from _model_cases(device)
+        return
     if workload == "tiny":
         heads, pairs = 3, torch.cartesian_prod(torch.arange(16), torch.arange(16)).T
-        rel_idx = torch.randint(TABLE_LENGTH, (pairs.shape[1], 3))
+        plan = PairPlan.from_pairs(
+            pairs[0], pairs[1], torch.randint(TABLE_LENGTH, (256, 3)), 16, 16
+        )
     else:
         stage = int(workload[1])
-        heads, (pairs, rel_idx) = 3 * 2**stage, _stage_pairs(stage)
-        if len(rel_idx) != PAIR_COUNTS[workload]:
-            raise SystemExit(f"{workload}: built {len(rel_idx)} pairs, not {PAIR_COUNTS[workload]}")
-    index0, index1, rel_idx = (x.int().contiguous().to(device) for x in (*pairs, rel_idx))
+        heads, plan = 3 * 2**stage, _plan(stage, *_batch(stage))
+        if plan.num_pairs != PAIR_COUNTS[workload]:
+            raise SystemExit(
+                f"{workload}: built {plan.num_pairs} pairs, not {PAIR_COUNTS[workload]}"
+            )
+        yield from _chain_cases(plan.to(device), heads, device)
+    index0, index1, rel_idx = plan.to(device).pairs()
     points, count = int(index0.max()) + 1, len(rel_idx)
     q, v, grad_points = torch.randn(3, points, heads, HEAD_SIZE, device=device)
     table = 0.02 * torch.randn(TABLE_LENGTH, heads, HEAD_SIZE, 3, device=device)

@@ -1,5 +1,6 @@
 """The Python half of the call boundary. Each plugin ships its own copy, as `_runtime`."""
 
+from .aliases import stand_in
 from .arguments import (
     MAX_ROWS,
     alert_nondeterministic,
@@ -35,5 +36,6 @@ __all__ = [
     "require_same_device",
     "require_shape",
     "require_tensors",
+    "stand_in",
     "write_into",
 ]

@@ -7,9 +7,10 @@
 namespace kernelyard::pointops {
 
 constexpr int kAxes = 3;
+constexpr int64_t kMaxChannels = 1 << 24;
 
 // The bits of the index flag.
-enum IndexArgument { kIndex, kIndex0, kIndex1, kRelIdx };
+enum IndexArgument { kIndex, kIndex0, kIndex1, kRelIdx, kPlan };
 
 struct Pair {
   int row;  // negative if the pair is to be skipped

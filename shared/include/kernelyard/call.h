@@ -102,6 +102,13 @@ struct Call {
       fail<std::runtime_error>("this is a CPU-only build");
 #endif
     }
+    submit_on_cpu(job);
+  }
+
+  // For a job that has no CUDA kernel.
+  template <class Job>
+  void submit_on_cpu(const Job& job) const {
+    if (on_gpu()) fail("this kernel takes CPU tensors");
 #ifdef __x86_64__
     if (isa == Isa::kAvx512) return run(Cpu<Isa::kAvx512>{threads}, job);
     if (isa == Isa::kAvx2) return run(Cpu<Isa::kAvx2>{threads}, job);

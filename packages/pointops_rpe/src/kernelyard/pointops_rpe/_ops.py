@@ -1,4 +1,4 @@
-"""The operators in `torch.ops.kernelyard_pointops_rpe`."""
+"""The two single operators."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from . import _C
+from ._plugin import guard, native, operators
 from ._runtime import (
     MAX_ROWS,
-    IndexGuard,
     Kernel,
-    Native,
-    Operators,
     alert_nondeterministic,
     as_int32,
     empty_like,
@@ -20,27 +18,21 @@ from ._runtime import (
     require_rank,
 )
 
-_native = Native(_C)
-_operators = Operators("kernelyard_pointops_rpe")
-_guard = IndexGuard(_native, "index", "index0", "index1", "rel_idx")
-backend = _native.backend
-check_indices = _guard.check_indices
-
 
 def _run_dot(kernel: Kernel, check: bool, inputs: Sequence[Tensor], *results: Any) -> None:
     *grad_out, q, index, table, rel_idx = inputs
     operands = (q, as_int32("index", index), table, as_int32("rel_idx", rel_idx))
-    if bits := _native.run(kernel, q, *grad_out, *operands, *results, check=check):
-        raise _guard.error(bits, index=(index, len(q)), rel_idx=(rel_idx, len(table)))
+    if bits := native.run(kernel, q, *grad_out, *operands, *results, check=check):
+        raise guard.error(bits, index=(index, len(q)), rel_idx=(rel_idx, len(table)))
 
 
 def _run_value(kernel: Kernel, check: bool, inputs: Sequence[Tensor], *results: Any) -> None:
     *grad_out, attn, v, index0, index1, table, rel_idx = inputs
     indices = (as_int32("index0", index0), as_int32("index1", index1))
     operands = (attn, v, *indices, table, as_int32("rel_idx", rel_idx))
-    if bits := _native.run(kernel, v, *grad_out, *operands, *results, check=check):
+    if bits := native.run(kernel, v, *grad_out, *operands, *results, check=check):
         queries = len(grad_out[0] if grad_out else results[0])
-        raise _guard.error(
+        raise guard.error(
             bits, index0=(index0, queries), index1=(index1, len(v)), rel_idx=(rel_idx, len(table))
         )
 
@@ -80,7 +72,7 @@ def _dot_gradients(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
 
 _DOT = "Tensor q, Tensor index, Tensor table, Tensor rel_idx"
 
-dot = _operators.define(
+dot = operators.define(
     f"dot_prod_with_idx({_DOT}, bool check) -> Tensor",
     kernel=_dot,
     fake=_empty_scores,
@@ -102,7 +94,7 @@ def _dot_backward(*arguments: Any) -> tuple[Tensor, ...]:
     return gradients
 
 
-dot_backward = _operators.define(
+dot_backward = operators.define(
     f"_dot_backward(Tensor grad_out, {_DOT}, bool[2] wanted, bool check) -> (Tensor, Tensor)",
     kernel=_dot_backward,
     fake=_empty_dot_gradients,
@@ -145,7 +137,7 @@ def _value_gradients(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
 
 _VALUE = "Tensor attn, Tensor v, Tensor index0, Tensor index1, Tensor table, Tensor rel_idx"
 
-value = _operators.define(
+value = operators.define(
     f"attention_step2_with_rel_pos_value({_VALUE}, SymInt? num_queries, bool check) -> Tensor",
     kernel=_value,
     fake=_fake_value,
@@ -167,7 +159,7 @@ def _value_backward(*arguments: Any) -> tuple[Tensor, ...]:
     return gradients
 
 
-value_backward = _operators.define(
+value_backward = operators.define(
     f"_value_backward(Tensor grad_out, {_VALUE}, bool[3] wanted, bool check)"
     " -> (Tensor, Tensor, Tensor)",
     kernel=_value_backward,

@@ -2,11 +2,8 @@
 
 import importlib
 import sys
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
-from types import ModuleType
-from typing import NoReturn
 
+from .._runtime import stand_in
 from . import diff_gaussian_rasterization, gsplat
 
 _STAGES = [name for name in gsplat.__all__ if name != "rasterization"]
@@ -19,19 +16,6 @@ _GSPLAT_MODULES = {
 }
 
 
-def _stand_in(name: str, source: ModuleType, names: list[str]) -> None:
-    module = module_from_spec(ModuleSpec(name, None, is_package=True))
-
-    def refuse(attribute: str) -> NoReturn:
-        raise AttributeError(f"{name}.{attribute} is not part of {source.__name__}")
-
-    vars(module).update({n: getattr(source, n) for n in names}, __all__=names, __getattr__=refuse)
-    sys.modules[name] = module
-    parent, _, child = name.rpartition(".")
-    if parent:
-        setattr(sys.modules[parent], child, module)
-
-
 def install() -> None:
     """Makes `import gsplat` and `import diff_gaussian_rasterization` give these kernels.
 
@@ -39,12 +23,12 @@ def install() -> None:
     functions of `compat.gsplat` are replaced, so that its strategies and exporters still work.
     """
     inria = diff_gaussian_rasterization
-    _stand_in("diff_gaussian_rasterization", inria, inria.__all__)
+    stand_in("diff_gaussian_rasterization", inria, inria.__all__)
     try:
         modules = {name: importlib.import_module(name) for name in _GSPLAT_MODULES}
     except ImportError:
         for name, names in _GSPLAT_MODULES.items():
-            _stand_in(name, gsplat, names)
+            stand_in(name, gsplat, names)
         vars(sys.modules["gsplat"])["__version__"] = "1.5.3"
         return
     for name, names in _GSPLAT_MODULES.items():

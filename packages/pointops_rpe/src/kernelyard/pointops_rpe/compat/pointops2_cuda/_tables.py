@@ -1,20 +1,10 @@
-"""The position-table functions of the extension module `pointops2_cuda`, for CUDA and CPU tensors.
-
-As upstream's do, each ignores N and adds its results to what the caller's buffers hold.
-"""
+"""The first versions of the two operators with tables. They add to what the buffers hold."""
 
 import torch
 from torch import Tensor
 
-from .. import _ops
-from .._runtime import require_rank, require_tensors, write_into
-
-__all__ = [
-    "attention_step2_with_rel_pos_value_backward_cuda",
-    "attention_step2_with_rel_pos_value_forward_cuda",
-    "dot_prod_with_idx_backward_cuda",
-    "dot_prod_with_idx_forward_cuda",
-]
+from ... import _ops
+from ..._runtime import require_rank, require_tensors, write_into
 
 
 def _check(M: int, h: int, d: int, table: Tensor, rel_idx: Tensor, **rest: Tensor) -> None:

@@ -1,0 +1,76 @@
+// The checks on sampling and searching.
+#pragma once
+
+#include <cmath>
+
+#include "../geometry.h"
+#include "kernelyard/python.h"
+
+namespace kernelyard::pointops {
+
+inline const float* finite_points(const Call& call, const Tensor& tensor, const char* name,
+                                  Dim& count) {
+  if (call.on_gpu()) fail(name, ": expected device cpu");
+  const float* xyz = call.get<float>(tensor, name, {count, 3});
+  for (int64_t i = 0; i < 3 * count; ++i) {
+    if (!std::isfinite(xyz[i]))
+      fail(name, ": expected finite coordinates, got ", xyz[i], " in row ", i / 3);
+  }
+  return xyz;
+}
+
+inline const int* cloud_ends(const Call& call, const Tensor& tensor, const char* name, Dim& clouds,
+                             int64_t points) {
+  const int* ends = call.get<int>(tensor, name, {clouds});
+  int last = 0;
+  for (int64_t i = 0; i < clouds; last = ends[i++]) {
+    if (ends[i] < last)
+      fail(name, ": expected ends that never fall, got ", ends[i], " after ", last);
+  }
+  if (last != points) fail(name, ": expected the last cloud to end at ", points, ", got ", last);
+  return ends;
+}
+
+inline std::vector<Cloud> make_clouds(const Call& call, const Tensor& offset, int64_t points,
+                                      const Tensor& new_offset, int64_t results,
+                                      bool may_be_empty) {
+  Dim count{"B"};
+  const int* ends = cloud_ends(call, offset, "offset", count, points);
+  const int* new_ends = cloud_ends(call, new_offset, "new_offset", count, results);
+  std::vector<Cloud> clouds;
+  for (int64_t i = 0; i < count; ++i) {
+    const Cloud cloud{i ? ends[i - 1] : 0, ends[i], i ? new_ends[i - 1] : 0, new_ends[i]};
+    if (!may_be_empty && cloud.begin == cloud.end && cloud.first_result < cloud.end_result) {
+      fail("offset: cloud ", i, " has no points, but new_offset asks for some of them");
+    }
+    clouds.push_back(cloud);
+  }
+  return clouds;
+}
+
+inline void sample(const Call& call, const Tensor& xyz, const Tensor& offset,
+                   const Tensor& new_offset, const Tensor& samples) {
+  Dim points{"N"}, count{"M"};
+  Sample job{
+      finite_points(call, xyz, "xyz", points), {}, call.get<int>(samples, "samples", {count})};
+  job.clouds = make_clouds(call, offset, points, new_offset, count, false);
+  call.submit_on_cpu(job);
+}
+
+// With a radius it finds the first points within that, and without one the nearest.
+inline void search(const Call& call, const Tensor& xyz, const Tensor& new_xyz, const Tensor& offset,
+                   const Tensor& new_offset, std::optional<float> radius, const Tensor& indices,
+                   const Tensor& distances) {
+  if (radius && !(*radius >= 0)) fail("radius: expected a number >= 0, got ", *radius);
+  Dim points{"N"}, queries{"M"}, width{"k"};
+  Search job{};
+  job.xyz = finite_points(call, xyz, "xyz", points);
+  job.queries = finite_points(call, new_xyz, "new_xyz", queries);
+  job.clouds = make_clouds(call, offset, points, new_offset, queries, radius.has_value());
+  job.indices = call.get<int>(indices, "indices", {queries, width});
+  job.distances = call.get<float>(distances, "distances", {queries, width});
+  job.width = width, job.by_index = radius.has_value(), job.reach = radius ? *radius * *radius : 0;
+  call.submit_on_cpu(job);
+}
+
+}  // namespace kernelyard::pointops

@@ -1,0 +1,77 @@
+// Farthest-point sampling. Each node of a tree knows its farthest point, and a new sample is taken
+// only into the nodes that it could bring nearer, so it costs a few leaves rather than the cloud.
+#include "geometry.h"
+#include "kernelyard/parallel.h"
+#include "tree.h"
+
+namespace kernelyard::pointops {
+namespace {
+
+class Sampler {
+ public:
+  Sampler(const float* xyz, const Cloud& cloud)
+      : tree_(xyz, cloud.begin, cloud.end),
+        distances_(int64_t(tree_.leaves()) * Tree::kLeafPoints, INFINITY),
+        farthest_(2 * tree_.leaves()) {
+    for (int node = 1; node < 2 * tree_.leaves(); ++node) {
+      farthest_[node] = {INFINITY, tree_.box(node).least_index};
+    }
+  }
+
+  int farthest() const { return farthest_[1].index; }
+
+  void add(const float* sample, int node = 1) {
+    if (tree_.box(node).distance(sample) >= farthest_[node].distance) return;
+    if (tree_.is_leaf(node)) return add_to_leaf(sample, node);
+    add(sample, 2 * node), add(sample, 2 * node + 1);
+    const Far a = farthest_[2 * node], b = farthest_[2 * node + 1];
+    const bool first = a.distance == b.distance ? a.index < b.index : a.distance > b.distance;
+    farthest_[node] = first ? a : b;
+  }
+
+ private:
+  struct Far {
+    float distance;
+    int index;
+  };
+
+  void add_to_leaf(const float* sample, int node) {
+    const Tree::Leaf& leaf = tree_.leaf(node);
+    float* distances = &distances_[int64_t(node - tree_.leaves()) * Tree::kLeafPoints];
+    Floats largest{};
+    for (int i = 0; i < Tree::kLeafPoints; i += kLanes<float>) {
+      const Floats nearer = lesser(leaf.distances(sample, i), load(distances + i));
+      store(distances + i, nearer), largest = greater(largest, nearer);
+    }
+    float peak = 0;
+    for (int lane = 0; lane < kLanes<float>; ++lane) peak = greater(peak, largest[lane]);
+    unsigned ties = 0;
+    for (int i = 0; i < Tree::kLeafPoints; i += kLanes<float>) {
+      ties |= lane_bits(load(distances + i) == peak) << i;
+    }
+    farthest_[node] = {peak, leaf.indices[__builtin_ctz(ties)]};
+  }
+
+  const Tree tree_;
+  std::vector<float> distances_;  // to the nearest sample, leaf by leaf
+  std::vector<Far> farthest_;
+};
+
+}  // namespace
+
+template <Isa kIsa>
+void run(const Cpu<kIsa>& cpu, const Sample& job) {
+  parallel_for(cpu.threads, job.clouds.size(), [&](int64_t number) {
+    const Cloud& cloud = job.clouds[number];
+    if (cloud.first_result == cloud.end_result) return;
+    Sampler sampler(job.xyz, cloud);
+    for (int i = cloud.first_result; i < cloud.end_result; ++i) {
+      job.samples[i] = sampler.farthest();
+      sampler.add(job.xyz + 3 * int64_t(job.samples[i]));
+    }
+  });
+}
+
+template void run(const Host&, const Sample&);
+
+}  // namespace kernelyard::pointops

@@ -1,0 +1,40 @@
+// Sampling and searching in batches of point clouds. A squared distance is (dx^2 + dy^2) + dz^2,
+// with every step rounded to float32, and ties go to the lowest index.
+#pragma once
+
+#include <vector>
+
+#include "kernelyard/backend.h"
+
+namespace kernelyard::pointops {
+
+// A cloud's points, and the results that belong to it.
+struct Cloud {
+  int begin, end, first_result, end_result;
+};
+
+// Each cloud's first point, and then always the one that is farthest from those chosen.
+struct Sample {
+  const float* xyz;
+  std::vector<Cloud> clouds;
+  int* samples;
+};
+
+// For each query, `width` points of its cloud: the nearest or, with `by_index`, the first of those
+// within reach. Places that are left over get -1 in both results.
+struct Search {
+  const float *xyz, *queries;
+  std::vector<Cloud> clouds;
+  int width;
+  bool by_index;
+  float reach;  // squared
+  int* indices;
+  float* distances;  // squared
+};
+
+template <Isa kIsa>
+void run(const Cpu<kIsa>& cpu, const Sample& job);
+template <Isa kIsa>
+void run(const Cpu<kIsa>& cpu, const Search& job);
+
+}  // namespace kernelyard::pointops

@@ -1,0 +1,56 @@
+"""Checks on coordinates, batches and indices, for the functions that are written in PyTorch."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ._runtime import as_float, as_int32, as_number, require_rank, require_tensors
+
+
+def as_positive(name: str, value: float) -> float:
+    number = as_number(name, value)
+    if not 0 < number < math.inf:
+        raise ValueError(f"{name}: expected a positive number, got {number}")
+    return number
+
+
+def as_points(**clouds: Tensor) -> list[Tensor]:
+    """In float32. float64 is first moved to the origin, so survey coordinates keep their digits."""
+    for name, xyz in clouds.items():
+        require_tensors(**{name: xyz})
+        if xyz.dim() != 2 or xyz.shape[1] != 3:
+            raise ValueError(f"{name}: expected shape [N, 3], got {list(xyz.shape)}")
+        if not xyz.is_floating_point():
+            raise TypeError(f"{name}: expected a floating-point dtype, got {str(xyz.dtype)[6:]}")
+    first = next(iter(clouds.values())).detach()
+    origin = first.amin(0) if first.dtype == torch.float64 and len(first) else None
+    points = (as_float(name, xyz.detach()) for name, xyz in clouds.items())
+    return [(xyz if origin is None else xyz - origin).float() for xyz in points]
+
+
+def require_finite(name: str, values: Tensor) -> None:
+    if not values.isfinite().all():
+        raise ValueError(f"{name}: expected finite values")
+
+
+def as_indices(name: str, index: Tensor, limit: int, least: int = 0) -> Tensor:
+    """As int32, once they are known to lie in [least, limit). Waits for the GPU."""
+    require_tensors(**{name: index})
+    narrow = as_int32(name, index)
+    if narrow.numel() and not least <= narrow.min() <= narrow.max() < limit:
+        at = ((narrow < least) | (narrow >= limit)).nonzero()[0].tolist()
+        raise IndexError(
+            f"{name}{at} is {int(index[tuple(at)])}, outside the range [{least}, {limit})"
+        )
+    return narrow
+
+
+def sizes_from_ends(name: str, ends: Tensor, total: int) -> Tensor:
+    """The int64 lengths of the runs that end at `ends`, the last of them at `total`."""
+    require_tensors(**{name: ends})
+    require_rank(name, ends, "B")
+    sizes = as_int32(name, ends).long().diff(prepend=ends.new_zeros(1, dtype=torch.int64))
+    if (sizes < 0).any() or sizes.sum() != total:
+        raise ValueError(f"{name}: expected ends that never fall, the last of them at {total}")
+    return sizes

@@ -1,0 +1,131 @@
+"""The layers of a Stratified Transformer."""
+
+import torch
+from torch import Tensor, nn
+
+from ._arguments import as_positive
+from ._attention import rpe_attention
+from ._plan import PairPlan
+from ._runtime import as_int, require_shape
+from ._windows import table_length
+
+
+class WindowAttention(nn.Module):
+    """Multi-head attention within a plan's windows. It loads Stratified Transformer's state_dict.
+
+    Give it plans from `PairPlan.from_windows` with the same `window_size` and `quant_size`.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        window_size: float,
+        num_heads: int,
+        quant_size: float,
+        *,
+        rel_query: bool = True,
+        rel_key: bool = True,
+        rel_value: bool = True,
+        qkv_bias: bool = True,
+        qk_scale: float | None = None,
+        proj_drop: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.dim, self.num_heads = as_int("dim", dim, 1), as_int("num_heads", num_heads, 1)
+        if dim % num_heads:
+            raise ValueError(
+                f"num_heads: expected a divisor of the {dim} channels, got {num_heads}"
+            )
+        self.window_size = as_positive("window_size", window_size)
+        self.quant_size = as_positive("quant_size", quant_size)
+        self.scale = qk_scale or (dim // num_heads) ** -0.5
+        shape = table_length(self.window_size, self.quant_size), num_heads, dim // num_heads, 3
+
+        def table(wanted: bool) -> nn.Parameter | None:
+            return (
+                nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
+                if wanted
+                else None
+            )
+
+        self.relative_pos_query_table = table(rel_query)
+        self.relative_pos_key_table = table(rel_key)
+        self.relative_pos_value_table = table(rel_value)
+        self.qkv = nn.Linear(dim, 3 * dim, bias=qkv_bias)
+        self.proj = nn.Linear(dim, dim)
+        self.proj_drop = nn.Dropout(proj_drop)
+
+    def forward(self, feats: Tensor, plan: PairPlan) -> Tensor:
+        """From [N, dim] to [N, dim]."""
+        if isinstance(plan, PairPlan):
+            require_shape("feats", feats, plan.num_queries, self.dim)
+        q, k, v = self.qkv(feats).unflatten(-1, (3, self.num_heads, -1)).unbind(-3)
+        tables = (
+            self.relative_pos_query_table,
+            self.relative_pos_key_table,
+            self.relative_pos_value_table,
+        )
+        mixed = rpe_attention(q * self.scale, k, v, plan, *tables)
+        return self.proj_drop(self.proj(mixed.flatten(1).to(q.dtype)))
+
+
+class _Mlp(nn.Module):
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.fc1, self.fc2 = nn.Linear(dim, 4 * dim), nn.Linear(4 * dim, dim)
+
+    def forward(self, feats: Tensor) -> Tensor:
+        return self.fc2(nn.functional.gelu(self.fc1(feats)))
+
+
+class Block(nn.Module):
+    """Attention and then a perceptron, each added to its input."""
+
+    def __init__(self, attention: WindowAttention, drop_path: float) -> None:
+        super().__init__()
+        self.norm1, self.attn = nn.LayerNorm(attention.dim), attention
+        self.norm2, self.mlp = nn.LayerNorm(attention.dim), _Mlp(attention.dim)
+        self.drop_path = drop_path
+
+    def _sometimes(self, branch: Tensor) -> Tensor:
+        if not self.training or not self.drop_path:
+            return branch
+        return branch * nn.functional.dropout(branch.new_ones(len(branch), 1), self.drop_path)
+
+    def forward(self, feats: Tensor, plan: PairPlan) -> Tensor:
+        feats = feats + self._sometimes(self.attn(self.norm1(feats), plan))
+        return feats + self._sometimes(self.mlp(self.norm2(feats)))
+
+
+class KPConv(nn.Module):
+    """A kernel point convolution with linear influence, then a batch norm and a leaky ReLU."""
+
+    K_points: Tensor
+
+    def __init__(self, in_channels: int, out_channels: int, influence: float) -> None:
+        super().__init__()
+        self.influence = influence
+        # The centre, and the directions of a cube's six faces and eight corners.
+        corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3) / 3**0.5
+        self.register_buffer(
+            "K_points",
+            influence * torch.cat([torch.zeros(1, 3), torch.eye(3), -torch.eye(3), corners]),
+        )
+        self.weight = nn.Parameter(
+            torch.randn(15, in_channels, out_channels) / (15 * in_channels) ** 0.5
+        )
+        self.bn = nn.BatchNorm1d(out_channels, momentum=0.02)
+
+    def forward(self, feats: Tensor, xyz: Tensor, neighbours: Tensor) -> Tensor:
+        """`neighbours` [N, k] is -1 where there is none."""
+        rows = neighbours.clamp(min=0)
+        distances = torch.cdist(
+            xyz[rows] - xyz[:, None],
+            self.K_points.to(xyz),
+            compute_mode="donot_use_mm_for_euclid_dist",
+        )
+        shares = (1 - distances / self.influence).clamp(min=0) * (neighbours >= 0)[..., None]
+        gathered = shares.mT.to(feats.dtype) @ feats[rows]
+        return nn.functional.leaky_relu(
+            self.bn(gathered.flatten(1) @ self.weight.flatten(0, 1)), 0.2
+        )

@@ -1,0 +1,10 @@
+"""The compiled module, and the namespace `torch.ops.kernelyard_pointops_rpe`."""
+
+from . import _C
+from ._runtime import IndexGuard, Native, Operators
+
+native = Native(_C)
+operators = Operators("kernelyard_pointops_rpe")
+guard = IndexGuard(native, "index", "index0", "index1", "rel_idx", "plan")
+backend = native.backend
+check_indices = guard.check_indices

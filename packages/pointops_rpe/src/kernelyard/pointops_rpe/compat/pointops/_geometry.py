@@ -1,0 +1,86 @@
+"""Sampling, neighbours, and what is gathered from them."""
+
+import torch
+from torch import Tensor
+
+from ..._arguments import sizes_from_ends
+from ..._geometry import Neighbours, farthest_point_sample, group, interpolate, knn
+from ..._runtime import as_int, require_rank, require_shape, require_tensors
+
+furthestsampling = farthest_point_sample
+
+
+def knnquery(
+    nsample: int, xyz: Tensor, new_xyz: Tensor | None, offset: Tensor, new_offset: Tensor | None
+) -> Neighbours:
+    ends = None if new_xyz is None else new_offset
+    return knn(xyz, offset, as_int("nsample", nsample), new_xyz=new_xyz, new_offset=ends)
+
+
+def grouping(input: Tensor, idx: Tensor) -> Tensor:
+    return group(input, idx)
+
+
+def queryandgroup(
+    nsample: int, xyz: Tensor, new_xyz: Tensor | None, feat: Tensor, idx: Tensor | None,
+    offset: Tensor, new_offset: Tensor | None, use_xyz: bool = True, return_indx: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
+    """The neighbours' features, led by their offsets from `new_xyz` if `use_xyz`."""
+    if idx is None:
+        idx = knnquery(nsample, xyz, new_xyz, offset, new_offset).indices
+    grouped = group(feat, idx)
+    if use_xyz:
+        centres = xyz if new_xyz is None else new_xyz
+        require_shape("idx", idx, len(centres), nsample)
+        grouped = torch.cat([group(xyz, idx) - centres[:, None], grouped], 2)
+    return (grouped, idx) if return_indx else grouped
+
+
+def interpolation(
+    xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
+) -> Tensor:
+    return interpolate(feat, knnquery(k, xyz, new_xyz, offset, new_offset))
+
+
+interpolation2 = interpolation
+
+
+def interpolation_v2(
+    xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
+) -> Tensor:
+    """Differentiable in the coordinates too."""
+    idx = knnquery(k, xyz, new_xyz, offset, new_offset).indices
+    squares = (new_xyz[:, None] - group(xyz, idx)).square().sum(2)
+    return interpolate(feat, Neighbours(idx, (squares + 1e-8).sqrt()))
+
+
+def subtraction(input1: Tensor, input2: Tensor, idx: Tensor) -> Tensor:
+    """input1[n] - input2[idx[n, s]]"""
+    gathered = group(input2, idx)
+    require_rank("idx", idx, "N", "nsample")
+    require_shape("input1", input1, len(idx), *input2.shape[1:])
+    return input1[:, None] - gathered
+
+
+def aggregation(input: Tensor, position: Tensor, weight: Tensor, idx: Tensor) -> Tensor:
+    """The sum over s of (input[idx[n, s], c] + position[n, s, c]) * weight[n, s, c mod w]."""
+    require_tensors(input=input, weight=weight)
+    require_rank("input", input, "N", "C")
+    require_rank("weight", weight, "N", "nsample", "w")
+    gathered = group(input, idx)
+    require_shape("position", position, *gathered.shape)
+    require_shape("weight", weight, *idx.shape, max(weight.shape[2], 1))
+    channels = torch.arange(input.shape[1], device=weight.device) % weight.shape[2]
+    return ((gathered + position) * weight.index_select(2, channels)).sum(1)
+
+
+def Divide2Patch(
+    nsample: int, xyz: Tensor, offset: Tensor, return_offset: bool = False,
+    anchor_scale: int | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
+    """The neighbours of one point in every `anchor_scale`, by default in every `nsample`."""
+    divisor = as_int("anchor_scale" if anchor_scale else "nsample", anchor_scale or nsample, 1)
+    new_offset = (sizes_from_ends("offset", offset, len(xyz)) // divisor).cumsum(0).int()
+    anchors = group(xyz, furthestsampling(xyz, offset, new_offset))
+    idx = knnquery(nsample, xyz, anchors, offset, new_offset).indices
+    return (idx, new_offset) if return_offset else idx

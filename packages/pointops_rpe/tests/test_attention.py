@@ -1,0 +1,186 @@
+import math
+import random
+
+import pytest
+import torch
+
+from kernelyard.pointops_rpe import PairPlan, check_indices, reference, rpe_attention
+from kernelyard_testing import assert_all_near, assert_near, for_reference, golden, with_gradients
+from kernelyard_testing.contract import Case, OperatorContract
+
+TABLES = ("table_q", "table_k", "table_v")
+
+
+def make(pairs=90, queries=13, keys=17, heads=2, size=8, length=7, axes=3, device="cpu"):
+    """The pairs, and the six tensors by name."""
+    indices = (
+        torch.randint(queries, [pairs]),
+        torch.randint(keys, [pairs]),
+        torch.randint(length, [pairs, axes]),
+    )
+    tensors = {"q": torch.randn(queries, heads, size) / size**0.5}
+    tensors |= {name: torch.randn(keys, heads, size) for name in "kv"}
+    tensors |= {name: torch.randn(length, heads, size, axes) / size**0.5 for name in TABLES}
+    return [x.to(device) for x in indices], {name: x.to(device) for name, x in tensors.items()}
+
+
+def run(function, tensors, **fixed):
+    return with_gradients(
+        lambda *x: function(**dict(zip(tensors, x, strict=True)), **fixed), tensors.values()
+    )
+
+
+def check(indices, tensors, tolerance=2e-5):
+    plan = PairPlan.from_pairs(*indices, len(tensors["q"]), len(tensors["k"]))
+    named = dict(zip(("index0", "index1", "rel_idx"), map(for_reference, indices), strict=True))
+    expected = run(
+        reference.rpe_attention, {n: for_reference(x) for n, x in tensors.items()}, **named
+    )
+    assert_all_near(run(rpe_attention, tensors, plan=plan), expected, tolerance)
+
+
+class TestContract(OperatorContract):
+    """Of the fused kernel, which is the CPU's."""
+
+    test_reduce_overhead = test_uses_the_callers_stream = None
+    test_cuda_graph_replays_on_new_data = test_runs_on_the_tensors_gpu = None
+
+    @pytest.fixture
+    def device(self):
+        return torch.device("cpu")
+
+    @pytest.fixture
+    def case(self):
+        plan = PairPlan.from_pairs(*make()[0], 13, 17)
+        plans = {"cpu": plan, "meta": plan.to("meta")}
+
+        def function(q, k, v, *tables):
+            on_meta = torch.is_tensor(q) and q.is_meta
+            return rpe_attention(q, k, v, plans["meta" if on_meta else "cpu"], *tables)
+
+        return Case(function, lambda size: make(heads=size + 1)[1])
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_shapes(backend, seed):
+    choose = random.Random(seed).choice
+    sizes = {"heads": choose([1, 3]), "size": [1, 5, 8, 16, 16, 24, 32, 67][seed % 8]}
+    sizes |= {"length": choose([2, 64, 300]), "axes": choose([1, 3, 3, 6, 9])}
+    indices, tensors = make(
+        choose([200, 1500]), choose([3, 40]), choose([9, 50]), **sizes, device=backend
+    )
+    for bit, name in enumerate(TABLES):
+        if seed // 3 >> bit & 1:
+            del tensors[name]
+    check(indices, tensors, 5e-5)
+
+
+@pytest.mark.parametrize("name", ["csr_d16", "csr_d32_long"])
+def test_golden(backend, name):
+    case = golden("pointops_rpe/pointops.npz", backend, f"{name}/")
+    plan = PairPlan.from_pairs(
+        case["index0"], case["index1"], case["rel_idx"], len(case["q"]), len(case["k"])
+    )
+    inputs = {name: case[name].requires_grad_() for name in (*"qkv", *TABLES)}
+    out = rpe_attention(**inputs, plan=plan)
+    actual = [out, *torch.autograd.grad(out, list(inputs.values()), case["grad_points"])]
+    assert_all_near(actual, [case["chain.out"], *(case[f"chain.grad_{name}"] for name in inputs)])
+
+
+def test_tables_in_parts_of_different_lengths(backend):
+    (index0, index1, near), tensors = make(device=backend)
+    far = torch.randint(20, [90, 2], device=backend)
+    indices, longer = (
+        [index0, index1, torch.cat([near, far], 1)],
+        torch.randn(25, 2, 8, 2).to(backend),
+    )
+    plan, floats = PairPlan.from_pairs(*indices, 13, 17), [*list(tensors.values())[:4], longer]
+    actual = with_gradients(lambda q, k, v, *x: rpe_attention(q, k, v, plan, x, None, x), floats)
+    exact = list(map(for_reference, indices))
+    expected = with_gradients(
+        lambda q, k, v, *x: reference.rpe_attention(q, k, v, *exact, x, None, x),
+        map(for_reference, floats),
+    )
+    assert_all_near(actual, expected)
+
+
+def test_a_long_row_with_large_scores(backend):
+    indices, tensors = make(20_000, 1, 3000, size=16, device=backend)
+    tensors["q"] *= 4
+    tensors["k"] += 12 * tensors["q"] / tensors["q"].norm(dim=2, keepdim=True)
+    check(indices, tensors, 5e-4)
+
+
+def test_rows_of_no_pairs_and_of_one(backend):
+    _, tensors = make(device=backend)
+    one = torch.tensor([4], device=backend)
+    plan = PairPlan.from_pairs(one, one + 1, None, 13, 17)
+    out, grad_q, *_ = run(rpe_attention, {name: tensors[name] for name in "qkv"}, plan=plan)
+    assert_near(out[4], tensors["v"][5])
+    assert out.abs().sum((1, 2)).nonzero().tolist() == [[4]]
+    assert grad_q.abs().max() < 1e-5
+
+
+@pytest.mark.parametrize("queries", [0, 5])
+def test_no_pairs(backend, queries):
+    indices, tensors = make(0, 5, device=backend)
+    tensors["q"] = tensors["q"][:queries]
+    results = run(rpe_attention, tensors, plan=PairPlan.from_pairs(*indices, queries, 17))
+    assert_all_near(results, [torch.zeros_like(x) for x in (tensors["q"], *tensors.values())])
+
+
+def test_a_nan_reaches_just_the_queries_that_see_it(backend):
+    (index0, index1, rel_idx), tensors = make(40, device=backend)
+    tensors["k"][index1[0]] = math.nan
+    out = rpe_attention(**tensors, plan=PairPlan.from_pairs(index0, index1, rel_idx, 13, 17))
+    assert torch.equal(
+        out.isnan().all(2).all(1).nonzero()[:, 0], index0[index1 == index1[0]].unique()
+    )
+
+
+def test_threads_beyond_the_heads_agree_and_repeat():
+    indices, tensors = make(100_000, 3000, 3000, heads=2, size=16)
+    plan, threads = PairPlan.from_pairs(*indices, 3000, 3000), torch.get_num_threads()
+    try:
+        torch.set_num_threads(7)
+        check(indices, tensors)
+        assert all(map(torch.equal, *(run(rpe_attention, tensors, plan=plan) for _ in range(2))))
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_float64_passes_gradcheck():
+    indices, tensors = make(20, 4, 5, size=2, length=3)
+    plan, leaves = (
+        PairPlan.from_pairs(*indices, 4, 5),
+        [x.double().requires_grad_() for x in tensors.values()],
+    )
+    assert torch.autograd.gradcheck(lambda q, k, v, *x: rpe_attention(q, k, v, plan, *x), leaves)
+
+
+@pytest.mark.parametrize("part", ["_offsets", "_columns", "_bins", "_order"])
+def test_a_plan_that_was_tampered_with_is_reported(part):
+    indices, tensors = make()
+    plan = PairPlan.from_pairs(*indices, 13, 17)
+    getattr(plan, part)[3] = 200
+    run(rpe_attention, tensors, plan=plan)
+    with pytest.raises(IndexError, match="plan on cpu"):
+        check_indices()
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "message"),
+    [
+        ("q", (12, 2, 8), r"q: expected shape \[13, 2, 8\]"),
+        ("k", (17, 2, 4), r"k: expected shape \[17, 2, 8\]"),
+        ("table_k", (6, 2, 8, 3), r"table_k: expected axes of at least \[7, 7, 7\] rows"),
+        ("table_v", (7, 2, 8, 2), "table_v: expected axes of at least"),
+        ("table_q", (3, 7, 2, 8), r"table_q: expected shape \[L, 2, 8, A\]"),
+    ],
+)
+def test_bad_shapes(name, shape, message):
+    indices, tensors = make()
+    with pytest.raises(ValueError, match=message):
+        rpe_attention(
+            **{**tensors, name: torch.ones(shape)}, plan=PairPlan.from_pairs(*indices, 13, 17)
+        )

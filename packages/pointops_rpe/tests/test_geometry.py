@@ -1,0 +1,156 @@
+import itertools
+import math
+
+import pytest
+import torch
+
+from kernelyard.pointops_rpe import (
+    ball_query,
+    farthest_point_sample,
+    group,
+    knn,
+    reference,
+    scatter_softmax,
+    voxel_grid,
+)
+from kernelyard_testing import assert_all_near, assert_near, for_reference, with_gradients
+
+SIZES = [700, 0, 1, 33, 5, 64]
+
+
+def ends(sizes):
+    return torch.tensor(list(itertools.accumulate(sizes)), dtype=torch.int32)
+
+
+def starts(sizes):
+    return (ends(sizes) - torch.tensor(sizes)).tolist()
+
+
+@pytest.fixture(params=["random", "lattice", "line", "one place"])
+def xyz(request):
+    points = torch.randn(sum(SIZES), 3)
+    lattice, line = (2 * points).round() * 0.1, points * torch.tensor([1, 0, 0])
+    return {"random": points, "lattice": lattice, "line": line, "one place": 0 * points}[
+        request.param
+    ]
+
+
+def test_sampling(backend, xyz):
+    counts = [300, 0, 3, 33, 0, 17]  # one asks for more than its cloud has
+    actual = farthest_point_sample(*(x.to(backend) for x in (xyz, ends(SIZES), ends(counts))))
+    clouds = zip(xyz.split(SIZES), counts, starts(SIZES), strict=True)
+    expected = torch.cat(
+        [reference.farthest_point_sample(cloud, n) + first for cloud, n, first in clouds]
+    )
+    assert actual.dtype == torch.int32
+    assert torch.equal(actual.cpu(), expected)
+
+
+@pytest.mark.parametrize("k", [0, 1, 16, 101, 256])
+def test_nearest_neighbours(backend, xyz, k):
+    counts = [600, 0, 2, 9, 4, 0]
+    queries = (2 * torch.randn(sum(counts), 3)).round() * 0.15
+    found = knn(
+        xyz.to(backend), ends(SIZES), k, new_xyz=queries.to(backend), new_offset=ends(counts)
+    )
+    parts = (
+        xyz.split(SIZES),
+        queries.split(counts),
+        starts(SIZES),
+        *(x.cpu().split(counts) for x in found),
+    )
+    for cloud, own, first, indices, distances in zip(*parts, strict=True):
+        squares, order = reference.squared_distances(own, cloud).sort(stable=True)
+        pad = (0, k - len(cloud))
+        assert torch.equal(indices.long(), torch.nn.functional.pad(order, pad) + first)
+        assert_near(distances, torch.nn.functional.pad(squares.sqrt(), pad, value=1e5))
+
+
+@pytest.mark.parametrize(("radius", "k"), [(0.0, 3), (0.31, 34), (1.0, 5), (math.inf, 40)])
+def test_balls(backend, xyz, radius, k):
+    found = ball_query(xyz.to(backend), ends(SIZES), radius, k)
+    clouds = torch.repeat_interleave(torch.tensor(SIZES))
+    squares = reference.squared_distances(xyz, xyz)
+    inside = (squares < radius**2) & (clouds[:, None] == clouds)
+    present, order = (x[:, :k] for x in inside.sort(descending=True, stable=True))
+    assert torch.equal(found.indices.cpu().long(), order.where(present, -1))
+    assert_near(found.distances, squares.gather(1, order).sqrt().where(present, -1))
+
+
+def test_survey_coordinates_keep_their_digits(device):
+    xyz, offset = torch.randint(1024, [500, 3], device=device) / 1024, torch.tensor([500])
+    far = xyz.double() + 6_277_500
+    assert all(map(torch.equal, knn(far, offset, 8), knn(xyz, offset, 8)))
+    assert torch.equal(*(farthest_point_sample(x, offset, offset // 5) for x in (far, xyz)))
+    assert torch.equal(voxel_grid(far, 1 / 16), voxel_grid(xyz, 1 / 16))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"offset": torch.tensor([9, 9])}, "offset: cloud 1 has no points"),
+        ({"offset": torch.tensor([4, 10])}, "offset: expected the last cloud to end at 9, got 10"),
+        ({"offset": torch.tensor([-1, 9])}, "offset: expected ends that never fall"),
+        ({"new_offset": torch.tensor([2])}, r"new_offset: expected shape \[B=2\]"),
+        ({"new_offset": torch.tensor([3, 2])}, "new_offset: expected ends that never fall"),
+        ({"xyz": torch.ones(3, 9)}, r"xyz: expected shape \[N, 3\]"),
+        ({"xyz": torch.eye(9, 3).log()}, "xyz: expected finite coordinates, got -inf in row 0"),
+    ],
+)
+def test_bad_batches(changes, message):
+    given = {
+        "xyz": torch.rand(9, 3),
+        "offset": torch.tensor([4, 9]),
+        "new_offset": torch.tensor([1, 2]),
+    }
+    with pytest.raises(ValueError, match=message):
+        farthest_point_sample(**given | changes)
+    with pytest.raises(ValueError, match=message):
+        knn(**given | changes, k=2, new_xyz=torch.rand(2, 3))
+
+
+@pytest.mark.unsanitized
+def test_operators_pass_opcheck(device):
+    xyz, offset = torch.rand(50, 3, device=device), torch.tensor([20, 50], device=device)
+    operators = torch.ops.kernelyard_pointops_rpe
+    calls = {
+        operators.farthest_point_sample.default: (xyz, offset, offset // 5),
+        operators._search.default: (xyz, xyz, offset, offset, 4, None),
+    }
+    for operator, arguments in calls.items():
+        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("bad", [-1, 5])
+def test_grouping_checks_its_indices(device, bad):
+    with pytest.raises(IndexError, match=rf"indices\[0, 1\] is {bad}"):
+        group(torch.ones(5, 2, device=device), torch.tensor([[0, bad]], device=device))
+
+
+def test_scatter_softmax(device):
+    def by_groups(src, index):
+        result = torch.zeros_like(src)
+        for value in index.unique():
+            result[:, index == value] = src[:, index == value].softmax(1)
+        return result
+
+    tensors = [torch.randn(3, 60, device=device) * 3 - 500, torch.randint(20, [60], device=device)]
+    actual = with_gradients(lambda src, index: scatter_softmax(src, index, dim=1), tensors)
+    assert_all_near(actual, with_gradients(by_groups, map(for_reference, tensors)))
+
+
+def test_voxel_grid(device):
+    pos = torch.tensor(
+        [[0.0, 0, 0], [2.5, 0, 0], [0, 1.5, 0], [0, 0, 1], [0.9, 0.9, 0.9]], device=device
+    )
+    assert voxel_grid(pos, 1).tolist() == [0, 2, 3, 6, 0]
+    assert voxel_grid(pos, 1, torch.tensor([0, 0, 0, 0, 1], device=device)).tolist() == [
+        0,
+        2,
+        3,
+        6,
+        12,
+    ]
+    assert voxel_grid(pos, 1, start=pos.new_tensor([-0.5, 0, 0])).tolist() == [0, 3, 4, 8, 1]
+    with pytest.raises(ValueError, match=r"size: 1e-09 cuts the points into more than 2\^62"):
+        voxel_grid(pos, 1e-9)
