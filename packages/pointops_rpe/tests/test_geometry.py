@@ -94,7 +94,8 @@ def test_survey_coordinates_keep_their_digits(device):
         ({"new_offset": torch.tensor([2])}, r"new_offset: expected shape \[B=2\]"),
         ({"new_offset": torch.tensor([3, 2])}, "new_offset: expected ends that never fall"),
         ({"xyz": torch.ones(3, 9)}, r"xyz: expected shape \[N, 3\]"),
-        ({"xyz": torch.eye(9, 3).log()}, "xyz: expected finite coordinates, got -inf in row 0"),
+        ({"xyz": torch.eye(9, 3).log()}, "xyz: expected finite coordinates .* -inf in row 0"),
+        ({"xyz": torch.eye(9, 3) * 1e30}, "xyz: expected finite coordinates within"),
     ],
 )
 def test_bad_batches(changes, message):

@@ -205,6 +205,13 @@ def test_long_rows_of_any_head_size_between_different_clouds(device):
     assert pointops.attention_step2(scores[:0], k, keys[:0], keys[:0]).shape == (0, 2, 24)
 
 
+@pytest.mark.parametrize("function", [pointops.interpolation, pointops.interpolation_v2])
+def test_features_of_another_cloud_are_refused(function):
+    xyz, offset = torch.rand(9, 3), torch.tensor([9])
+    with pytest.raises(ValueError, match=r"feat: expected shape \[9, 2\], got \[20, 2\]"):
+        function(xyz, xyz, torch.rand(20, 2), offset, offset)
+
+
 def test_a_bad_buffer_leaves_the_others_alone():
     q, index, grad_q = torch.ones(2, 1, 4), torch.arange(2), torch.zeros(2, 1, 4)
     with pytest.raises(ValueError, match="grad_k: expected shape"):

@@ -182,6 +182,15 @@ def test_sparse_gradients(device, make_inputs):
     assert_all_near([x.to_dense() for x in sparse], differentiated(inputs), 1e-4)
 
 
+def test_absgrad_follows_whatever_needs_a_gradient(make_inputs):
+    inputs = {**make_inputs(), "colors": torch.rand(80, 5)}
+    assert not gsplat.rasterization(*inputs.values(), 37, 21, absgrad=True)[0].requires_grad
+    inputs["colors"].requires_grad_()
+    colors, _, meta = gsplat.rasterization(*inputs.values(), 37, 21, absgrad=True)
+    colors.sum().backward()
+    assert meta["means2d"].absgrad.sum() > 0
+
+
 def test_meta_reads_as_a_plain_dictionary(make_inputs):
     def meta():
         return gsplat.rasterization(*make_inputs().values(), 37, 21, sh_degree=0)[2]

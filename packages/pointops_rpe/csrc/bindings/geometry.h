@@ -10,11 +10,13 @@ namespace kernelyard::pointops {
 
 inline const float* finite_points(const Call& call, const Tensor& tensor, const char* name,
                                   Dim& count) {
+  constexpr float kLimit = 1e18f;  // or squared distances would overflow
   if (call.on_gpu()) fail(name, ": expected device cpu");
   const float* xyz = call.get<float>(tensor, name, {count, 3});
   for (int64_t i = 0; i < 3 * count; ++i) {
-    if (!std::isfinite(xyz[i]))
-      fail(name, ": expected finite coordinates, got ", xyz[i], " in row ", i / 3);
+    if (std::fabs(xyz[i]) <= kLimit) continue;
+    fail(name, ": expected finite coordinates within ", kLimit, ", got ", xyz[i], " in row ",
+         i / 3);
   }
   return xyz;
 }

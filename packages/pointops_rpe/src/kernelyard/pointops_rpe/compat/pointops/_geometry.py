@@ -17,6 +17,12 @@ def knnquery(
     return knn(xyz, offset, as_int("nsample", nsample), new_xyz=new_xyz, new_offset=ends)
 
 
+def _require_rows(feat: Tensor, xyz: Tensor) -> None:
+    require_tensors(feat=feat, xyz=xyz)
+    require_rank("feat", feat, "N", "C")
+    require_shape("feat", feat, len(xyz), feat.shape[1])
+
+
 def grouping(input: Tensor, idx: Tensor) -> Tensor:
     return group(input, idx)
 
@@ -26,6 +32,7 @@ def queryandgroup(
     offset: Tensor, new_offset: Tensor | None, use_xyz: bool = True, return_indx: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
     """The neighbours' features, led by their offsets from `new_xyz` if `use_xyz`."""
+    _require_rows(feat, xyz)
     if idx is None:
         idx = knnquery(nsample, xyz, new_xyz, offset, new_offset).indices
     grouped = group(feat, idx)
@@ -39,6 +46,7 @@ def queryandgroup(
 def interpolation(
     xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
+    _require_rows(feat, xyz)
     return interpolate(feat, knnquery(k, xyz, new_xyz, offset, new_offset))
 
 
@@ -49,6 +57,7 @@ def interpolation_v2(
     xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
     """Differentiable in the coordinates too."""
+    _require_rows(feat, xyz)
     idx = knnquery(k, xyz, new_xyz, offset, new_offset).indices
     squares = (new_xyz[:, None] - group(xyz, idx)).square().sum(2)
     return interpolate(feat, Neighbours(idx, (squares + 1e-8).sqrt()))

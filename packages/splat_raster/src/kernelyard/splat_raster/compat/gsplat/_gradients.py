@@ -20,11 +20,14 @@ class _Absgrad(torch.autograd.Function):
         return None, None
 
 
-def absgrad_probe(means2d: Tensor) -> Tensor:
+def absgrad_probe(means2d: Tensor, *others: object) -> Tensor | None:
     """A tensor whose gradient becomes the attribute `means2d.absgrad`.
 
     It hangs from `means2d`, so that `torch.autograd.grad` reaches it just as `backward` does.
+    There is none if no input of the image needs a gradient: the image must then need none either.
     """
+    if not any(isinstance(x, Tensor) and x.requires_grad for x in (means2d, *others)):
+        return None
     anchor = means2d if means2d.requires_grad else means2d.detach().requires_grad_()
     apply: Any = _Absgrad.apply
     return apply(anchor, [means2d])

@@ -167,7 +167,7 @@ def rasterization(
         splats = project_packed(gaussians, cameras, sh_degree, antialiased, eps2d, radius_clip)
         visible = Visible.among(splats.radii) if packed else None
         means2d = visible.take(splats.means2d) if visible else splats.means2d
-        probe = absgrad_probe(means2d) if absgrad else None
+        probe = absgrad_probe(means2d, splats.features, backgrounds) if absgrad else None
         if visible:
             seen.append(visible.gaussian_ids)
             probe = None if probe is None else repack(probe, splats.means2d, visible.rows)

@@ -251,7 +251,9 @@ def rasterize_to_pixels(
             flatten_ids,
             size,
             as_dialect(GSPLAT),
-            as_float32("means2d", absgrad_probe(means2d)) if absgrad else None,
+            as_float32("means2d", absgrad_probe(*gaussians.values(), backgrounds))
+            if absgrad
+            else None,
             True,
         )
     return image, alphas
