@@ -14,12 +14,12 @@ from kernelyard.pointops_rpe import PairPlan, reference
 from .harness import Case, Run, Unavailable, Work, compiled, shared_file, size_of
 
 METHOD = (
-    "The peer is `torch.compile` of the reference, but on the CPU the chain's is not compiled."
+    "The peer is `torch.compile` of the reference, but the chain's is not compiled."
     " Our single operators check their indices in the forward."
 )
 HEAD_SIZE, TABLE_LENGTH = 16, 64
 PAIR_COUNTS = {"S0": 3_457_261, "S1": 1_006_495, "S2": 285_679, "S3": 77_975}
-GPU_WORKLOADS = [*PAIR_COUNTS, "tiny", "model"]
+GPU_WORKLOADS = [*PAIR_COUNTS, "tiny"]
 CPU_WORKLOADS = ["S2", "S3", "tiny", "model"]
 
 
@@ -58,8 +58,7 @@ def _model_cases(device: torch.device) -> Iterator[Case]:
     feats, labels = torch.randn_like(xyz), torch.randint(13, [len(xyz)], device=device)
 
     def step() -> Any:
-        with torch.autocast(device.type, enabled=device.type == "cuda"):
-            loss = torch.nn.functional.cross_entropy(model(feats, xyz, offset), labels)
+        loss = torch.nn.functional.cross_entropy(model(feats, xyz, offset), labels)
         return torch.autograd.grad(loss, list(model.parameters()))
 
     runs: dict[str, Run] = {
@@ -83,10 +82,7 @@ def _chain_cases(plan: PairPlan, heads: int, device: torch.device) -> Iterator[C
         return pointops_rpe.rpe_attention(q, k, v, plan, *tables)
 
     def peer(incoming: Tensor | None) -> Run:
-        chain = (
-            compiled(reference.rpe_attention) if device.type == "cuda" else reference.rpe_attention
-        )
-        return _step(chain, floats[:3] + pairs + floats[3:], incoming)
+        return _step(reference.rpe_attention, floats[:3] + pairs + floats[3:], incoming)
 
     for name, incoming, reads in [
         ("chain forward", None, 704),
@@ -112,7 +108,8 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
             raise SystemExit(
                 f"{workload}: built {plan.num_pairs} pairs, not {PAIR_COUNTS[workload]}"
             )
-        yield from _chain_cases(plan.to(device), heads, device)
+        if device.type == "cpu":  # there is no fused CUDA kernel to time
+            yield from _chain_cases(plan, heads, device)
     index0, index1, rel_idx = plan.to(device).pairs()
     points, count = int(index0.max()) + 1, len(rel_idx)
     q, v, grad_points = torch.randn(3, points, heads, HEAD_SIZE, device=device)
