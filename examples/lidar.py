@@ -1,7 +1,6 @@
 """Trains a Stratified Transformer on classified LAS or LAZ tiles, and labels another tile."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from tqdm import trange
 
 from kernelyard.pointops_rpe import StratifiedTransformer, knn, voxel_grid
 
+from .files import replacing
 from .pictures import save_panels
 
 # The network's windows suit points 0.04 apart. Slightly less keeps them off the windows' faces.
@@ -96,12 +96,8 @@ def write(las: Any, codes: Tensor, path: Path) -> None:
             las, point_format_id=7 if "red" in las.point_format.dimension_names else 6
         )
     las.classification = codes.numpy().astype(np.uint8)
-    unfinished = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
+    with replacing(path) as unfinished:
         las.write(unfinished)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
 
 
 def parse() -> argparse.Namespace:

@@ -1,12 +1,13 @@
 """Comparing and saving pictures."""
 
 import math
-import os
 from pathlib import Path
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor
+
+from .files import replacing
 
 Panels = dict[str, Tensor]  # from a title to [H, W, 3] in 0..1
 
@@ -30,9 +31,5 @@ def save_panels(path: Path, panels: Panels) -> None:
         axes.imshow(image.detach().clamp(0, 1).cpu().numpy())
         axes.set_title(title)
         axes.set_axis_off()
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
+    with replacing(path) as unfinished:
         figure.savefig(unfinished, format="png")
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)

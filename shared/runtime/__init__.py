@@ -7,6 +7,7 @@ from .arguments import (
     as_float,
     as_int,
     as_number,
+    dtype_name,
     empty_like,
     require_not_capturing,
     require_rank,
@@ -15,7 +16,7 @@ from .arguments import (
     require_tensors,
     write_into,
 )
-from .indices import IndexGuard, as_int32
+from .indices import IndexGuard, as_int32, first_outside
 from .native import Kernel, Native
 from .operators import Operators
 
@@ -30,7 +31,9 @@ __all__ = [
     "as_int",
     "as_int32",
     "as_number",
+    "dtype_name",
     "empty_like",
+    "first_outside",
     "require_not_capturing",
     "require_rank",
     "require_same_device",

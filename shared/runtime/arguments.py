@@ -12,6 +12,10 @@ MAX_ROWS = 2**31 - 2  # kMaxRows in common.h
 _HALVES = (torch.float16, torch.bfloat16)
 
 
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def require_tensors(**arguments: object) -> None:
     for name, value in arguments.items():
         if not isinstance(value, Tensor):
@@ -78,8 +82,9 @@ def write_into(*targets: tuple[str, Tensor, Tensor], add: bool = False) -> None:
         require_shape(name, buffer, *result.shape)
         require_same_device(**{"result": result, name: buffer})
         if buffer.dtype != result.dtype:
-            dtypes = f"expected dtype {result.dtype}, got {buffer.dtype}"
-            raise TypeError(f"{name}: {dtypes.replace('torch.', '')}")
+            raise TypeError(
+                f"{name}: expected dtype {dtype_name(result)}, got {dtype_name(buffer)}"
+            )
     for _, buffer, result in targets:
         if add:
             buffer.add_(result)

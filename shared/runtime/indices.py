@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .arguments import MAX_ROWS
+from .arguments import MAX_ROWS, dtype_name
 from .native import Native
 
 
@@ -16,11 +16,10 @@ def as_int32(name: str, index: Tensor) -> Tensor:
     if index.dtype == torch.uint32:
         signed = index.view(torch.int32)
         return signed.masked_fill(signed < 0, MAX_ROWS + 1)
-    kind = str(index.dtype).removeprefix("torch.")
-    raise TypeError(f"{name}: expected dtype int32, int64 or uint32, got {kind}")
+    raise TypeError(f"{name}: expected dtype int32, int64 or uint32, got {dtype_name(index)}")
 
 
-def _first_outside(name: str, index: Tensor, limit: int | tuple[int, ...]) -> str:
+def first_outside(name: str, index: Tensor, limit: int | tuple[int, ...]) -> str:
     values = index.cpu().long()
     limits = torch.tensor(limit).expand_as(values)
     for position in ((values < 0) | (values >= limits)).nonzero()[:1].tolist():
@@ -45,7 +44,7 @@ class IndexGuard:
         """For a call that set `bits`. Each argument is (tensor, its limit) or a message."""
         name = self._raised(bits)[0]
         fault = arguments[name]
-        return IndexError(fault if isinstance(fault, str) else _first_outside(name, *fault))
+        return IndexError(fault if isinstance(fault, str) else first_outside(name, *fault))
 
     def check_indices(self) -> None:
         """Raises IndexError if a call that put off its check has skipped a bad index.

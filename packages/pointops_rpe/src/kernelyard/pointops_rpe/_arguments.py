@@ -5,7 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from ._runtime import as_float, as_int32, as_number, require_rank, require_tensors
+from ._runtime import (
+    as_float,
+    as_int32,
+    as_number,
+    dtype_name,
+    first_outside,
+    require_rank,
+    require_tensors,
+)
 
 
 def as_positive(name: str, value: float) -> float:
@@ -15,14 +23,18 @@ def as_positive(name: str, value: float) -> float:
     return number
 
 
+def require_points(name: str, xyz: Tensor) -> None:
+    require_tensors(**{name: xyz})
+    if xyz.dim() != 2 or xyz.shape[1] != 3:
+        raise ValueError(f"{name}: expected shape [N, 3], got {list(xyz.shape)}")
+    if not xyz.is_floating_point():
+        raise TypeError(f"{name}: expected a floating-point dtype, got {dtype_name(xyz)}")
+
+
 def as_points(**clouds: Tensor) -> list[Tensor]:
     """In float32. float64 is first moved to the origin, so survey coordinates keep their digits."""
     for name, xyz in clouds.items():
-        require_tensors(**{name: xyz})
-        if xyz.dim() != 2 or xyz.shape[1] != 3:
-            raise ValueError(f"{name}: expected shape [N, 3], got {list(xyz.shape)}")
-        if not xyz.is_floating_point():
-            raise TypeError(f"{name}: expected a floating-point dtype, got {str(xyz.dtype)[6:]}")
+        require_points(name, xyz)
     first = next(iter(clouds.values())).detach()
     origin = first.amin(0) if first.dtype == torch.float64 and len(first) else None
     points = (as_float(name, xyz.detach()) for name, xyz in clouds.items())
@@ -34,15 +46,12 @@ def require_finite(name: str, values: Tensor) -> None:
         raise ValueError(f"{name}: expected finite values")
 
 
-def as_indices(name: str, index: Tensor, limit: int, least: int = 0) -> Tensor:
-    """As int32, once they are known to lie in [least, limit). Waits for the GPU."""
+def as_indices(name: str, index: Tensor, limit: int) -> Tensor:
+    """As int32, once they are known to lie in [0, limit). Waits for the GPU."""
     require_tensors(**{name: index})
     narrow = as_int32(name, index)
-    if narrow.numel() and not least <= narrow.min() <= narrow.max() < limit:
-        at = ((narrow < least) | (narrow >= limit)).nonzero()[0].tolist()
-        raise IndexError(
-            f"{name}{at} is {int(index[tuple(at)])}, outside the range [{least}, {limit})"
-        )
+    if narrow.numel() and not 0 <= narrow.min() <= narrow.max() < limit:
+        raise IndexError(first_outside(name, index, limit))
     return narrow
 
 

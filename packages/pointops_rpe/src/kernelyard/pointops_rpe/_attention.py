@@ -9,7 +9,14 @@ from torch import Tensor
 from . import _C, reference
 from ._plan import PairPlan
 from ._plugin import native, operators
-from ._runtime import as_float, empty_like, require_rank, require_same_device, require_shape
+from ._runtime import (
+    as_float,
+    dtype_name,
+    empty_like,
+    require_rank,
+    require_same_device,
+    require_shape,
+)
 
 Table = Tensor | Sequence[Tensor] | None
 
@@ -76,7 +83,7 @@ def _as_operand(name: str, tensor: Tensor, q: Tensor) -> Tensor:
     require_same_device(**{"q": q, name: tensor})
     if tensor.dtype != (torch.float64 if q.dtype == torch.float64 else torch.float32):
         wanted = "float64, as q has" if q.dtype == torch.float64 else "float32"
-        raise TypeError(f"{name}: expected dtype {wanted}, got {str(tensor.dtype)[6:]}")
+        raise TypeError(f"{name}: expected dtype {wanted}, got {dtype_name(tensor)}")
     return tensor
 
 

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from . import _C
-from ._arguments import as_indices, as_points, as_positive, require_finite
+from ._arguments import as_indices, as_points, as_positive, require_finite, require_points
 from ._plugin import native, operators
 from ._runtime import (
     as_int,
     as_int32,
     as_number,
+    dtype_name,
     require_rank,
     require_same_device,
     require_tensors,
@@ -177,7 +178,7 @@ def scatter_softmax(
     require_tensors(src=src, index=index)
     require_same_device(src=src, index=index)
     if not src.is_floating_point():
-        raise TypeError(f"src: expected a floating-point dtype, got {str(src.dtype)[6:]}")
+        raise TypeError(f"src: expected a floating-point dtype, got {dtype_name(src)}")
     values = src.movedim(dim, 0).to(torch.promote_types(src.dtype, torch.float32))
     if index.shape != values.shape[:1]:
         raise ValueError(f"index: expected shape [{len(values)}], got {list(index.shape)}")
@@ -202,7 +203,7 @@ def voxel_grid(
     The grid starts at `start` [3], by default the least of each coordinate. `batch` [N] numbers
     each point's cloud. The numbers are those of PyTorch Geometric: x varies fastest.
     """
-    as_points(pos=pos)
+    require_points("pos", pos)
     require_same_device(pos=pos, batch=batch, start=start)
     require_finite("pos", pos)
     if not len(pos):

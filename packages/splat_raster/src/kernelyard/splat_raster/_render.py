@@ -8,7 +8,7 @@ from torch import Tensor
 from . import _draw_ops, _projection_ops
 from ._arguments import as_capacity, as_choice, as_float32, image_size
 from ._projection_ops import PACKED_COLOR, PACKED_DEPTH, PACKED_PARTS, PLAIN_COLORS
-from ._runtime import as_int, as_number, require_same_device, require_tensors
+from ._runtime import as_int, as_number, dtype_name, require_same_device, require_tensors
 from ._scene import Cameras, Gaussians
 from ._types import GSPLAT, Projection, Rendering
 
@@ -56,7 +56,7 @@ def _per_camera(colors: Tensor, means: Tensor, means2d: Tensor) -> Tensor:
             f" axis, and D >= 1, got {list(colors.shape)}"
         )
     if not colors.is_floating_point():
-        raise TypeError(f"colors: expected dtype float32, got {str(colors.dtype)[6:]}")
+        raise TypeError(f"colors: expected dtype float32, got {dtype_name(colors)}")
     for _ in range(len(rows) + 1 - colors.dim()):
         colors = colors.unsqueeze(-3)
     return colors.expand(*rows, -1)

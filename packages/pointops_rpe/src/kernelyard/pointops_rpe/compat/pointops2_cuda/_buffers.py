@@ -12,8 +12,10 @@ def require_sizes(**claims: tuple[int, Tensor, int]) -> None:
     """Each is (the size that was passed, a tensor, the axis that must have it)."""
     for name, (given, tensor, axis) in claims.items():
         require_tensors(**{f"the tensor whose size is {name}": tensor})
-        if tensor.dim() <= axis or tensor.shape[axis] != given:
-            raise ValueError(f"{name}: expected axis {axis} of {list(tensor.shape)}, got {given}")
+        size = tensor.shape[axis] if axis < tensor.dim() else "a size"
+        if given != size:
+            where = f"axis {axis} of {list(tensor.shape)}"
+            raise ValueError(f"{name}: expected {size}, as in {where}, got {given}")
 
 
 def write_gradients(

@@ -5,16 +5,14 @@ from torch import Tensor
 
 from ... import _ops
 from ..._runtime import require_rank, require_tensors, write_into
+from ._buffers import require_sizes
 
 
 def _check(M: int, h: int, d: int, table: Tensor, rel_idx: Tensor, **rest: Tensor) -> None:
     require_tensors(table=table, rel_idx=rel_idx, **rest)
     require_rank("table", table, "L", "h", "d", "3")
     require_rank("rel_idx", rel_idx, "M", "3")
-    actual = {"M": (M, len(rel_idx)), "h": (h, table.shape[1]), "d": (d, table.shape[2])}
-    for name, (given, size) in actual.items():
-        if given != size:
-            raise ValueError(f"{name}: expected {size}, as in table and rel_idx, got {given}")
+    require_sizes(M=(M, rel_idx, 0), h=(h, table, 1), d=(d, table, 2))
 
 
 @torch.no_grad()

@@ -9,7 +9,14 @@ from ... import _raster_ops, _stages
 from ..._arguments import as_dialect, as_float32, image_size
 from ..._projection_ops import PACKED_PARTS
 from ..._render import project_packed
-from ..._runtime import as_int, as_int32, require_same_device, require_shape, require_tensors
+from ..._runtime import (
+    as_int,
+    as_int32,
+    dtype_name,
+    require_same_device,
+    require_shape,
+    require_tensors,
+)
 from ..._scene import Cameras, Gaussians
 from ..._types import GSPLAT, tile_grid
 from .._errors import their_names
@@ -77,7 +84,7 @@ def require_camera_axis(means: Tensor, viewmats: Tensor, packed: bool, sparse_gr
 def _require_mask(masks: Tensor, *shape: int) -> None:
     require_shape("masks", masks, *shape)
     if masks.dtype != torch.bool:
-        raise TypeError(f"masks: expected dtype bool, got {str(masks.dtype)[6:]}")
+        raise TypeError(f"masks: expected dtype bool, got {dtype_name(masks)}")
 
 
 def fully_fused_projection(
@@ -200,7 +207,7 @@ def isect_offset_encode(
     require_tensors(isect_ids=isect_ids)
     require_shape("isect_ids", isect_ids, isect_ids.numel())
     if isect_ids.dtype != torch.int64:
-        raise TypeError(f"isect_ids: expected dtype int64, got {str(isect_ids.dtype)[6:]}")
+        raise TypeError(f"isect_ids: expected dtype int64, got {dtype_name(isect_ids)}")
     bits = _tile_bits(tile_width, tile_height)
     images = torch.arange(as_int("n_images", n_images), device=isect_ids.device)
     tiles = torch.arange(tile_width * tile_height, device=isect_ids.device)
