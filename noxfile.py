@@ -22,7 +22,7 @@ each_plugin = nox.parametrize("plugin", PLUGINS, ids=PLUGINS)
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5"]
 TEST_TOOLS = ["pytest>=8.4", "numpy"]
 BUILD_TOOLS = ["build", "setuptools>=77", "pybind11>=3,<4"]
-DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "scipy", "tqdm"]
+DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "tqdm"]
 BUILD_SETTINGS = ["KERNELYARD_CUDA", "CUDA_HOME", "CXX", "CXXFLAGS", "LDFLAGS"]
 
 

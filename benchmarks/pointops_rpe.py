@@ -14,13 +14,16 @@ from kernelyard.pointops_rpe import PairPlan, reference
 from .harness import Case, Run, Unavailable, Work, compiled, shared_file, size_of
 
 METHOD = (
-    "The peer is `torch.compile` of the reference, but the chain's is not compiled."
+    "The peer is `torch.compile` of the reference; on the CPU, the chain's is not compiled."
     " Our single operators check their indices in the forward."
 )
 HEAD_SIZE, TABLE_LENGTH = 16, 64
 PAIR_COUNTS = {"S0": 3_457_261, "S1": 1_006_495, "S2": 285_679, "S3": 77_975}
-GPU_WORKLOADS = [*PAIR_COUNTS, "tiny"]
+GPU_WORKLOADS = [*PAIR_COUNTS, "tiny", "model", "S0 x 10", "long rows"]
 CPU_WORKLOADS = ["S2", "S3", "tiny", "model"]
+# Milliseconds on an H200: the compiled chain, forward and with the backward; and pointops2.
+RECORDED_CHAIN = {"S0": (3.39, 13.9), "S1": (2.01, 4.86), "S2": (1.03, 2.64), "S3": (0.56, 1.96)}
+RECORDED_MODEL = {"sampling": 233, "16 neighbours": 8.9, "pairs and plan": 5.8, "one step": 1099}
 
 
 def _batch(stage: int) -> list[Tensor]:
@@ -47,7 +50,9 @@ def _peer(name: str, *arguments: Any, **options: Any) -> Run:
 
 
 def _no_peer() -> Run:
-    raise Unavailable("pointops2 is not on PyPI, and has no CPU kernels")
+    raise Unavailable(
+        "pointops2 is not on PyPI, and the compiled chain runs only on S0 to S3 in float32"
+    )
 
 
 def _model_cases(device: torch.device) -> Iterator[Case]:
@@ -58,7 +63,8 @@ def _model_cases(device: torch.device) -> Iterator[Case]:
     feats, labels = torch.randn_like(xyz), torch.randint(13, [len(xyz)], device=device)
 
     def step() -> Any:
-        loss = torch.nn.functional.cross_entropy(model(feats, xyz, offset), labels)
+        with torch.autocast("cuda", enabled=xyz.is_cuda):
+            loss = torch.nn.functional.cross_entropy(model(feats, xyz, offset), labels)
         return torch.autograd.grad(loss, list(model.parameters()))
 
     runs: dict[str, Run] = {
@@ -70,31 +76,53 @@ def _model_cases(device: torch.device) -> Iterator[Case]:
         "one step": step,
     }
     for name, run in runs.items():
-        yield Case(name, run, _no_peer, Work(size_of(xyz)))
+        yield Case(name, run, _no_peer, Work(size_of(xyz)), RECORDED_MODEL[name])
 
 
-def _chain_cases(plan: PairPlan, heads: int, device: torch.device) -> Iterator[Case]:
+def _chain_cases(workload: str, plan: PairPlan, heads: int, device: torch.device) -> Iterator[Case]:
     q, k, v, grad = torch.randn(4, plan.num_queries, heads, HEAD_SIZE, device=device)
     tables = 0.02 * torch.randn(3, TABLE_LENGTH, heads, HEAD_SIZE, 3, device=device)
-    floats, pairs = [0.25 * q, k, v, *tables], list(plan.pairs())
+    floats = [0.25 * q, k, v, *tables]
+    forward_ms, both_ms = RECORDED_CHAIN.get(workload, (None, None))
 
     def fused(q: Tensor, k: Tensor, v: Tensor, *tables: Tensor) -> Tensor:
         return pointops_rpe.rpe_attention(q, k, v, plan, *tables)
 
     def peer(incoming: Tensor | None) -> Run:
-        return _step(reference.rpe_attention, floats[:3] + pairs + floats[3:], incoming)
+        if workload not in PAIR_COUNTS:
+            return _no_peer()
+        inputs = [*floats[:3], *plan.pairs(), *floats[3:]]
+        if device.type == "cpu":
+            return _step(reference.rpe_attention, inputs, incoming)
+        return _peer("rpe_attention", inputs, incoming)
 
-    for name, incoming, reads in [
-        ("chain forward", None, 704),
-        ("chain forward + backward", grad, 1728),
+    for name, incoming, reads, recorded in [
+        ("chain forward", None, 704, forward_ms),
+        ("chain forward + backward", grad, 1728, both_ms),
     ]:
         work = Work(size_of(*floats, grad), 0, reads * plan.num_pairs * heads)
-        yield Case(name, _step(fused, floats, incoming), partial(peer, incoming), work)
+        yield Case(name, _step(fused, floats, incoming), partial(peer, incoming), work, recorded)
+    if device.type == "cuda" and workload == "S0":
+        halves = [*(x.half() for x in floats[:3]), *tables]
+        yield Case("the same in float16", _step(fused, halves, grad), _no_peer, work)
+
+
+def _large_plan(workload: str, device: torch.device) -> PairPlan:
+    if workload == "long rows":
+        with np.load(shared_file("data/pointops_rpe/room_scan1.npz")) as arrays:
+            xyz = torch.from_numpy(arrays["xyz"]).to(device)
+        return PairPlan.from_windows(xyz, torch.tensor([len(xyz)]), 0.16, 0.01)
+    xyz, offset, sparse = (x.to(device) for x in _batch(0))
+    starts = len(xyz) * torch.arange(10, device=device)[:, None]
+    return _plan(0, xyz.repeat(10, 1), (starts + offset).flatten(), (starts + sparse).flatten())
 
 
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
     if workload == "model":
         yield from _model_cases(device)
+        return
+    if workload in ("S0 x 10", "long rows"):
+        yield from _chain_cases(workload, _large_plan(workload, device), 3, device)
         return
     if workload == "tiny":
         heads, pairs = 3, torch.cartesian_prod(torch.arange(16), torch.arange(16)).T
@@ -103,13 +131,12 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
         )
     else:
         stage = int(workload[1])
-        heads, plan = 3 * 2**stage, _plan(stage, *_batch(stage))
+        heads, plan = 3 * 2**stage, _plan(stage, *(x.to(device) for x in _batch(stage)))
         if plan.num_pairs != PAIR_COUNTS[workload]:
             raise SystemExit(
                 f"{workload}: built {plan.num_pairs} pairs, not {PAIR_COUNTS[workload]}"
             )
-        if device.type == "cpu":  # there is no fused CUDA kernel to time
-            yield from _chain_cases(plan, heads, device)
+        yield from _chain_cases(workload, plan, heads, device)
     index0, index1, rel_idx = plan.to(device).pairs()
     points, count = int(index0.max()) + 1, len(rel_idx)
     q, v, grad_points = torch.randn(3, points, heads, HEAD_SIZE, device=device)

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor, nn
 
-from kernelyard.pointops_rpe import attention_step2_with_rel_pos_value, dot_prod_with_idx
+from kernelyard.pointops_rpe import attention_step2_with_rel_pos_value, dot_prod_with_idx, knn
 
 from . import stereo
 from .pictures import Panels, false_colour, psnr
@@ -23,11 +22,10 @@ class Pairs(NamedTuple):
 
 
 def nearest_pairs(points: Tensor) -> Pairs:
-    array = points.cpu().numpy()
-    keys = torch.tensor(KDTree(array).query(array, NEIGHBOURS)[1], device=points.device).flatten()
+    keys = knn(points, torch.tensor([len(points)]), NEIGHBOURS).indices.flatten()
     queries = torch.arange(len(points), device=points.device).repeat_interleave(NEIGHBOURS)
     bins = ((points[queries] - points[keys]) / BIN_METRES).round() + TABLE_LENGTH // 2
-    return Pairs(queries.int(), keys.int(), bins.clamp(0, TABLE_LENGTH - 1).int())
+    return Pairs(queries.int(), keys, bins.clamp(0, TABLE_LENGTH - 1).int())
 
 
 class Cleaner(nn.Module):

@@ -87,7 +87,9 @@ class Operators:
         torch.library.register_fake(qualified, checked_fake, lib=self._library)
         torch.library.register_autograd(qualified, gradient, setup_context=setup, lib=self._library)
 
-        positions = [i for i, a in enumerate(operator._schema.arguments) if "Tensor" in str(a.type)]
+        # A list of tensors is for constants that lie where the other tensors do.
+        kinds = [str(argument.type) for argument in operator._schema.arguments]
+        positions = [i for i, kind in enumerate(kinds) if kind in ("Tensor", "Optional[Tensor]")]
 
         def forward(ctx: Any, *arguments: Any) -> Any:
             output = kernel(*arguments)

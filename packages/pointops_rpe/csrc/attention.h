@@ -1,42 +1,40 @@
 // The whole chain of attention over a plan's pairs: scores, softmax and the weighted sum.
 #pragma once
 
-#include "pairs.h"
+#include "plan.h"
 
 namespace kernelyard::pointops {
 
-constexpr int kMaxAxes = 9;
+constexpr int kTerms = 3;  // of the query, the key and the value, in that order
 
-// Pairs sorted by query. A bin is a byte if every table is that short.
-template <class Bin>
-struct Plan {
-  int queries, keys, pairs, axes;
-  const int* offsets;  // [queries + 1]
-  const int* columns;  // [pairs]
-  const Bin* bins;     // [pairs, axes]
-  const int* order;    // [queries], with those that share keys together
-  int lengths[kMaxAxes];
-  IndexFlag flag;
-};
+enum class Precision { kFloat32, kFloat16, kBFloat16 };
 
-// Those of the query, key and value terms. A table has each axis's rows in turn, and may be null.
+// Inputs, or their gradients.
 struct Operands {
-  float *q, *k, *v;                    // [points, heads, size]
-  float *table_q, *table_k, *table_v;  // [heads, rows, size]
+  void *q, *k, *v;        // [points, heads, size]
+  float* tables[kTerms];  // [its length, heads, size, axes], or null
 };
 
 template <class Bin>
 struct Attend {
   Plan<Bin> plan;
-  int heads, size, rows;
+  int heads, size;
+  int rows;  // the sum of the plan's lengths
+  int table_lengths[kTerms];
+  Precision precision;  // of q, k and v; on the CPU, float32
   Operands in;
   float* out;         // [queries, heads, size]
   float* normalizer;  // [queries, heads, 2]: the largest score, and the sum that softmax divides by
+
+  KY_INLINE int64_t in_table(int bin, int head, int channel, int axis) const {
+    return ((int64_t(bin) * heads + head) * size + channel) * plan.axes + axis;
+  }
 };
 
 template <class Bin>
 struct AttendBackward {
   Attend<Bin> forward;
+  Plan<Bin> transpose;  // only on a GPU
   const float* grad_out;
   Operands grads;
 };
@@ -45,5 +43,9 @@ template <Isa kIsa, class Bin>
 void run(const Cpu<kIsa>& cpu, const Attend<Bin>& job);
 template <Isa kIsa, class Bin>
 void run(const Cpu<kIsa>& cpu, const AttendBackward<Bin>& job);
+template <class Bin>
+void run(const Cuda& cuda, const Attend<Bin>& job);
+template <class Bin>
+void run(const Cuda& cuda, const AttendBackward<Bin>& job);
 
 }  // namespace kernelyard::pointops

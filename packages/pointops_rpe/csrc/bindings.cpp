@@ -12,6 +12,8 @@ PYBIND11_MODULE(_C, module) {
   define_kernel(module, "value_backward", value_backward);
   define_kernel(module, "attend", attend);
   define_kernel(module, "attend_backward", attend_backward);
+  define_kernel(module, "arrange", arrange);
+  define_kernel(module, "pair_windows", pair_windows);
   define_kernel(module, "sample", sample);
   define_kernel(module, "search", search);
 }

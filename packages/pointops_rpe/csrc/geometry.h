@@ -5,26 +5,39 @@
 #include <vector>
 
 #include "kernelyard/backend.h"
+#include "kernelyard/tensor.h"
 
 namespace kernelyard::pointops {
+
+constexpr float kFarthest = 1e18f;  // or squared distances would overflow
+
+[[noreturn]] inline void refuse_coordinate(const char* name, float value, int64_t at) {
+  fail(name, ": expected finite coordinates within ", kFarthest, ", got ", value, " in row ",
+       at / 3);
+}
 
 // A cloud's points, and the results that belong to it.
 struct Cloud {
   int begin, end, first_result, end_result;
 };
 
-// Each cloud's first point, and then always the one that is farthest from those chosen.
-struct Sample {
+struct Clouds {
   const float* xyz;
   std::vector<Cloud> clouds;
+
+  int points() const { return clouds.empty() ? 0 : clouds.back().end; }
+  int results() const { return clouds.empty() ? 0 : clouds.back().end_result; }
+};
+
+// Each cloud's first point, and then always the one that is farthest from those chosen.
+struct Sample : Clouds {
   int* samples;
 };
 
 // For each query, `width` points of its cloud: the nearest or, with `by_index`, the first of those
 // within reach. Places that are left over get -1 in both results.
-struct Search {
-  const float *xyz, *queries;
-  std::vector<Cloud> clouds;
+struct Search : Clouds {
+  const float* queries;
   int width;
   bool by_index;
   float reach;  // squared
@@ -36,5 +49,7 @@ template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const Sample& job);
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const Search& job);
+void run(const Cuda& cuda, const Sample& job);
+void run(const Cuda& cuda, const Search& job);
 
 }  // namespace kernelyard::pointops

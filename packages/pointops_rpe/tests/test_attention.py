@@ -40,23 +40,14 @@ def check(indices, tensors, tolerance=2e-5):
 
 
 class TestContract(OperatorContract):
-    """Of the fused kernel, which is the CPU's."""
-
-    test_reduce_overhead = test_uses_the_callers_stream = None
-    test_cuda_graph_replays_on_new_data = test_runs_on_the_tensors_gpu = None
-
-    @pytest.fixture
-    def device(self):
-        return torch.device("cpu")
-
     @pytest.fixture
     def case(self):
         plan = PairPlan.from_pairs(*make()[0], 13, 17)
-        plans = {"cpu": plan, "meta": plan.to("meta")}
+        gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        plans = {torch.device(name): plan.to(name) for name in ("cpu", "meta", *gpus)}
 
         def function(q, k, v, *tables):
-            on_meta = torch.is_tensor(q) and q.is_meta
-            return rpe_attention(q, k, v, plans["meta" if on_meta else "cpu"], *tables)
+            return rpe_attention(q, k, v, plans[q.device] if torch.is_tensor(q) else plan, *tables)
 
         return Case(function, lambda size: make(heads=size + 1)[1])
 
@@ -73,6 +64,50 @@ def test_random_shapes(backend, seed):
         if seed // 3 >> bit & 1:
             del tensors[name]
     check(indices, tensors, 5e-5)
+
+
+# Head size, table length and axes: on a GPU, each way of keeping the tables.
+LAYOUTS = [(16, 64, 3), (16, 5, 3), (8, 40, 9), (32, 64, 3), (6, 9, 2), (16, 300, 3), (261, 4, 3)]
+
+
+@pytest.mark.parametrize(("size", "length", "axes"), LAYOUTS)
+def test_many_points_agree_and_repeat(backend, size, length, axes):
+    points = 40 if size > 100 else 2000
+    indices, tensors = make(4 * points, points, points + 7, 24, size, length, axes, backend)
+    check(indices, tensors, 5e-5)
+    plan = PairPlan.from_pairs(*indices, points, points + 7)
+    assert all(map(torch.equal, *(run(rpe_attention, tensors, plan=plan) for _ in range(2))))
+
+
+@pytest.mark.parametrize(("size", "length", "axes"), LAYOUTS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_summed_in_float32(device, dtype, size, length, axes):
+    indices, tensors = make(300, size=size, length=length, axes=axes, device=device)
+    plan = PairPlan.from_pairs(*indices, 13, 17)
+    halves = tensors | {name: tensors[name].to(dtype) for name in "qkv"}
+    actual = run(rpe_attention, halves, plan=plan)
+    expected = run(rpe_attention, {name: x.float() for name, x in halves.items()}, plan=plan)
+    assert [x.dtype for x in actual] == [torch.float32, *(x.dtype for x in halves.values())]
+    for got, wanted in zip(actual, expected, strict=True):
+        assert_near(got, wanted, 1e-5 if got.dtype == torch.float32 else torch.finfo(dtype).eps)
+
+
+def test_tables_may_be_longer_than_the_plan_needs(backend):
+    indices, tensors = make(size=16, device=backend)
+    indices[2][:, 1] //= 2
+    check(indices, tensors | {"table_k": torch.randn(11, 2, 16, 3, device=backend)})
+
+
+def test_a_plan_can_be_saved_and_moved(device, tmp_path):
+    indices, tensors = make(device=device)
+    plan = PairPlan.from_pairs(*indices, 13, 17)
+    expected = run(rpe_attention, tensors, plan=plan)
+    for saved in (plan, plan.to("cpu")):
+        torch.save(saved, tmp_path / "plan.pt")
+        for target in (device, "cpu"):
+            loaded = torch.load(tmp_path / "plan.pt", target, weights_only=False)
+            moved = {name: x.to(target) for name, x in tensors.items()}
+            assert_all_near(run(rpe_attention, moved, plan=loaded), expected)
 
 
 @pytest.mark.parametrize("name", ["csr_d16", "csr_d32_long"])
@@ -159,12 +194,13 @@ def test_float64_passes_gradcheck():
 
 
 @pytest.mark.parametrize("part", ["_offsets", "_columns", "_bins", "_order"])
-def test_a_plan_that_was_tampered_with_is_reported(part):
-    indices, tensors = make()
+@pytest.mark.parametrize("size", [8, 16, 200])
+def test_a_plan_that_was_tampered_with_is_reported(device, size, part):
+    indices, tensors = make(size=size, device=device)
     plan = PairPlan.from_pairs(*indices, 13, 17)
     getattr(plan, part)[3] = 200
     run(rpe_attention, tensors, plan=plan)
-    with pytest.raises(IndexError, match="plan on cpu"):
+    with pytest.raises(IndexError, match=f"plan on {device.type}"):
         check_indices()
 
 
@@ -178,9 +214,10 @@ def test_a_plan_that_was_tampered_with_is_reported(part):
         ("table_q", (3, 7, 2, 8), r"table_q: expected shape \[L, 2, 8, A\]"),
     ],
 )
-def test_bad_shapes(name, shape, message):
-    indices, tensors = make()
+def test_bad_shapes(device, name, shape, message):
+    indices, tensors = make(device=device)
     with pytest.raises(ValueError, match=message):
         rpe_attention(
-            **{**tensors, name: torch.ones(shape)}, plan=PairPlan.from_pairs(*indices, 13, 17)
+            **{**tensors, name: torch.ones(shape, device=device)},
+            plan=PairPlan.from_pairs(*indices, 13, 17),
         )

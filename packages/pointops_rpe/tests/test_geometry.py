@@ -13,7 +13,13 @@ from kernelyard.pointops_rpe import (
     scatter_softmax,
     voxel_grid,
 )
-from kernelyard_testing import assert_all_near, assert_near, for_reference, with_gradients
+from kernelyard_testing import (
+    assert_all_near,
+    assert_near,
+    for_reference,
+    needs_gpu,
+    with_gradients,
+)
 
 SIZES = [700, 0, 1, 33, 5, 64]
 
@@ -44,6 +50,16 @@ def test_sampling(backend, xyz):
     )
     assert actual.dtype == torch.int32
     assert torch.equal(actual.cpu(), expected)
+
+
+def test_sampling_samples_finds_them_in_order(device):
+    """The network relies on it for all stages but its first."""
+    xyz, sizes = (
+        torch.randint(12, [2000, 3], device=device) / 12,
+        torch.tensor([[2000], [500], [125]]),
+    )
+    samples = xyz[farthest_point_sample(xyz, *sizes[:2])]
+    assert farthest_point_sample(samples, *sizes[1:]).tolist() == list(range(125))
 
 
 @pytest.mark.parametrize("k", [0, 1, 16, 101, 256])
@@ -77,6 +93,36 @@ def test_balls(backend, xyz, radius, k):
     assert_near(found.distances, squares.gather(1, order).sqrt().where(present, -1))
 
 
+@needs_gpu
+@pytest.mark.parametrize("lattice", [False, True])
+def test_cuda_matches_the_cpu_on_large_clouds(lattice):
+    xyz, offset = torch.randn(150_000, 3) * torch.tensor([1, 1, 0.1]), ends([110_000, 3, 39_997])
+    xyz = (xyz * 25).round() / 25 if lattice else xyz
+
+    def results(xyz):
+        samples = ends([3000, 2, 2000])
+        chosen = farthest_point_sample(xyz, offset, samples)
+        queries = {"new_xyz": xyz[chosen], "new_offset": samples}
+        found = knn(xyz, offset, 40, **queries), ball_query(xyz, offset, 0.1, 34, **queries)
+        return [chosen.cpu(), *(x.indices.cpu() for x in found)]
+
+    assert all(map(torch.equal, results(xyz.cuda()), results(xyz)))
+
+
+def test_balls_in_a_cloud_with_no_points_are_empty(device):
+    queries = {"new_xyz": torch.rand(4, 3, device=device), "new_offset": ends([1, 3])}
+    for sizes in ([0, 0], [0, 5]):
+        found = ball_query(torch.rand(sum(sizes), 3, device=device), ends(sizes), 9, 2, **queries)
+        assert found.indices.tolist() == [[-1, -1]] + [[0, 1] if sizes[1] else [-1, -1]] * 3
+
+
+def test_queries_must_be_finite(device):
+    xyz, offset = torch.rand(2, 5, 3, device=device), torch.tensor([5])
+    xyz[1, 3, 1] = math.nan
+    with pytest.raises(ValueError, match=r"new_xyz: expected finite coordinates .* nan in row 3"):
+        knn(xyz[0], offset, 2, new_xyz=xyz[1], new_offset=offset)
+
+
 def test_survey_coordinates_keep_their_digits(device):
     xyz, offset = torch.randint(1024, [500, 3], device=device) / 1024, torch.tensor([500])
     far = xyz.double() + 6_277_500
@@ -98,16 +144,17 @@ def test_survey_coordinates_keep_their_digits(device):
         ({"xyz": torch.eye(9, 3) * 1e30}, "xyz: expected finite coordinates within"),
     ],
 )
-def test_bad_batches(changes, message):
+def test_bad_batches(device, changes, message):
     given = {
         "xyz": torch.rand(9, 3),
         "offset": torch.tensor([4, 9]),
         "new_offset": torch.tensor([1, 2]),
     }
+    given = {name: x.to(device) for name, x in (given | changes).items()}
     with pytest.raises(ValueError, match=message):
-        farthest_point_sample(**given | changes)
+        farthest_point_sample(**given)
     with pytest.raises(ValueError, match=message):
-        knn(**given | changes, k=2, new_xyz=torch.rand(2, 3))
+        knn(**given, k=2, new_xyz=torch.rand(2, 3, device=device))
 
 
 @pytest.mark.unsanitized
@@ -153,5 +200,7 @@ def test_voxel_grid(device):
         12,
     ]
     assert voxel_grid(pos, 1, start=pos.new_tensor([-0.5, 0, 0])).tolist() == [0, 3, 4, 8, 1]
+    with pytest.raises(ValueError, match=r"start: expected shape \[3\]"):
+        voxel_grid(pos, 1, start=pos[:, :1])
     with pytest.raises(ValueError, match=r"size: 1e-09 cuts the points into more than 2\^62"):
         voxel_grid(pos, 1e-9)

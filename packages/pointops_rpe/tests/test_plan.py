@@ -3,7 +3,11 @@ import pytest
 import torch
 
 from kernelyard.pointops_rpe import PairPlan
-from kernelyard_testing import golden, shared_file
+from kernelyard_testing import golden, needs_gpu, shared_file
+
+
+def moved(arguments, device):
+    return {name: x.to(device) if torch.is_tensor(x) else x for name, x in arguments.items()}
 
 
 def rows(plan):
@@ -72,6 +76,23 @@ def test_against_all_pairs(device, shifted, lattice):
     )
 
 
+@needs_gpu
+@pytest.mark.parametrize("shifted", [False, True])
+@pytest.mark.parametrize("kind", ["stratified", "dense", "plain", "long tables", "vast", "far out"])
+def test_cuda_builds_the_cpus_plan(kind, shifted):
+    xyz = (torch.randn(4000, 3) * 40).round() / 100 + 300_000 * (kind == "far out")
+    xyz[7] += 100_000 * (kind == "vast")  # its cells need more than 64 bits
+    given = {"xyz": xyz, "offset": torch.tensor([1500, 1500, 4000]), "shifted": shifted}
+    given |= {"window_size": 0.16, "quant_size": 0.001 if kind == "long tables" else 0.01}
+    if kind not in ("dense", "plain"):
+        given["sparse_idx"] = torch.randint(4000, [900])
+    plans = [
+        PairPlan.from_windows(**moved(given, x), plain=kind == "plain") for x in ("cpu", "cuda")
+    ]
+    assert torch.equal(*map(rows, plans))
+    assert plans[0].table_lengths == plans[1].table_lengths
+
+
 def test_points_almost_a_large_window_apart_get_the_end_rows(device):
     xyz = torch.tensor([[0, 0, 0], [0.32 - 5e-5, 0, 0]], device=device)
     plan = PairPlan.from_windows(
@@ -102,10 +123,10 @@ def test_survey_coordinates_keep_their_digits(device):
     xyz = torch.rand(300, 3, device=device).double()
     xyz = ((xyz - xyz.amin(0)) * 2**20).round() / 2**20
     far = xyz + xyz.new_tensor([770_500, 6_277_500, 20])
-    near, moved = (
+    near, there = (
         PairPlan.from_windows(x, torch.tensor([300]), 0.16, 0.01) for x in (xyz.float(), far)
     )
-    assert torch.equal(rows(near), rows(moved))
+    assert torch.equal(rows(near), rows(there))
 
 
 def test_no_points(device):
@@ -133,7 +154,7 @@ def test_no_points(device):
         ),
     ],
 )
-def test_bad_windows(changes, error, message):
+def test_bad_windows(device, changes, error, message):
     given = {
         "xyz": torch.rand(9, 3),
         "offset": torch.tensor([9]),
@@ -141,7 +162,7 @@ def test_bad_windows(changes, error, message):
         "quant_size": 0.01,
     }
     with pytest.raises(error, match=message):
-        PairPlan.from_windows(**given | changes)
+        PairPlan.from_windows(**moved(given | changes, device))
 
 
 @pytest.mark.parametrize(

@@ -95,25 +95,23 @@ struct Call {
   // Calls the plugin's run(backend, job).
   template <class Job>
   void submit(const Job& job) const {
-    if (on_gpu()) {
-#ifdef KERNELYARD_CUDA_ARCHS
-      return run(cuda, job);
-#else
-      fail<std::runtime_error>("this is a CPU-only build");
-#endif
-    }
-    submit_on_cpu(job);
-  }
-
-  // For a job that has no CUDA kernel.
-  template <class Job>
-  void submit_on_cpu(const Job& job) const {
-    if (on_gpu()) fail("this kernel takes CPU tensors");
+    if (on_gpu()) return submit_on_gpu(job);
 #ifdef __x86_64__
     if (isa == Isa::kAvx512) return run(Cpu<Isa::kAvx512>{threads}, job);
     if (isa == Isa::kAvx2) return run(Cpu<Isa::kAvx2>{threads}, job);
 #endif
     run(Cpu<Isa::kBaseline>{threads}, job);
+  }
+
+  // For a job that the CPU does not need.
+  template <class Job>
+  void submit_on_gpu([[maybe_unused]] const Job& job) const {
+    if (!on_gpu()) fail("this kernel takes CUDA tensors");
+#ifdef KERNELYARD_CUDA_ARCHS
+    run(cuda, job);
+#else
+    fail<std::runtime_error>("this is a CPU-only build");
+#endif
   }
 
  private:

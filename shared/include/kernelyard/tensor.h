@@ -15,6 +15,10 @@
 
 namespace kernelyard {
 
+// Names for the types that host code only passes on.
+enum class Float16 : uint16_t {};
+enum class BFloat16 : uint16_t {};
+
 // DLPack's DLTensor, field for field. Its layout is a frozen ABI.
 struct Tensor {
   enum DeviceType : int32_t { kCpu = 1, kCuda = 2, kPinned = 3 };
@@ -33,7 +37,9 @@ struct Tensor {
 
   template <class T>
   static constexpr TypeCode code_of() {
-    return std::is_floating_point_v<T> ? kFloat : std::is_signed_v<T> ? kInt : kUInt;
+    if (std::is_same_v<T, BFloat16>) return kBFloat;
+    if (std::is_same_v<T, Float16> || std::is_floating_point_v<T>) return kFloat;
+    return std::is_signed_v<T> ? kInt : kUInt;
   }
 
   template <class T>

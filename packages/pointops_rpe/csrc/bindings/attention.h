@@ -1,79 +1,94 @@
 // The checks on fused attention.
 #pragma once
 
-#include <array>
-
 #include "../attention.h"
-#include "kernelyard/python.h"
+#include "plan.h"
 
 namespace kernelyard::pointops {
 
 // q, k, v and the three tables, or their gradients
-using AttentionTensors = std::array<MaybeTensor, 6>;
-// offsets, columns, bins, order
-using PlanTensors = std::array<Tensor, 4>;
+using AttentionTensors = std::array<MaybeTensor, 3 + kTerms>;
 
 struct AttentionAxes {
   const Call& call;
-  Dim queries{"Nq"}, keys{"Nk"}, heads{"h"}, size{"d"}, rows{"rows"};
+  Precision precision = Precision::kFloat32;
+  Dim queries{"Nq"}, keys{"Nk"}, heads{"h"}, size{"d"}, axes{"A"};
+  Dim table_lengths[kTerms] = {{"L"}, {"L"}, {"L"}};
+
+  AttentionAxes(const Call& call, const Tensor& q) : call(call) {
+    if (call.on_gpu() && q.holds<Float16>()) precision = Precision::kFloat16;
+    if (call.on_gpu() && q.holds<BFloat16>()) precision = Precision::kBFloat16;
+  }
 
   float* per_query(const Tensor& tensor, const char* name) {
     return call.get<float>(tensor, name, {queries, heads, size});
   }
 
-  Operands operands(const AttentionTensors& t) {
-    return {per_query(t[0].value(), "q"),
-            call.get<float>(t[1].value(), "k", {keys, heads, size}),
-            call.get<float>(t[2].value(), "v", {keys, heads, size}),
-            call.get<float>(t[3], "table_q", {heads, rows, size}),
-            call.get<float>(t[4], "table_k", {heads, rows, size}),
-            call.get<float>(t[5], "table_v", {heads, rows, size})};
+  void* features(const MaybeTensor& tensor, const char* name, Dim& points) {
+    const Shape shape{points, heads, size};
+    if (precision == Precision::kFloat16) return call.get<Float16>(tensor.value(), name, shape);
+    if (precision == Precision::kBFloat16) return call.get<BFloat16>(tensor.value(), name, shape);
+    return call.get<float>(tensor.value(), name, shape);
   }
 
-  // Calls body(job), with the job of the plan's type of bin. No lengths means no tables.
+  Operands operands(const AttentionTensors& t) {
+    const auto table = [&](int term, const char* name) {
+      return call.get<float>(t[3 + term], name, {table_lengths[term], heads, size, axes});
+    };
+    return {features(t[0], "q", queries),
+            features(t[1], "k", keys),
+            features(t[2], "v", keys),
+            {table(0, "table_q"), table(1, "table_k"), table(2, "table_v")}};
+  }
+
+  // Calls body(job, transpose). No lengths means no tables.
   template <class Body>
-  void with_job(const AttentionTensors& tensors, const PlanTensors& plan,
+  void with_job(const AttentionTensors& tensors, const PlanTensors& plan_tensors,
                 const std::vector<int>& lengths, const Tensor& out, const Tensor& normalizer,
                 Body body) {
     const Operands in = operands(tensors);
     if (heads < 1 || size < 1 || heads * size > kMaxChannels) {
       fail("q: expected h * d from 1 to ", kMaxChannels, ", got ", heads, " * ", size);
     }
-    const int64_t total = std::accumulate(lengths.begin(), lengths.end(), int64_t(0));
-    const bool negative = std::any_of(lengths.begin(), lengths.end(), [](int n) { return n < 0; });
-    if (lengths.size() > kMaxAxes || negative || total != greater<int64_t>(rows, 0) ||
-        total * size > kMaxRows) {
-      fail("tables: expected at most ", kMaxAxes, " axes, and ", kMaxRows, " values for each head");
+    const int64_t rows = std::accumulate(lengths.begin(), lengths.end(), int64_t(0));
+    if (int64_t(lengths.size()) != greater<int64_t>(axes, 0) || (rows + 16) * size > kMaxRows) {
+      fail("tables: expected a length for each axis, and at most ", kMaxRows, " values a head");
     }
-    const auto with_bins = [&](auto zero) {
-      using Bin = decltype(zero);
-      Dim pairs{"M"}, axes{"A"};
-      Attend<Bin> job{{},
-                      int(heads),
-                      int(size),
-                      int(total),
-                      in,
-                      per_query(out, "out"),
-                      call.get<float>(normalizer, "normalizer", {queries, heads, 2})};
-      job.plan.offsets = call.get<int>(plan[0], "plan", {queries + 1});
-      job.plan.order = call.get<int>(plan[3], "plan", {queries});
-      job.plan.columns = call.get<int>(plan[1], "plan", {pairs});
-      job.plan.bins = call.get<Bin>(plan[2], "plan", {pairs, axes});
-      if (!lengths.empty() && axes != int64_t(lengths.size()))
-        fail("plan: expected ", lengths.size(), " axes");
-      job.plan.queries = queries, job.plan.keys = keys, job.plan.pairs = pairs;
-      job.plan.axes = lengths.size(), job.plan.flag = call.flag();
-      std::copy(lengths.begin(), lengths.end(), job.plan.lengths);
-      body(job);
-    };
-    plan[2].holds<uint8_t>() ? with_bins(uint8_t{}) : with_bins(int{});
+    with_plan(call, plan_tensors, queries, keys, [&](auto plan, auto transpose) {
+      if (axes > 0 && axes != plan.axes) fail("plan: expected ", axes, " axes");
+      for (int length : lengths) {
+        if (length < (plan.pairs > 0)) fail("plan: expected a row for each axis, got ", length);
+        for (const Dim& given : table_lengths) {
+          if (0 <= given && given < length) fail("tables: expected at least ", length, " rows");
+        }
+      }
+      for (auto* side : {&plan, &transpose}) {
+        side->axes = lengths.size();
+        std::copy(lengths.begin(), lengths.end(), side->lengths);
+      }
+      Attend<std::decay_t<decltype(*plan.bins)>> job{
+          plan,
+          int(heads),
+          int(size),
+          int(rows),
+          {},
+          precision,
+          in,
+          per_query(out, "out"),
+          call.get<float>(normalizer, "normalizer", {queries, heads, 2})};
+      for (int term = 0; term < kTerms; ++term) {
+        job.table_lengths[term] = greater<int64_t>(table_lengths[term], 0);
+      }
+      body(job, transpose);
+    });
   }
 };
 
 inline void attend(const Call& call, const AttentionTensors& tensors, const PlanTensors& plan,
                    const std::vector<int>& lengths, const Tensor& out, const Tensor& normalizer) {
-  AttentionAxes{call}.with_job(tensors, plan, lengths, out, normalizer,
-                               [&](const auto& job) { call.submit_on_cpu(job); });
+  AttentionAxes(call, tensors[0].value())
+      .with_job(tensors, plan, lengths, out, normalizer,
+                [&](const auto& job, const auto&) { call.submit(job); });
 }
 
 inline void attend_backward(const Call& call, const AttentionTensors& tensors,
@@ -81,13 +96,13 @@ inline void attend_backward(const Call& call, const AttentionTensors& tensors,
                             const Tensor& out, const Tensor& normalizer, const Tensor& grad_out,
                             const AttentionTensors& grads) {
   for (size_t i = 0; i < grads.size(); ++i) {
-    if (grads[i] && !tensors[i]) fail("grads: a table that was not given has no gradient");
+    if (bool(grads[i]) != bool(tensors[i])) fail("grads: expected one for each tensor");
   }
-  AttentionAxes axes{call};
-  axes.with_job(tensors, plan, lengths, out, normalizer, [&](auto job) {
+  AttentionAxes axes(call, tensors[0].value());
+  axes.with_job(tensors, plan, lengths, out, normalizer, [&](auto job, auto transpose) {
     using Bin = std::decay_t<decltype(*job.plan.bins)>;
-    call.submit_on_cpu(
-        AttendBackward<Bin>{job, axes.per_query(grad_out, "grad_out"), axes.operands(grads)});
+    call.submit(AttendBackward<Bin>{job, transpose, axes.per_query(grad_out, "grad_out"),
+                                    axes.operands(grads)});
   });
 }
 

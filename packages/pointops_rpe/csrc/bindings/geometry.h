@@ -8,22 +8,21 @@
 
 namespace kernelyard::pointops {
 
+// A GPU checks its coordinates as it finds their extent.
 inline const float* finite_points(const Call& call, const Tensor& tensor, const char* name,
                                   Dim& count) {
-  constexpr float kLimit = 1e18f;  // or squared distances would overflow
-  if (call.on_gpu()) fail(name, ": expected device cpu");
   const float* xyz = call.get<float>(tensor, name, {count, 3});
-  for (int64_t i = 0; i < 3 * count; ++i) {
-    if (std::fabs(xyz[i]) <= kLimit) continue;
-    fail(name, ": expected finite coordinates within ", kLimit, ", got ", xyz[i], " in row ",
-         i / 3);
+  for (int64_t i = 0; !call.on_gpu() && i < 3 * count; ++i) {
+    if (!(std::fabs(xyz[i]) <= kFarthest)) refuse_coordinate(name, xyz[i], i);
   }
   return xyz;
 }
 
-inline const int* cloud_ends(const Call& call, const Tensor& tensor, const char* name, Dim& clouds,
+// They are on the host, wherever the points are.
+inline const int* cloud_ends(Call host, const Tensor& tensor, const char* name, Dim& clouds,
                              int64_t points) {
-  const int* ends = call.get<int>(tensor, name, {clouds});
+  host.cuda.device = -1;
+  const int* ends = host.get<int>(tensor, name, {clouds});
   int last = 0;
   for (int64_t i = 0; i < clouds; last = ends[i++]) {
     if (ends[i] < last)
@@ -53,10 +52,11 @@ inline std::vector<Cloud> make_clouds(const Call& call, const Tensor& offset, in
 inline void sample(const Call& call, const Tensor& xyz, const Tensor& offset,
                    const Tensor& new_offset, const Tensor& samples) {
   Dim points{"N"}, count{"M"};
-  Sample job{
-      finite_points(call, xyz, "xyz", points), {}, call.get<int>(samples, "samples", {count})};
+  Sample job{};
+  job.xyz = finite_points(call, xyz, "xyz", points);
+  job.samples = call.get<int>(samples, "samples", {count});
   job.clouds = make_clouds(call, offset, points, new_offset, count, false);
-  call.submit_on_cpu(job);
+  call.submit(job);
 }
 
 // With a radius it finds the first points within that, and without one the nearest.
@@ -72,7 +72,7 @@ inline void search(const Call& call, const Tensor& xyz, const Tensor& new_xyz, c
   job.indices = call.get<int>(indices, "indices", {queries, width});
   job.distances = call.get<float>(distances, "distances", {queries, width});
   job.width = width, job.by_index = radius.has_value(), job.reach = radius ? *radius * *radius : 0;
-  call.submit_on_cpu(job);
+  call.submit(job);
 }
 
 }  // namespace kernelyard::pointops

@@ -22,6 +22,61 @@ constexpr int64_t kTaskPairs = 1 << 14;
 // e^x for x <= 0. The product keeps a NaN, which the clamp inside would hide.
 KY_INLINE Floats exp_lanes(Floats x) { return exp2_lanes(x * 1.44269504f) + 0.f * x; }
 
+// Operands whose tables are [heads, rows, size], with each axis's rows in turn.
+struct Packed {
+  float *q, *k, *v, *table_q, *table_k, *table_v;
+};
+
+// Room for the tables of some operands in that layout.
+template <class Bin>
+class Repacking {
+ public:
+  Repacking(const Attend<Bin>& job, const Operands& given)
+      : job_(job), given_(given), tables_(kTerms * table_floats()) {}
+
+  Packed packed() const {
+    const auto floats = [](void* data) { return static_cast<float*>(data); };
+    return {floats(given_.q), floats(given_.k), floats(given_.v), table(0), table(1), table(2)};
+  }
+
+  Packed read() const {
+    return for_elements([](float& own, float& given) { own = given; }), packed();
+  }
+
+  void write() const {
+    for (int term = 0; term < kTerms; ++term) {
+      std::fill_n(given_.tables[term], job_.in_table(job_.table_lengths[term], 0, 0, 0), 0.f);
+    }
+    for_elements([](float& own, float& given) { given = own; });
+  }
+
+ private:
+  int64_t table_floats() const { return int64_t(job_.heads) * job_.rows * job_.size; }
+
+  float* table(int term) const {
+    return given_.tables[term] ? tables_ + term * table_floats() : nullptr;
+  }
+
+  template <class Body>
+  void for_elements(Body body) const {
+    for (int term = 0; term < kTerms; ++term) {
+      float* own = table(term);
+      for (int head = 0; own && head < job_.heads; ++head) {
+        for (int axis = 0; axis < job_.plan.axes; ++axis) {
+          for (int bin = 0; bin < job_.plan.lengths[axis]; ++bin) {
+            float* given = given_.tables[term] + job_.in_table(bin, head, 0, axis);
+            for (int c = 0; c < job_.size; ++c) body(*own++, given[int64_t(c) * job_.plan.axes]);
+          }
+        }
+      }
+    }
+  }
+
+  const Attend<Bin>& job_;
+  const Operands& given_;
+  const Buffer<float> tables_;
+};
+
 // One head of a job. kSize and kAxes are the usual values as constants, or 0 for any.
 template <class Bin, int kSize, int kAxes>
 struct Head {
@@ -32,6 +87,7 @@ struct Head {
   };
 
   const Attend<Bin> job;
+  const Packed in;
   const int head;
 
   KY_INLINE int size() const { return kSize ? kSize : job.size; }
@@ -46,7 +102,7 @@ struct Head {
   KY_INLINE void prefetch(int later, int sooner) const {
     const Plan<Bin>& plan = job.plan;
     if (!in_range(later, plan.queries) || !in_range(sooner, plan.queries)) return;
-    __builtin_prefetch(plan.offsets + later), __builtin_prefetch(job.in.q + point(later));
+    __builtin_prefetch(plan.offsets + later), __builtin_prefetch(in.q + point(later));
     __builtin_prefetch(job.out + point(later));
     __builtin_prefetch(job.normalizer + 2 * (int64_t(later) * job.heads + head));
     if (const int64_t m = plan.offsets[sooner]; m >= 0 && m + 16 < plan.pairs) {
@@ -106,16 +162,16 @@ struct Head {
   }
 
   KY_INLINE void score(const float* q, const Pair* pairs, int count, float* scores) const {
-    const float *table_q = table(job.in.table_q), *table_k = table(job.in.table_k);
+    const float *table_q = table(in.table_q), *table_k = table(in.table_k);
     sum_channels(pairs, count, scores, [&](const Pair& pair, int64_t at, auto read) {
-      const Floats k = read(job.in.k + pair.key + at);
+      const Floats k = read(in.k + pair.key + at);
       return read(q + at) * plus(k, table_q, pair, at, read) +
              k * plus(Floats{}, table_k, pair, at, read);
     });
   }
 
   void attend(int query) const {
-    const float *q = job.in.q + point(query), *table_v = table(job.in.table_v);
+    const float *q = in.q + point(query), *table_v = table(in.table_v);
     float* out = job.out + point(query);
     std::fill_n(out, size(), 0.f);
     float peak = -INFINITY, total = 0;
@@ -133,7 +189,7 @@ struct Head {
       for_vectors<float>(size(), [&](int64_t at, auto read, auto write) {
         Floats sum{};
         for (int i = 0; i < count; ++i) {
-          sum += weights[i] * plus(read(job.in.v + pairs[i].key + at), table_v, pairs[i], at, read);
+          sum += weights[i] * plus(read(in.v + pairs[i].key + at), table_v, pairs[i], at, read);
         }
         write(out + at, read(out + at) * fade + sum);
       });
@@ -145,10 +201,10 @@ struct Head {
   }
 
   // Writes the query's gradient, and adds to the others.
-  void unattend(int query, const float* grad_out, const Operands& grads) const {
-    const float *q = job.in.q + point(query), *g = grad_out + point(query);
-    const float *table_q = table(job.in.table_q), *table_k = table(job.in.table_k);
-    const float* table_v = table(job.in.table_v);
+  void unattend(int query, const float* grad_out, const Packed& grads) const {
+    const float *q = in.q + point(query), *g = grad_out + point(query);
+    const float *table_q = table(in.table_q), *table_k = table(in.table_k);
+    const float* table_v = table(in.table_v);
     float *grad_table_q = table(grads.table_q), *grad_table_k = table(grads.table_k);
     float *grad_table_v = table(grads.table_v), *grad_q = grads.q + point(query);
     const float* normalizer = job.normalizer + 2 * (int64_t(query) * job.heads + head);
@@ -162,7 +218,7 @@ struct Head {
       float weights[kBatch + kLanes<float>], grad_scores[kBatch + kLanes<float>];
       score(q, pairs, count, weights);
       sum_channels(pairs, count, grad_scores, [&](const Pair& pair, int64_t at, auto read) {
-        return read(g + at) * plus(read(job.in.v + pair.key + at), table_v, pair, at, read);
+        return read(g + at) * plus(read(in.v + pair.key + at), table_v, pair, at, read);
       });
       for (int i = 0; i < count; i += kLanes<float>) {
         const Floats weight = exp_lanes(load(weights + i) - normalizer[0]) * (1 / normalizer[1]);
@@ -178,7 +234,7 @@ struct Head {
             for (int axis = 0; rows && axis < axes(); ++axis) add(rows + pair.rows[axis], value);
           };
           const float ds = grad_scores[i];
-          const Floats k = read(job.in.k + pair.key + at), message = weights[i] * incoming;
+          const Floats k = read(in.k + pair.key + at), message = weights[i] * incoming;
           sum += ds * plus(k, table_q, pair, at, read);
           add(grads.k + pair.key, ds * plus(own, table_k, pair, at, read));
           add(grads.v + pair.key, message);
@@ -195,6 +251,8 @@ struct Head {
 template <class Bin, class Body>
 void for_queries(int threads, const Attend<Bin>& job, int parts, Body body) {
   const Plan<Bin>& plan = job.plan;
+  const Repacking<Bin> inputs(job, job.in);
+  const Packed in = inputs.read();
   std::vector<int> bounds(parts + 1, plan.queries);
   bounds[0] = 0;
   for (int64_t part = 1, at = 0, pairs = 0; part < parts; bounds[part++] = at) {
@@ -214,9 +272,9 @@ void for_queries(int threads, const Attend<Bin>& job, int parts, Body body) {
                                                : plan.flag.raise(kPlan);
       }
     };
-    if (job.size == 16 && plan.axes == 3) return sweep(Head<Bin, 16, 3>{job, head});
-    if (job.size == 16) return sweep(Head<Bin, 16, 0>{job, head});
-    sweep(Head<Bin, 0, 0>{job, head});
+    if (job.size == 16 && plan.axes == 3) return sweep(Head<Bin, 16, 3>{job, in, head});
+    if (job.size == 16) return sweep(Head<Bin, 16, 0>{job, in, head});
+    sweep(Head<Bin, 0, 0>{job, in, head});
   });
 }
 
@@ -238,43 +296,45 @@ void run(const Cpu<kIsa>& cpu, const AttendBackward<Bin>& job) {
       clamp<int64_t>(in.plan.pairs / kTaskPairs, 1, greater(1, cpu.threads / in.heads));
   const int64_t key_floats = int64_t(in.plan.keys) * in.heads * in.size;
   const int64_t table_floats = int64_t(in.rows) * in.heads * in.size;
-  const std::pair<float* Operands::*, int64_t> shared[] = {{&Operands::k, key_floats},
-                                                           {&Operands::v, key_floats},
-                                                           {&Operands::table_q, table_floats},
-                                                           {&Operands::table_k, table_floats},
-                                                           {&Operands::table_v, table_floats}};
+  const std::pair<float* Packed::*, int64_t> shared[] = {{&Packed::k, key_floats},
+                                                         {&Packed::v, key_floats},
+                                                         {&Packed::table_q, table_floats},
+                                                         {&Packed::table_k, table_floats},
+                                                         {&Packed::table_v, table_floats}};
   const Buffer<float> spare((parts - 1) * (2 * key_floats + 3 * table_floats));
-  std::vector<Operands> sums(parts, job.grads);
+  const Repacking<Bin> results(in, job.grads);
+  const Packed grads = results.packed();
+  std::vector<Packed> sums(parts, grads);
   float* next = spare;
   for (int part = 1; part < parts; ++part) {
     for (const auto& [member, floats] : shared) {
-      if (job.grads.*member) sums[part].*member = std::exchange(next, next + floats);
+      if (grads.*member) sums[part].*member = std::exchange(next, next + floats);
     }
   }
-  prefer_huge_pages(job.grads.q, int64_t(in.plan.queries) * in.heads * in.size);
-  for (const Operands& own : sums)
+  prefer_huge_pages(grads.q, int64_t(in.plan.queries) * in.heads * in.size);
+  for (const Packed& own : sums)
     prefer_huge_pages(own.k, key_floats), prefer_huge_pages(own.v, key_floats);
   const auto for_stretches = [&](auto body) {
     parallel_for(cpu.threads, key_floats > kTaskPairs ? cpu.threads : 1, [&](int64_t task) {
       const int tasks = key_floats > kTaskPairs ? cpu.threads : 1;
       for (const auto& [member, floats] : shared) {
-        if (job.grads.*member) body(member, floats * task / tasks, floats * (task + 1) / tasks);
+        if (grads.*member) body(member, floats * task / tasks, floats * (task + 1) / tasks);
       }
     });
   };
 
   for_stretches([&](auto member, int64_t begin, int64_t end) {
-    for (const Operands& own : sums) std::fill(own.*member + begin, own.*member + end, 0.f);
+    for (const Packed& own : sums) std::fill(own.*member + begin, own.*member + end, 0.f);
   });
   for_queries(cpu.threads, in, parts, [&](const auto& head, int part, int query) {
     head.unattend(query, job.grad_out, sums[part]);
   });
-  if (parts == 1) return;
   for_stretches([&](auto member, int64_t begin, int64_t end) {
     for (int part = 1; part < parts; ++part) {
-      for (int64_t i = begin; i < end; ++i) (job.grads.*member)[i] += (sums[part].*member)[i];
+      for (int64_t i = begin; i < end; ++i) (grads.*member)[i] += (sums[part].*member)[i];
     }
   });
+  results.write();
 }
 
 template void run(const Host&, const Attend<uint8_t>&);

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from . import _C, reference
 from ._plan import PairPlan
@@ -20,34 +21,40 @@ from ._runtime import (
 
 Table = Tensor | Sequence[Tensor] | None
 
-# Its tables are [h, rows, d], with the rows of each axis in turn.
 _OPERANDS = (
     "Tensor q, Tensor k, Tensor v, Tensor? table_q, Tensor? table_k, Tensor? table_v,"
-    " Tensor offsets, Tensor columns, Tensor bins, Tensor order, int[] lengths"
+    " Tensor[] plan, int[] lengths"
 )
-_FLOATS, _TENSORS = 6, 10
+_FLOATS = 6
+_GPU_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _empty_results(q: Tensor, *_: object) -> tuple[Tensor, Tensor]:
-    return empty_like(q), q.new_empty(*q.shape[:2], 2)
+    out = empty_like(q) if q.dtype == torch.float32 else q.new_empty(q.shape, dtype=torch.float32)
+    points, heads, _size = q.shape
+    return out, out.new_empty((points, heads, 2))
 
 
 def _attend(*arguments: Any) -> tuple[Tensor, Tensor]:
-    results = _empty_results(*arguments)
-    floats, plan = arguments[:_FLOATS], arguments[_FLOATS:_TENSORS]
-    native.run(_C.attend, arguments[0], floats, plan, arguments[_TENSORS], *results)
+    results = _empty_results(arguments[0])
+    native.run(_C.attend, arguments[0], arguments[:_FLOATS], *arguments[_FLOATS:], *results)
     return results
 
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:_TENSORS], *output)
-    ctx.lengths = inputs[_TENSORS]
+    ctx.save_for_backward(*inputs[:_FLOATS], *output)
+    ctx.plan, ctx.lengths = inputs[_FLOATS:]  # a plan never changes, so it needs no watching
     ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
 
 
-def _gradient(ctx: Any, grad_out: Tensor, _: object) -> Any:
-    *tensors, out, normalizer = ctx.saved_tensors
-    return *_backward(*tensors, ctx.lengths, out, normalizer, grad_out), *[None] * 5
+def _gradient(ctx: Any, grad_out: Tensor | None, _: object) -> Any:
+    # The dispatcher wants a list of gradients for a list of tensors, and a plain call wants none.
+    of_plan = [None] * len(ctx.plan) if isinstance(ctx.needs_input_grad[_FLOATS], list) else None
+    if grad_out is None:
+        return *[None] * _FLOATS, of_plan, None
+    *floats, out, normalizer = ctx.saved_tensors
+    return *_backward(*floats, ctx.plan, ctx.lengths, out, normalizer, grad_out), of_plan, None
 
 
 _forward = operators.define(
@@ -60,13 +67,12 @@ _forward = operators.define(
 
 
 def _empty_gradients(*arguments: Any) -> tuple[Tensor | None, ...]:
-    return tuple(None if x is None else empty_like(x) for x in arguments[:_FLOATS])
+    return tuple([None if x is None else empty_like(x) for x in arguments[:_FLOATS]])
 
 
 def _attend_backward(*arguments: Any) -> tuple[Tensor | None, ...]:
     grads = _empty_gradients(*arguments)
-    floats, plan = arguments[:_FLOATS], arguments[_FLOATS:_TENSORS]
-    native.run(_C.attend_backward, arguments[0], floats, plan, *arguments[_TENSORS:], grads)
+    native.run(_C.attend_backward, arguments[0], arguments[:_FLOATS], *arguments[_FLOATS:], grads)
     return grads
 
 
@@ -110,10 +116,41 @@ def _lengths_of(parts: list[Tensor]) -> list[int]:
     return [part.shape[0] for part in parts for _ in range(part.shape[3])]
 
 
-def _packed(parts: list[Tensor], lengths: Sequence[int]) -> Tensor | None:
-    """Rows that no pair of the plan can reach are left out."""
-    axes = [axis for part in parts for axis in part.permute(3, 1, 0, 2)]
-    return torch.cat([x[:, :n] for x, n in zip(axes, lengths, strict=True)], 1) if axes else None
+def _joined(parts: list[Tensor], length: int) -> Tensor | None:
+    """One table, of the `length` that the plan's longest axis needs."""
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    return torch.cat([pad(x, (0, 0, 0, 0, 0, 0, 0, length - len(x))) for x in parts], 3)
+
+
+def _ready(q: Any, k: Any, v: Any, plan: PairPlan, tables: Sequence[Any]) -> bool:
+    """Whether the kernel can take all of these as they are. A small layer's time is the host's,
+    and this is far cheaper than the checks that say what is wrong."""
+    if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
+        return False
+    shape, dtype, lengths = q.shape, q.dtype, plan.table_lengths
+    if not (q.is_cuda and plan._transpose is not None and len(shape) == 3 and dtype in _GPU_TYPES):
+        return False
+    queries, heads, size = shape
+    rest, longest = (heads, size, len(lengths)), max(lengths or (0,))
+    for x in tables:
+        if x is None:
+            continue
+        if not isinstance(x, Tensor) or x.dtype != torch.float32 or x.dim() != 4:
+            return False
+        length, *others = x.shape
+        if length < longest or tuple(others) != rest:
+            return False
+    return (
+        k.dtype == dtype == v.dtype
+        and queries == plan.num_queries
+        and k.shape == (plan.num_keys, heads, size) == v.shape
+    )
+
+
+def _fused(q: Tensor, k: Tensor, v: Tensor, plan: PairPlan, *tables: Any) -> Tensor:
+    lengths = [] if tables[0] is tables[1] is tables[2] is None else list(plan.table_lengths)
+    return _forward(q, k, v, *tables, plan._tensors(), lengths)[0]
 
 
 def rpe_attention(
@@ -138,10 +175,13 @@ def rpe_attention(
             axes follow each other; or None, which drops its term.
 
     Returns:
-        [Nq, h, d], differentiable in every tensor. A query with no pairs is 0.
+        [Nq, h, d], differentiable in every tensor. A query with no pairs is 0. It is float32 for
+        half-precision inputs.
     """
     if not isinstance(plan, PairPlan):
         raise TypeError(f"plan: expected a PairPlan, got {type(plan).__name__}")
+    if _ready(q, k, v, plan, (table_q, table_k, table_v)):
+        return _fused(q, k, v, plan, table_q, table_k, table_v)
     q = as_float("q", q)
     q, k, v = _as_operand("q", q, q), _as_operand("k", k, q), _as_operand("v", v, q)
     require_rank("q", q, "Nq", "h", "d")
@@ -151,9 +191,8 @@ def rpe_attention(
     require_same_device(q=q, plan=plan._offsets)
     named = {"table_q": table_q, "table_k": table_k, "table_v": table_v}
     tables = [_parts_of(name, table, q, plan) for name, table in named.items()]
-    if q.is_cuda or q.dtype == torch.float64:  # the fused kernel is for float32 on the CPU
+    if q.dtype == torch.float64:
         with torch.autocast(q.device.type, enabled=False):
             return reference.rpe_attention(q, k, v, *plan.pairs(), *(x or None for x in tables))
-    lengths = list(plan.table_lengths) if any(tables) else []
-    packed = (_packed(parts, lengths) for parts in tables)
-    return _forward(q, k, v, *packed, *plan._tensors(), lengths)[0]
+    longest = max(plan.table_lengths or (0,))
+    return _fused(q, k, v, plan._arranged(), *(_joined(parts, longest) for parts in tables))

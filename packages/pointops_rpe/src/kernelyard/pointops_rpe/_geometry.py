@@ -4,6 +4,7 @@ A batch is its clouds one after another. `offset` [B] holds where each ends, wit
 Indices count through the whole batch, and nothing crosses from one cloud to another.
 """
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from ._runtime import (
     dtype_name,
     require_rank,
     require_same_device,
+    require_shape,
     require_tensors,
 )
 
@@ -39,9 +41,10 @@ def _on_host(name: str, offset: Tensor) -> Tensor:
 
 def _sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     ends, new_ends = _on_host("offset", offset), _on_host("new_offset", new_offset)
-    samples = ends.new_empty(as_int("new_offset", int(new_ends[-1]) if len(new_ends) else 0))
-    native.run(_C.sample, ends, xyz.cpu(), ends, new_ends, samples)
-    return samples.to(xyz.device)
+    count = as_int("new_offset", int(new_ends[-1]) if len(new_ends) else 0)
+    samples = xyz.new_empty(count, dtype=torch.int32)
+    native.run(_C.sample, xyz, xyz, ends, new_ends, samples)
+    return samples
 
 
 def _fake_sample(xyz: Tensor, *_: Tensor) -> Tensor:
@@ -60,13 +63,21 @@ def _empty_neighbours(_: Tensor, new_xyz: Tensor, *arguments: Any) -> tuple[Tens
     return new_xyz.new_empty(shape, dtype=torch.int32), new_xyz.new_empty(shape)
 
 
+def _padded(indices: Tensor, squares: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+    """Fills the places that a small cloud leaves over, as pointops2 does."""
+    starts = torch.nn.functional.pad(ends, (1, 0))
+    firsts = starts[torch.bucketize(indices[:, :1].contiguous(), ends, right=True)]
+    return torch.where(indices < 0, firsts, indices), torch.where(indices < 0, _FAR**2, squares)
+
+
 def _search(xyz: Tensor, new_xyz: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    offset, new_offset, _, radius = arguments
-    points = xyz.cpu(), new_xyz.cpu()
+    offset, new_offset, width, radius = arguments
     ends = _on_host("offset", offset), _on_host("new_offset", new_offset)
-    results = _empty_neighbours(*points, *arguments)
-    native.run(_C.search, points[0], *points, *ends, radius, *results)
-    return tuple(result.to(xyz.device) for result in results)
+    results = _empty_neighbours(xyz, new_xyz, *arguments)
+    native.run(_C.search, xyz, xyz, new_xyz, *ends, radius, *results)
+    if radius is None and any(b - a < width for a, b in pairwise([0, *ends[0].tolist()])):
+        return _padded(*results, ends[0].to(xyz.device))
+    return results
 
 
 _search_operator = operators.define(
@@ -85,7 +96,7 @@ def search(
     new_offset: Tensor | None,
     radius: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Indices and squared distances, both -1 in places that are left over."""
+    """Indices and squared distances, padded as for `knn`; with a radius, both with -1."""
     if (new_xyz is None) != (new_offset is None):
         raise ValueError("new_xyz, new_offset: expected both or neither")
     ends = {"offset": offset, "new_offset": offset if new_offset is None else new_offset}
@@ -93,14 +104,6 @@ def search(
     require_same_device(xyz=xyz, new_xyz=new_xyz)
     points = as_points(xyz=xyz, new_xyz=xyz if new_xyz is None else new_xyz)
     return _search_operator(*points, *ends.values(), as_int("k", k), radius)
-
-
-def padded(indices: Tensor, squares: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
-    """Fills the places that a small cloud leaves over, as pointops2 does."""
-    ends = as_int32("offset", offset).to(indices.device)
-    starts = torch.nn.functional.pad(ends, (1, 0))
-    firsts = starts[torch.bucketize(indices[:, :1].contiguous(), ends, right=True)]
-    return torch.where(indices < 0, firsts, indices), torch.where(indices < 0, _FAR**2, squares)
 
 
 def farthest_point_sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
@@ -134,7 +137,7 @@ def knn(
     The nearest comes first, and ties go to the lowest index. A cloud of fewer than k points is
     padded with its first, at a distance of 1e5.
     """
-    indices, squares = padded(*search(k, xyz, offset, new_xyz, new_offset), offset)
+    indices, squares = search(k, xyz, offset, new_xyz, new_offset)
     return Neighbours(indices, squares.sqrt())
 
 
@@ -152,14 +155,23 @@ def ball_query(
     return Neighbours(indices, torch.where(indices < 0, -1, squares.abs().sqrt()))
 
 
+def gather(features: Tensor, rows: Tensor) -> Tensor:
+    """For rows that are known to be in range, since checking them waits for the GPU."""
+    return features.index_select(0, rows.flatten()).view(*rows.shape, *features.shape[1:])
+
+
+def by_inverse_distance(gathered: Tensor, distances: Tensor) -> Tensor:
+    weights = 1 / (distances + 1e-8)
+    return (gathered * (weights / weights.sum(1, keepdim=True))[..., None]).sum(1)
+
+
 def group(features: Tensor, indices: Tensor) -> Tensor:
     """`features[indices]`, but a negative index is an error like any other out of range."""
     require_tensors(features=features)
     require_same_device(features=features, indices=indices)
     if not features.dim():
         raise ValueError("features: expected shape [N, ...], got []")
-    rows = as_indices("indices", indices, len(features))
-    return features.index_select(0, rows.flatten()).view(*rows.shape, *features.shape[1:])
+    return gather(features, as_indices("indices", indices, len(features)))
 
 
 def interpolate(features: Tensor, neighbours: Neighbours) -> Tensor:
@@ -167,8 +179,7 @@ def interpolate(features: Tensor, neighbours: Neighbours) -> Tensor:
     require_tensors(features=features)
     require_rank("features", features, "N", "C")
     indices, distances = neighbours
-    weights = 1 / (distances + 1e-8)
-    return (group(features, indices) * (weights / weights.sum(1, keepdim=True))[..., None]).sum(1)
+    return by_inverse_distance(group(features, indices), distances)
 
 
 def scatter_softmax(
@@ -206,6 +217,9 @@ def voxel_grid(
     require_points("pos", pos)
     require_same_device(pos=pos, batch=batch, start=start)
     require_finite("pos", pos)
+    if start is not None:
+        require_shape("start", start, 3)
+        require_finite("start", start)
     if not len(pos):
         return pos.new_empty(0, dtype=torch.int64)
     pos = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))

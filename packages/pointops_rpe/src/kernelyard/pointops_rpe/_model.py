@@ -7,10 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from ._arguments import as_points, as_positive, sizes_from_ends
-from ._geometry import Neighbours, ball_query, farthest_point_sample, group, interpolate, knn
+from ._geometry import (
+    Neighbours,
+    ball_query,
+    by_inverse_distance,
+    farthest_point_sample,
+    gather,
+    knn,
+)
 from ._layers import Block, KPConv, WindowAttention
 from ._plan import PairPlan
-from ._runtime import as_int, require_shape
+from ._runtime import as_int, require_shape, require_tensors
 
 _POOLED, _INTERPOLATED, _STEM_NEIGHBOURS, _SHRINK = 16, 3, 34, 4
 
@@ -108,7 +115,8 @@ class StratifiedTransformer(nn.Module):
     def prepare(self, xyz: Tensor, offset: Tensor) -> _Layout:
         """Samples, searches and pairs a batch, once for any number of calls."""
         (first,) = as_points(xyz=xyz)
-        points, sizes = first, sizes_from_ends("offset", offset, len(first)).cpu()
+        require_tensors(offset=offset)
+        points, sizes = first, sizes_from_ends("offset", offset.cpu(), len(first))
         stem = None
         if isinstance(self.stem, KPConv):
             stem = ball_query(points, offset, 2.5 * self.grid_size, _STEM_NEIGHBOURS).indices
@@ -121,8 +129,14 @@ class StratifiedTransformer(nn.Module):
                 _fraction(sizes, self.downsample_scale),
                 _fraction(sizes, _SHRINK),
             )
-            counts = sparse_sizes if last else sparse_sizes.maximum(next_sizes)
-            samples = farthest_point_sample(points, ends, counts.cumsum(0))
+            if stage:  # its points are samples, in order, which sampling would only find again
+                counts, samples = (
+                    sizes,
+                    torch.arange(len(points), dtype=torch.int32, device=points.device),
+                )
+            else:
+                counts = sparse_sizes if last else sparse_sizes.maximum(next_sizes)
+                samples = farthest_point_sample(points, ends, counts.cumsum(0))
             sparse = _heads_of(samples, counts, sparse_sizes)
             steps = self.window_size * 2**stage, self.quant_size * 2**stage
             plans = [
@@ -154,13 +168,14 @@ class StratifiedTransformer(nn.Module):
         for number, (blocks, stage) in enumerate(zip(self.stages, stages, strict=True)):
             if stage.pooled is not None:
                 skipped.append(feats)
-                feats = group(self.down[number - 1](feats), stage.pooled).max(1).values
+                feats = gather(self.down[number - 1](feats), stage.pooled).max(1).values
             for position, block in enumerate(blocks.children()):
                 feats = block(feats, stage.plans[position % 2])
         for number in reversed(range(len(skipped))):
             sources = stages[number + 1].sources
             assert sources is not None
-            feats = self.skip[number](skipped[number]) + interpolate(
-                self.up[number](feats), sources
+            coarse = gather(self.up[number](feats), sources.indices)
+            feats = self.skip[number](skipped[number]) + by_inverse_distance(
+                coarse, sources.distances
             )
         return self.head(feats)

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from . import _C
 from ._arguments import as_indices, as_points, as_positive, require_finite, sizes_from_ends
-from ._runtime import MAX_ROWS, as_int, require_rank, require_same_device, require_tensors
-from ._windows import Binning, Windows, plain_binning, relative_binning
+from ._plugin import native
+from ._runtime import MAX_ROWS, as_int, as_int32, require_rank, require_same_device, require_tensors
+from ._windows import Binning, Windows, plain_binning, relative_binning, table_length
 
 MAX_AXES = 9
 _CHUNK = 2**20  # pairs; they are built in pieces, so that wide temporaries stay small
@@ -47,6 +49,7 @@ class PairPlan:
     num_keys: int
     table_lengths: tuple[int, ...]
     """For each axis, the fewest rows that a table must have."""
+    _transpose: Tensor | None = None  # the pairs sorted by key, which a GPU's backward pass needs
 
     @property
     def num_queries(self) -> int:
@@ -60,11 +63,24 @@ class PairPlan:
         return f"PairPlan({self.num_queries} queries, {self.num_keys} keys, {self.num_pairs} pairs)"
 
     def to(self, device: torch.device | str) -> "PairPlan":
-        offsets, columns, bins, order = (x.to(device) for x in self._tensors())
-        return PairPlan(offsets, columns, bins, order, self.num_keys, self.table_lengths)
+        offsets, columns, bins, order = (x.to(device) for x in self._tensors()[:4])
+        if offsets is self._offsets:
+            return self
+        return PairPlan(
+            offsets, columns, bins, order, self.num_keys, self.table_lengths
+        )._arranged()
 
-    def _tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        return self._offsets, self._columns, self._bins, self._order
+    def _tensors(self) -> list[Tensor]:
+        tensors = [self._offsets, self._columns, self._bins, self._order]
+        return tensors if self._transpose is None else [*tensors, self._transpose]
+
+    def _arranged(self) -> "PairPlan":
+        """Itself, unless it came to a GPU from elsewhere, as `torch.load` may bring it."""
+        if self._transpose is not None or not self._offsets.is_cuda:
+            return self
+        return _finished(
+            self._offsets, self._columns, self._bins, self.num_keys, self.table_lengths
+        )
 
     def pairs(self) -> tuple[Tensor, Tensor, Tensor]:
         """New int32 tensors: the sorted queries [M], the keys [M], and rel_idx [M, A]."""
@@ -128,7 +144,6 @@ class PairPlan:
                 does. The tables then need 2 * int(w / s) - 1 rows. It excludes `sparse_idx`.
         """
         (points,) = as_points(xyz=xyz)
-        require_finite("xyz", points)
         require_same_device(xyz=xyz, sparse_idx=sparse_idx)
         window, step = (
             as_positive("window_size", window_size),
@@ -136,14 +151,24 @@ class PairPlan:
         )
         if plain and sparse_idx is not None:
             raise ValueError("sparse_idx: plain windows have no sparse keys")
+        require_tensors(offset=offset)
+        ends = offset.cpu()
+        sizes = sizes_from_ends("offset", ends, len(points))
+        if points.is_cuda:
+            plan = _windows_on_gpu(
+                points, ends, sparse_idx, window, step, bool(shifted), bool(plain)
+            )
+            if plan is not None:
+                return plan
+        require_finite("xyz", points)
         sparse = None if sparse_idx is None else as_indices("sparse_idx", sparse_idx, len(points))
-        sizes = sizes_from_ends("offset", offset, len(points)).to(points.device)
         binning = (
             plain_binning(points, window, step, shifted)
             if plain
             else relative_binning(points, window, step)
         )
-        windows = Windows(points, torch.repeat_interleave(sizes), window, shifted, sparse)
+        clouds = torch.repeat_interleave(sizes).to(points.device)
+        windows = Windows(points, clouds, window, shifted, sparse)
         return _build(
             _offsets_of("window_size", windows.counts), len(points), windows.keys_of, binning
         )
@@ -184,10 +209,38 @@ def _finished(
     offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int, lengths: tuple[int, ...]
 ) -> PairPlan:
     """Queries that start with the same key, as those of a window do, are taken together."""
+    if offsets.is_cuda:
+        queries, bin_words = len(offsets) - 1, (bins.numel() * bins.element_size() + 3) // 4
+        transpose = columns.new_empty(2 * num_keys + 1 + len(columns) + bin_words)
+        tensors = offsets.int(), columns, bins, columns.new_empty(queries)
+        native.run(_C.arrange, offsets, (*tensors, transpose), queries, num_keys)
+        return PairPlan(*tensors, num_keys, lengths, transpose)
     firsts = columns[offsets[:-1].clamp(max=len(columns) - 1)] if len(columns) else offsets[:-1]
     return PairPlan(
         offsets.int(), columns, bins, firsts.argsort(stable=True).int(), num_keys, lengths
     )
+
+
+def _windows_on_gpu(
+    points: Tensor, ends: Tensor, sparse: Tensor | None, window: float, step: float,
+    shifted: bool, plain: bool,
+) -> PairPlan | None:  # fmt: skip
+    """None if the input is bad or vast. PyTorch's route then says what is wrong, or copes."""
+    if sparse is not None:
+        require_tensors(sparse_idx=sparse)
+        sparse = as_int32("sparse_idx", sparse).flatten()
+    lengths = (table_length(window, step, plain),) * 3
+    offsets = points.new_empty(len(points) + 1, dtype=torch.int32)
+    pairs: list[Tensor] = []
+
+    def reserve(count: int) -> list[Tensor]:
+        pairs[:] = offsets.new_empty(count), offsets.new_empty(count, 3, dtype=_bin_type(lengths))
+        return pairs
+
+    options = window, shifted, plain, window / step if plain else step, lengths[0]
+    ends = as_int32("offset", ends)
+    native.run(_C.pair_windows, points, points, ends, sparse, *options, offsets, reserve)
+    return _finished(offsets, pairs[0], pairs[1], len(points), lengths) if pairs else None
 
 
 def _build(

@@ -21,7 +21,9 @@ def _checked(length: float) -> int:
     return int(length)
 
 
-def table_length(window: float, step: float) -> int:
+def table_length(window: float, step: float, plain: bool = False) -> int:
+    if plain:
+        return _checked(2 * int(min(window / step, 2**24)) - 1)
     return _checked(2 * ((2 * window + 1e-4) // step))
 
 
@@ -48,7 +50,7 @@ def _places(points: Tensor, side: float, shifted: bool) -> Tensor:
 
 
 def plain_binning(points: Tensor, window: float, step: float, shifted: bool) -> Binning:
-    length = _checked(2 * int(min(window / step, 2**24)) - 1)
+    length = table_length(window, step, plain=True)
     # From the same places as the windows, so a point on a face is not binned at the opposite one.
     steps = (
         (_places(points, window, shifted).frac() * (window / step)).floor().clamp(max=length // 2)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._geometry import group, padded, search
+from ..._geometry import group, search
 from ..._runtime import require_shape, write_into
 from .. import pointops
 from ._buffers import require_sizes, write_gradients
@@ -22,7 +22,7 @@ def knnquery_cuda(
     idx: Tensor, dist2: Tensor,
 ) -> None:  # fmt: skip
     require_sizes(m=(m, new_xyz, 0))
-    indices, squares = padded(*search(nsample, xyz, offset, new_xyz, new_offset), offset)
+    indices, squares = search(nsample, xyz, offset, new_xyz, new_offset)
     write_into(("idx", idx, indices), ("dist2", dist2, squares))
 
 

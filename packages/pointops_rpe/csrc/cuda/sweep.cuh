@@ -1,0 +1,270 @@
+// One pass of attention. A block keeps one head's tables, and takes that head's points in rounds:
+// a group of lanes to a point, and four channels to a lane. Points come longest first, so those of
+// a round end together. Each pass finds the scores again, and writes only what its points own, so
+// nothing is stored for a pair and no sum needs an atomic. Reading shared memory sets the pace.
+#pragma once
+
+#include "tables.cuh"
+
+namespace kernelyard::pointops {
+
+// As many as leave each thread the registers to have a chunk's loads in flight.
+KY_INLINE constexpr int most_threads(Pass pass) { return pass == Pass::kForward ? 640 : 384; }
+
+// From each lane's shares of four sums to the whole of one: lane n of each quad gets sum n.
+__device__ __forceinline__ float sum_across(const float (&shares)[kChunk], int lanes) {
+  float sum = trade(trade(shares[0], shares[1], 1), trade(shares[2], shares[3], 1), 2);
+  for (int step = kChunk; step < lanes; step *= 2) sum += __shfl_xor_sync(kAllLanes, sum, step);
+  return sum;
+}
+
+template <class T>
+__device__ __forceinline__ void share(T own, T (&all)[kChunk]) {
+#pragma unroll
+  for (int n = 0; n < kChunk; ++n) all[n] = __shfl_sync(kAllLanes, own, n, kChunk);
+}
+
+template <Pass kPass, class Tables>
+class Sweeper {
+  using Job = Sweep<typename Tables::Bin>;
+  using Rows = typename Tables::Rows;
+  static constexpr bool kByKey = kPass == Pass::kColumns;
+
+ public:
+  __device__ Sweeper(const Job& job, const Seat& seat, float* memory)
+      : job_(job), seat_(seat), tables_(job, seat, memory) {}
+
+  // Rounds are dealt to and fro, which evens out their lengths. A point's number is fetched two
+  // rounds early and its offsets one, so that a round starts without waiting.
+  __device__ void run() {
+    Row next = row_of(point_at(0));
+    int later = point_at(1);
+    const int rounds = ceil_div(int64_t(job_.plan.queries), seat_.groups);
+    for (int turn = 0; turn == 0 || round_at(turn) < rounds; ++turn) {
+      const Row row = checked(next);
+      next = row_of(later), later = point_at(turn + 2);
+      if constexpr (kPass == Pass::kForward) {
+        attend(row);
+      } else {
+        differentiate(row);
+        if (job_.rows) tables_.gradients.end(turn == 0);
+      }
+    }
+  }
+
+ private:
+  struct Row {
+    int point, begin, end;  // the point is negative if there is none
+  };
+
+  // What belongs to a query, or to a key.
+  struct Features {
+    float4 first, second;  // q and grad_out, or k and v
+  };
+
+  // Four pairs of a row. Each lane of a quad answers for one of them.
+  struct Chunk {
+    int tags[kChunk];
+    float4 directions[kChunk];  // v + E_v; in a backward pass, the score's gradient for q or k
+    Features others[kChunk];
+    bool counts;
+    float score, slope;  // the slope is <grad_out, v + E_v>
+    float4 softmax;      // only in the column pass
+  };
+
+  __device__ int size() const { return Tables::kSize ? Tables::kSize : job_.size; }
+  __device__ int64_t in_heads(int point) const { return int64_t(point) * job_.heads + seat_.head; }
+
+  __device__ int64_t round_at(int turn) const {
+    return int64_t(turn) * job_.parts + (turn % 2 ? job_.parts - 1 - seat_.part : seat_.part);
+  }
+
+  __device__ int point_at(int turn) const {
+    const int64_t place = round_at(turn) * seat_.groups + seat_.group;
+    return place < job_.plan.queries ? job_.plan.order[place] : -1;
+  }
+
+  __device__ Row row_of(int point) const {
+    if (!in_range(point, job_.plan.queries)) return {point, 0, point == -1 ? 0 : -1};
+    return {point, job_.plan.offsets[point], job_.plan.offsets[point + 1]};
+  }
+
+  __device__ Row checked(Row row) const {
+    if (0 <= row.begin && row.begin <= row.end && row.end <= job_.plan.pairs) return row;
+    job_.plan.flag.raise(kPlan);
+    return {in_range(row.point, job_.plan.queries) ? row.point : -1, 0, 0};
+  }
+
+  __device__ float4 load(const void* data, int point, int channel) const {
+    return Rows::load(data, in_heads(point) * size() + channel, size() - channel, job_.precision);
+  }
+
+  __device__ float4 load_floats(const float* data, int point, int channel) const {
+    using Floats = std::conditional_t<Tables::kSize != 0, WholeRows<float>, AnyRows>;
+    return Floats::load(data, in_heads(point) * size() + channel, size() - channel,
+                        Precision::kFloat32);
+  }
+
+  __device__ void store(void* data, int point, float4 value) const {
+    using Own =
+        std::conditional_t<kPass == Pass::kForward && Tables::kSize, WholeRows<float>, Rows>;
+    Own::store(data, in_heads(point) * size() + seat_.channel, size() - seat_.channel,
+               kPass == Pass::kForward ? Precision::kFloat32 : job_.precision, value);
+  }
+
+  __device__ Features features(bool of_key, int point, int channel) const {
+    if (of_key) return {load(job_.in.k, point, channel), load(job_.in.v, point, channel)};
+    const float4 q = load(job_.in.q, point, channel);
+    return {q, kPass == Pass::kForward ? float4{} : load_floats(job_.grad_out, point, channel)};
+  }
+
+  // A point with no pairs takes no part, whatever it holds.
+  __device__ Features own_features(const Row& row, int channel) const {
+    return row.begin < row.end ? features(kByKey, row.point, channel) : Features{};
+  }
+
+  // Fills in the chunk's share of four channels, and adds to this lane's share of its sums.
+  __device__ void add_terms(const Features& own, const int (&others)[kChunk], int channel,
+                            Chunk& chunk, float (&scores)[kChunk], float (&slopes)[kChunk]) const {
+#pragma unroll
+    for (int n = 0; n < kChunk; ++n) chunk.others[n] = features(!kByKey, others[n], channel);
+    __syncwarp();  // or the compiler would put off each load until it is needed
+    Encodings encodings[kChunk];
+    tables_.encode(chunk.tags, channel, encodings);
+#pragma unroll
+    for (int n = 0; n < kChunk; ++n) {
+      const Features &query = kByKey ? chunk.others[n] : own, &key = kByKey ? own : chunk.others[n];
+      const float4* e = encodings[n].of;
+      const float4 keyed = key.first + e[0], value = key.second + e[2];
+      scores[n] = add_dot(add_dot(scores[n], query.first, keyed), key.first, e[1]);
+      slopes[n] = add_dot(slopes[n], query.second, value);
+      chunk.directions[n] = kPass == Pass::kForward ? value : kByKey ? query.first + e[1] : keyed;
+    }
+  }
+
+  // Calls body(chunk) until the warp's longest row ends. A shorter one repeats its last pair with
+  // no weight, so that it reads no NaN that it would not have read anyway.
+  template <class Body>
+  __device__ void for_chunks(const Row& row, const Features& own, Body&& body) const {
+    const int count = row.end - row.begin, slot = threadIdx.x % kChunk;
+    int next_other = 0;
+    typename Tables::Bins next_bins{};
+    const auto fetch = [&](unsigned at) {
+      if (!count) return;
+      const int pair = row.begin + lesser<unsigned>(at + slot, count - 1);
+      next_other = job_.plan.columns[pair], next_bins = tables_.fetch(pair);
+    };
+    fetch(0);
+    const unsigned longest = warp_max(count);
+    for (unsigned at = 0; at < longest; at += kChunk) {
+      int other = next_other, tag = tables_.tag(next_bins);
+      fetch(at + kChunk);
+      Chunk chunk;
+      chunk.counts = at + slot < unsigned(count);
+      if (tag < 0 || !in_range(other, job_.plan.keys)) {
+        job_.plan.flag.raise(kPlan);
+        chunk.counts = false, other = 0, tag = Tables::kNoTag;
+      }
+      if constexpr (kByKey) chunk.softmax = job_.softmax[in_heads(other)];
+      int others[kChunk];
+      share(other, others), share(tag, chunk.tags);
+      float scores[kChunk] = {}, slopes[kChunk] = {};
+      if constexpr (Tables::kSliced) {
+        Chunk slice = chunk;
+        for (int n = 0; n < job_.slices; ++n) {
+          const int channel = 4 * (n * seat_.lanes + seat_.lane);
+          add_terms(own_features(row, channel), others, channel, slice, scores, slopes);
+          if (n == 0 || channel == seat_.channel) chunk = slice;
+        }
+      } else {
+        add_terms(own, others, seat_.channel, chunk, scores, slopes);
+      }
+      chunk.score = sum_across(scores, seat_.lanes);
+      if constexpr (kPass != Pass::kForward) chunk.slope = sum_across(slopes, seat_.lanes);
+      body(chunk);
+    }
+  }
+
+  __device__ void attend(const Row& row) const {
+    float peak = -INFINITY, total = 0;
+    float4 sum{};
+    for_chunks(row, own_features(row, seat_.channel), [&](const Chunk& chunk) {
+      float scores[kChunk];
+      share(chunk.counts ? chunk.score : -INFINITY, scores);
+      const float before = peak;
+      for (float score : scores) peak = greater(peak, score);
+      const float base = peak == -INFINITY ? 0 : peak, fade = __expf(before - base);
+      total *= fade, sum = fade * sum;
+#pragma unroll
+      for (int n = 0; n < kChunk; ++n) {
+        const float weight = __expf(scores[n] - base);
+        total += weight, add_scaled(sum, weight, chunk.directions[n]);
+      }
+    });
+    if (row.point < 0) return;
+    store(job_.out, row.point, total == 0 ? float4{} : 1 / total * sum);
+    if (seat_.channel) return;
+    reinterpret_cast<float2*>(job_.normalizer)[in_heads(row.point)] = {total == 0 ? 0 : peak,
+                                                                       total};
+  }
+
+  // The row pass works this out, and leaves it for the column pass.
+  __device__ float4 softmax_of(const Row& row, const Features& own) const {
+    float mean = 0;
+    float2 normalizer{};
+    if (row.point >= 0) {
+      normalizer = reinterpret_cast<const float2*>(job_.normalizer)[in_heads(row.point)];
+      for (int n = 0; n < (Tables::kSliced ? job_.slices : 1); ++n) {
+        const int channel = 4 * (n * seat_.lanes + seat_.lane);
+        const float4 incoming = Tables::kSliced ? own_features(row, channel).second : own.second;
+        mean = add_dot(mean, incoming, load_floats(job_.out, row.point, channel));
+      }
+    }
+    const float4 softmax{normalizer.x, 1 / normalizer.y, warp_sum(mean, seat_.lanes), 0};
+    if (row.point >= 0 && !seat_.channel) job_.softmax[in_heads(row.point)] = softmax;
+    return softmax;
+  }
+
+  __device__ void differentiate(const Row& row) {
+    const Features own = own_features(row, seat_.channel);
+    float4 softmax{}, first{}, second{};
+    if constexpr (!kByKey) softmax = softmax_of(row, own);
+    if (job_.rows) tables_.gradients.begin({own.first, own.second});
+    for_chunks(row, own, [&](const Chunk& chunk) {
+      if constexpr (kByKey) softmax = chunk.softmax;
+      const float weight = __expf(chunk.score - softmax.x) * softmax.y;
+      float weights[kChunk], grad_scores[kChunk];
+      share(chunk.counts ? weight : 0, weights);
+      share(chunk.counts ? weight * (chunk.slope - softmax.z) : 0, grad_scores);
+#pragma unroll
+      for (int n = 0; n < kChunk; ++n) {
+        add_scaled(first, grad_scores[n], chunk.directions[n]);
+        if constexpr (kByKey) add_scaled(second, weights[n], chunk.others[n].second);
+        tables_.add_gradient(chunk.tags[n], {grad_scores[n], weights[n]});
+      }
+    });
+    if (row.point < 0) return;
+    if (row.begin == row.end) first = second = {};
+    store(kByKey ? job_.grads.k : job_.grads.q, row.point, first);
+    if constexpr (kByKey) store(job_.grads.v, row.point, second);
+  }
+
+  const Job& job_;
+  const Seat& seat_;
+  Tables tables_;
+};
+
+template <Pass kPass, class Tables>
+__global__ void __launch_bounds__(Tables::kSliced ? kWarp : most_threads(kPass))
+    sweep_kernel(const __grid_constant__ Sweep<typename Tables::Bin> job) {
+  extern __shared__ float4 memory[];
+  Seat seat;
+  seat.lanes = Tables::kLanes ? Tables::kLanes : job.lanes, seat.lane = threadIdx.x % seat.lanes;
+  seat.groups = blockDim.x / seat.lanes, seat.group = threadIdx.x / seat.lanes;
+  seat.head = blockIdx.x % job.heads, seat.part = blockIdx.x / job.heads % job.parts;
+  const int slice = Tables::kSliced ? blockIdx.x / job.heads / job.parts : 0;
+  seat.channel = 4 * (slice * seat.lanes + seat.lane);
+  Sweeper<kPass, Tables>(job, seat, reinterpret_cast<float*>(memory)).run();
+}
+
+}  // namespace kernelyard::pointops

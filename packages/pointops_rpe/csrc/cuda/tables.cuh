@@ -1,0 +1,363 @@
+// Where a sweep of attention keeps its head's tables, and how it sums their gradients: three
+// layouts with one interface, from the fastest to the most general. None depends on the order in
+// which threads run.
+#pragma once
+
+#include "features.cuh"
+
+namespace kernelyard::pointops {
+
+constexpr int kChunk = 4;  // pairs of a point in flight, and the fewest lanes in a group
+
+// The row pass owns queries, as the forward does, and the column pass owns keys.
+enum class Pass { kForward, kRows, kColumns };
+
+// The tables that a pass differentiates: the query's and the value's, or the key's.
+KY_INLINE constexpr int gradients_of(Pass pass) {
+  return pass == Pass::kForward ? 0 : pass == Pass::kRows ? 2 : 1;
+}
+
+KY_INLINE constexpr int term_of(Pass pass, int gradient) {
+  return pass == Pass::kRows ? 2 * gradient : 1;
+}
+
+template <class Bin>
+struct Sweep : Attend<Bin> {  // in the column pass, its plan is the transpose
+  int lanes;                  // to a point
+  int slices;                 // of 4 * lanes channels
+  int parts;                  // blocks that share a head's points
+  int firsts[kMaxAxes];       // each axis's first row
+  const float* grad_out;
+  Operands grads;
+  float4* softmax;  // [queries, heads]: the largest score, 1 / sum, and <grad_out, out>
+  float* partials;  // [kTerms, heads, parts, padded rows, width]: of the tables' gradients
+
+  KY_INLINE int padded_rows() const { return round_up(this->rows, 16); }
+  KY_INLINE int width() const { return 4 * lanes * slices; }
+
+  KY_INLINE int64_t in_partials(int term, int head, int part) const {
+    return ((int64_t(term) * this->heads + head) * parts + part) * padded_rows() * width();
+  }
+};
+
+// What a thread works on.
+struct Seat {
+  int head, part;
+  int group, groups;  // of lanes in the block; each has a point
+  int lane, lanes;
+  int channel;
+};
+
+struct Encodings {
+  float4 of[kTerms];
+};
+
+// A row's gradient is the sum, over points, of the point's features times the weights of its pairs
+// in that bin. So a pair adds one number for each axis to its point's histogram, and after each
+// round of points the block multiplies histograms by features.
+template <Pass kPass, class Bin>
+class Histograms {
+ public:
+  static constexpr int kCount = gradients_of(kPass);
+
+  // Features, then bins. An odd number of quads keeps the groups in different banks.
+  KY_INLINE static int64_t floats_per_group(const Sweep<Bin>& job) {
+    return kCount && job.rows ? kCount * (int64_t(job.padded_rows()) + 4 * job.lanes) + 4 : 0;
+  }
+
+  __device__ Histograms(const Sweep<Bin>& job, const Seat& seat, float* memory)
+      : job_(job), seat_(seat), stride_(floats_per_group(job)), all_(memory) {}
+
+  __device__ void begin(const float4 (&features)[2]) const {
+    const int quads = kWarp / seat_.lanes * stride_ / 4;
+    float4* of_warp = reinterpret_cast<float4*>(all_) + threadIdx.x / kWarp * quads;
+    for (int i = threadIdx.x % kWarp; i < quads; i += kWarp) of_warp[i] = {};
+    __syncwarp();
+    float4* own = reinterpret_cast<float4*>(all_ + seat_.group * stride_);
+    for (int i = 0; i < kCount; ++i) own[i * seat_.lanes + seat_.lane] = features[i];
+  }
+
+  __device__ void add(int row, const float (&weights)[2]) const {
+    float* bin = all_ + seat_.group * stride_ + kCount * 4 * seat_.lanes + row * kCount;
+    if constexpr (kCount == 1) *bin += weights[0];
+    if constexpr (kCount == 2) {
+      float2& both = *reinterpret_cast<float2*>(bin);
+      const float2 before = both;
+      both = {before.x + weights[0], before.y + weights[1]};
+    }
+  }
+
+  // A task is eight floats of the histograms and four channels; a few lanes share its points.
+  // Lanes next to each other read the same features, and lanes two apart the same bins, which
+  // halves the loads' cost.
+  __device__ void end(bool first_round) const {
+    constexpr int kSharers = 4 / kCount, kTasksOfWarp = kWarp / kSharers;
+    const int lanes = seat_.lanes, half = kCount * job_.padded_rows() / 8, tasks = half * lanes;
+    const int sharer = threadIdx.x % kWarp / kTasksOfWarp;
+    __syncthreads();
+    for (int first = threadIdx.x / kWarp * kTasksOfWarp; first < tasks;
+         first += blockDim.x / kSharers) {
+      const int task = first + threadIdx.x % kTasksOfWarp;
+      const int lane = task / 2 % lanes, quad = task / 2 / lanes * 2 + task % 2;
+      const auto target = [&](int i) {
+        const int row = (4 * (quad + i / 4 * half) + i % 4) / kCount;
+        const int64_t own = job_.in_partials(term_of(kPass, i % kCount), seat_.head, seat_.part);
+        return reinterpret_cast<float4*>(job_.partials + own) + row * lanes + lane;
+      };
+      // Each sharer keeps its own few of the eight sums.
+      constexpr int kKept = 8 / kSharers;
+      float4 sums[8] = {}, before[kKept] = {};
+      for (int i = 0; i < kKept && !first_round; ++i) before[i] = *target(sharer * kKept + i);
+#pragma unroll 4
+      for (int n = sharer; n < seat_.groups; n += kSharers) {
+        const float4* group = reinterpret_cast<const float4*>(all_ + n * stride_);
+        const float4 even = group[lane], odd = group[(kCount - 1) * lanes + lane];
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          const float4 bins = group[kCount * lanes + quad + i * half];
+          add_scaled(sums[4 * i], bins.x, even), add_scaled(sums[4 * i + 1], bins.y, odd);
+          add_scaled(sums[4 * i + 2], bins.z, even), add_scaled(sums[4 * i + 3], bins.w, odd);
+        }
+      }
+#pragma unroll
+      for (int left = 4; left >= kKept; left /= 2) {
+#pragma unroll
+        for (int i = 0; i < left; ++i) sums[i] = trade(sums[i], sums[left + i], 4 * left);
+      }
+#pragma unroll
+      for (int i = 0; i < kKept; ++i) *target(sharer * kKept + i) = before[i] + sums[i];
+    }
+    __syncthreads();
+  }
+
+ private:
+  const Sweep<Bin>& job_;
+  const Seat& seat_;
+  const int stride_;
+  float* const all_;
+};
+
+// Heads of 16 channels, and three axes. A row is half of the banks, and two groups read at once.
+// So the first two axes lie side by side, and odd groups read them in the other order; the third
+// lies there twice. No read meets a conflict.
+template <Pass kPass, class T>
+class UsualTables {
+ public:
+  using Bin = uint8_t;
+  using Rows = WholeRows<T>;
+  static constexpr int kLanes = 4, kSize = 16;
+  static constexpr bool kSliced = false;
+  static constexpr int kBinQuads = 2 * kTerms * 2 * kLanes;
+
+  // A pair's bins as they are loaded. Its tag is what the group's other lanes are told of them.
+  struct Bins {
+    int of[kAxes];
+  };
+
+  KY_INLINE static int longest(const Sweep<Bin>& job) {
+    return greater(job.plan.lengths[0], greater(job.plan.lengths[1], job.plan.lengths[2]));
+  }
+
+  KY_INLINE static int64_t table_floats(const Sweep<Bin>& job) {
+    return 4 * kBinQuads * greater(longest(job), 1);
+  }
+
+  __device__ UsualTables(const Sweep<Bin>& job, const Seat& seat, float* memory)
+      : gradients(job, seat, memory + table_floats(job)),
+        job_(job),
+        lane_(seat.lane),
+        odd_(seat.group % 2),
+        rows_(reinterpret_cast<const float4*>(memory) + seat.lane),
+        first_row_(job.firsts[seat.lane % kAxes]) {
+    for (int i = threadIdx.x; i < longest(job) * kTerms * kSize; i += blockDim.x) {
+      const int channel = i % kSize, term = i / kSize % kTerms, bin = i / (kSize * kTerms);
+      float values[kAxes] = {};
+      if (const float* table = job.in.tables[term]) {
+        for (int axis = 0; axis < kAxes; ++axis) {
+          values[axis] = table[job.in_table(bin, seat.head, channel, axis)];
+        }
+      }
+      float* to = memory + 4 * kBinQuads * bin + 4 * kSize * term + channel;
+      for (int place = 0; place < 4; ++place) to[place * kSize] = values[lesser(place, 2)];
+    }
+    __syncthreads();
+  }
+
+  __device__ Bins fetch(int pair) const {
+    const Bin* bins = job_.plan.bins + int64_t(pair) * kAxes;
+    return {bins[0], bins[1], bins[2]};
+  }
+
+  // Negative if a bin is out of range.
+  __device__ int tag(const Bins& bins) const {
+    const int* lengths = job_.plan.lengths;
+    const bool sound = bins.of[0] < lengths[0] & bins.of[1] < lengths[1] & bins.of[2] < lengths[2];
+    return sound ? bins.of[0] | bins.of[1] << 8 | bins.of[2] << 16 : -1;
+  }
+
+  static constexpr int kNoTag = 0;
+
+  __device__ void encode(const int (&tags)[kChunk], int, Encodings (&sums)[kChunk]) const {
+#pragma unroll
+    for (int n = 0; n < kChunk; ++n) {
+      const float4* a = rows_ + bin(tags[n], odd_) * kBinQuads + odd_ * kLanes;
+      const float4* b = rows_ + bin(tags[n], !odd_) * kBinQuads + !odd_ * kLanes;
+      const float4* c = rows_ + bin(tags[n], 2) * kBinQuads + (2 + odd_) * kLanes;
+#pragma unroll
+      for (int term = 0; term < kTerms; ++term) {
+        sums[n].of[term] = a[4 * kLanes * term] + b[4 * kLanes * term] + c[4 * kLanes * term];
+      }
+    }
+  }
+
+  __device__ void add_gradient(int tag, const float (&weights)[2]) const {
+    if (lane_ < kAxes) gradients.add(first_row_ + bin(tag, lane_), weights);
+  }
+
+  const Histograms<kPass, Bin> gradients;
+
+ private:
+  __device__ static int bin(int tag, int axis) { return __byte_perm(tag, 0, 0x4440 + axis); }
+
+  const Sweep<Bin>& job_;
+  const int lane_, odd_;
+  const float4* const rows_;
+  const int first_row_;
+};
+
+// What the layouts for any number of axes share. A pair's tag is its number, from 1.
+template <class AnyBin>
+class AnyAxes {
+ public:
+  using Bin = AnyBin;
+  using Rows = AnyRows;
+  using Bins = int;
+  static constexpr int kLanes = 0, kSize = 0, kNoTag = 0;
+
+  __device__ AnyAxes(const Sweep<Bin>& job, const Seat& seat) : job_(job), seat_(seat) {}
+
+  __device__ Bins fetch(int pair) const { return pair + 1; }
+
+  __device__ int tag(Bins number) const {
+    bool sound = true;
+    for (int axis = 0; axis < job_.plan.axes; ++axis) {
+      sound &= in_range(bin(number, axis), job_.plan.lengths[axis]);
+    }
+    return sound ? number : -1;
+  }
+
+ protected:
+  __device__ int bin(int tag, int axis) const {
+    return tag == kNoTag ? 0 : job_.plan.bins[int64_t(tag - 1) * job_.plan.axes + axis];
+  }
+
+  const Sweep<Bin>& job_;
+  const Seat& seat_;
+};
+
+// Any tables that fit in shared memory, as [rows, kTerms, width].
+template <Pass kPass>
+class StagedTables : public AnyAxes<uint8_t> {
+ public:
+  static constexpr bool kSliced = false;
+
+  KY_INLINE static int64_t table_floats(const Sweep<Bin>& job) {
+    return int64_t(job.rows) * kTerms * job.width();
+  }
+
+  __device__ StagedTables(const Sweep<Bin>& job, const Seat& seat, float* memory)
+      : AnyAxes(job, seat),
+        gradients(job, seat, memory + table_floats(job)),
+        rows_(reinterpret_cast<const float4*>(memory) + seat.lane) {
+    const int width = job.width();
+    for (int axis = 0; axis < job.plan.axes; ++axis) {
+      float* to = memory + job.firsts[axis] * kTerms * width;
+      for (int i = threadIdx.x; i < job.plan.lengths[axis] * kTerms * width; i += blockDim.x) {
+        const int channel = i % width, bin = i / width / kTerms;
+        const float* table = job.in.tables[i / width % kTerms];
+        const bool present = table && channel < job.size;
+        to[i] = present ? table[job.in_table(bin, seat.head, channel, axis)] : 0;
+      }
+    }
+    __syncthreads();
+  }
+
+  __device__ void encode(const int (&tags)[kChunk], int, Encodings (&sums)[kChunk]) const {
+    for (Encodings& sum : sums) sum = {};
+    for (int axis = 0; axis < job_.plan.axes; ++axis) {
+#pragma unroll
+      for (int n = 0; n < kChunk; ++n) {
+        const float4* row = rows_ + (job_.firsts[axis] + bin(tags[n], axis)) * kTerms * seat_.lanes;
+#pragma unroll
+        for (int term = 0; term < kTerms; ++term) {
+          sums[n].of[term] = sums[n].of[term] + row[term * seat_.lanes];
+        }
+      }
+    }
+  }
+
+  __device__ void add_gradient(int tag, const float (&weights)[2]) const {
+    for (int axis = seat_.lane; axis < job_.plan.axes; axis += seat_.lanes) {
+      gradients.add(job_.firsts[axis] + bin(tag, axis), weights);
+    }
+  }
+
+  const Histograms<kPass, Bin> gradients;
+
+ private:
+  const float4* const rows_;
+};
+
+// Tables of any size, read where they are. In a backward pass a block is one group, so only one
+// lane ever adds to an element of the block's partial gradient.
+template <Pass kPass, class AnyBin>
+class GlobalTables : public AnyAxes<AnyBin> {
+  using AnyAxes<AnyBin>::job_;
+  using AnyAxes<AnyBin>::seat_;
+
+ public:
+  static constexpr bool kSliced = true;
+
+  struct Gradients {
+    float4 features[2];
+
+    __device__ void begin(const float4 (&own)[2]) { features[0] = own[0], features[1] = own[1]; }
+    __device__ void end(bool) const {}
+  } gradients;
+
+  __device__ GlobalTables(const Sweep<AnyBin>& job, const Seat& seat, float*)
+      : AnyAxes<AnyBin>(job, seat) {}
+
+  __device__ void encode(const int (&tags)[kChunk], int channel, Encodings (&sums)[kChunk]) const {
+    for (Encodings& sum : sums) sum = {};
+    const int axes = job_.plan.axes, left = job_.size - channel;
+    for (int axis = 0; left > 0 && axis < axes; ++axis) {
+#pragma unroll
+      for (int n = 0; n < kChunk; ++n) {
+        const int64_t at = job_.in_table(this->bin(tags[n], axis), seat_.head, channel, axis);
+#pragma unroll
+        for (int term = 0; term < kTerms; ++term) {
+          const float* table = job_.in.tables[term];
+          const auto one = [&](int i) { return table && i < left ? table[at + i * axes] : 0; };
+          sums[n].of[term] = sums[n].of[term] + float4{one(0), one(1), one(2), one(3)};
+        }
+      }
+    }
+  }
+
+  __device__ void add_gradient(int tag, const float (&weights)[2]) const {
+    for (int axis = 0; seat_.channel < job_.size && axis < job_.plan.axes; ++axis) {
+      const int64_t row = job_.firsts[axis] + this->bin(tag, axis);
+#pragma unroll
+      for (int i = 0; i < gradients_of(kPass); ++i) {
+        float* own = job_.partials + job_.in_partials(term_of(kPass, i), seat_.head, seat_.part);
+        float* sum = own + row * job_.width() + seat_.channel;
+        const float4 term = weights[i] * gradients.features[i];
+        add_global(sum, term.x), add_global(sum + 1, term.y);
+        add_global(sum + 2, term.z), add_global(sum + 3, term.w);
+      }
+    }
+  }
+};
+
+}  // namespace kernelyard::pointops
