@@ -9,7 +9,7 @@
 
 namespace kernelyard::pointops {
 
-constexpr int kMaxAxes = 9;
+constexpr int kMaxAxes = 9, kByteBins = 256;
 
 // Pairs sorted by query. A bin is a byte if every table is that short.
 template <class Bin>
@@ -19,27 +19,20 @@ struct Plan {
   int* columns;  // [pairs]
   Bin* bins;     // [pairs, axes]
   int* order;    // [queries], with those that share keys together; on a GPU, the longest first
+  int words;     // on a GPU, a pair's column and bins lie together, in a record of this many ints
   int lengths[kMaxAxes];
   IndexFlag flag;
 
-  // The same pairs with queries and keys exchanged are kept in one array of this many words.
-  int64_t transpose_words() const {
-    return 2 * int64_t(keys) + 1 + pairs + ceil_div(int64_t(pairs) * axes * sizeof(Bin), 4);
-  }
-
-  Plan transposed(int* words) const {
-    Plan other = *this;
-    std::swap(other.queries, other.keys);
-    other.order = words, other.offsets = words + keys, other.columns = other.offsets + keys + 1;
-    other.bins = reinterpret_cast<Bin*>(other.columns + pairs);
-    return other;
+  KY_INLINE int* record(int64_t pair) const { return columns + pair * words; }
+  KY_INLINE Bin* recorded_bins(int64_t pair) const {
+    return reinterpret_cast<Bin*>(record(pair) + 1);
   }
 };
 
-// Writes the plan's order, and all of its transpose.
+// From a plan as the CPU has it, but with no order, to the GPU's: by query, and by key.
 template <class Bin>
 struct Arrange {
-  Plan<Bin> plan, transpose;
+  Plan<Bin> given, plan, transpose;
 };
 
 // The pairs of cubic windows, as _windows.py defines them. If the input is bad, or its cells do not

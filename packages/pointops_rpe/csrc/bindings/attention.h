@@ -54,18 +54,12 @@ struct AttentionAxes {
     if (int64_t(lengths.size()) != greater<int64_t>(axes, 0) || (rows + 16) * size > kMaxRows) {
       fail("tables: expected a length for each axis, and at most ", kMaxRows, " values a head");
     }
-    with_plan(call, plan_tensors, queries, keys, [&](auto plan, auto transpose) {
-      if (axes > 0 && axes != plan.axes) fail("plan: expected ", axes, " axes");
+    for (const Dim& given : table_lengths) {
       for (int length : lengths) {
-        if (length < (plan.pairs > 0)) fail("plan: expected a row for each axis, got ", length);
-        for (const Dim& given : table_lengths) {
-          if (0 <= given && given < length) fail("tables: expected at least ", length, " rows");
-        }
+        if (0 <= given && given < length) fail("tables: expected at least ", length, " rows");
       }
-      for (auto* side : {&plan, &transpose}) {
-        side->axes = lengths.size();
-        std::copy(lengths.begin(), lengths.end(), side->lengths);
-      }
+    }
+    with_plan(call, plan_tensors, queries, keys, lengths, [&](auto plan, auto transpose) {
       Attend<std::decay_t<decltype(*plan.bins)>> job{
           plan,
           int(heads),

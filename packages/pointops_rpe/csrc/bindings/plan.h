@@ -10,36 +10,80 @@
 
 namespace kernelyard::pointops {
 
-// offsets, columns, bins, order, and on a GPU the transpose
 using PlanTensors = std::vector<Tensor>;
 
-// Calls body(plan, transpose), with the type of bin that the tensors have.
-template <class Body>
-void with_plan(const Call& call, const PlanTensors& tensors, int queries, int keys, Body&& body) {
-  if (tensors.size() < 4u + call.on_gpu()) fail("plan: expected one that was made for its device");
-  const auto with_bins = [&](auto zero) {
-    using Bin = decltype(zero);
-    Dim pairs{"M"}, axes{"A", kMaxAxes};
-    Plan<Bin> plan{}, transpose{};
-    plan.offsets = call.get<int>(tensors[0], "plan", {queries + 1});
-    plan.columns = call.get<int>(tensors[1], "plan", {pairs});
-    plan.bins = call.get<Bin>(tensors[2], "plan", {pairs, axes});
-    plan.order = call.get<int>(tensors[3], "plan", {queries});
-    plan.queries = queries, plan.keys = keys, plan.pairs = pairs, plan.axes = axes;
-    plan.flag = call.flag();
-    if (pairs && !(queries && keys)) fail("plan: expected no pairs, since there are no points");
-    if (call.on_gpu()) {
-      transpose = plan.transposed(call.get<int>(tensors[4], "plan", {plan.transpose_words()}));
-    }
-    body(plan, transpose);
-  };
-  tensors[2].holds<uint8_t>() ? with_bins(uint8_t{}) : with_bins(int{});
+// From offsets, columns, bins and, if there is one, the order.
+template <class Bin>
+Plan<Bin> plain_plan(const Call& call, const PlanTensors& tensors, int queries, int keys) {
+  Dim pairs{"M"}, axes{"A", kMaxAxes};
+  Plan<Bin> plan{};
+  plan.offsets = call.get<int>(tensors.at(0), "plan", {queries + 1});
+  plan.columns = call.get<int>(tensors.at(1), "plan", {pairs});
+  plan.bins = call.get<Bin>(tensors.at(2), "plan", {pairs, axes});
+  if (tensors.size() > 3) plan.order = call.get<int>(tensors[3], "plan", {queries});
+  plan.queries = queries, plan.keys = keys, plan.pairs = pairs, plan.axes = axes;
+  return plan;
 }
 
-inline void arrange(const Call& call, const PlanTensors& tensors, int queries, int keys) {
-  with_plan(call, tensors, queries, keys, [&](auto plan, auto transpose) {
-    call.submit_on_gpu(Arrange<std::decay_t<decltype(*plan.bins)>>{plan, transpose});
-  });
+// A GPU's plan and its transpose: from the records of both, and each one's offsets and order.
+template <class Bin>
+std::array<Plan<Bin>, 2> recorded_plans(const Call& call, const PlanTensors& tensors, int queries,
+                                        int keys, int axes) {
+  Dim pairs{"M"}, words{"words", 1 + kMaxAxes};
+  int* records = call.get<int>(tensors.at(0), "plan", {2, pairs, words});
+  int* rows = call.get<int>(tensors.at(1), "plan", {2 * (int64_t(queries) + keys + 1)});
+  const int needed = 1 + ceil_div(axes * sizeof(Bin), sizeof(int));
+  if (axes ? words != needed : words < needed) fail("plan: expected ", axes, " axes");
+  if (pairs && !(queries && keys)) fail("plan: expected no pairs, since there are no points");
+  std::array<Plan<Bin>, 2> plans{};
+  for (Plan<Bin>& plan : plans) {
+    plan.queries = queries, plan.keys = keys, plan.pairs = pairs, plan.axes = axes;
+    plan.columns = records, plan.words = words;
+    plan.offsets = rows, plan.order = rows + queries + 1;
+    records += pairs * words, rows = plan.order + queries, std::swap(queries, keys);
+  }
+  return plans;
+}
+
+// Calls body(plan, transpose). Only a GPU has the second. No lengths means that no bin is read.
+template <class Body>
+void with_plan(const Call& call, const PlanTensors& tensors, int queries, int keys,
+               const std::vector<int>& lengths, Body&& body) {
+  if (tensors.size() != (call.on_gpu() ? 2 : 4) || lengths.size() > kMaxAxes) {
+    fail("plan: expected device ", call.on_gpu() ? "cuda" : "cpu", ", and at most 9 axes");
+  }
+  const int axes = lengths.size();
+  const auto with_bins = [&](auto zero) {
+    using Bin = decltype(zero);
+    auto plans = call.on_gpu()
+                     ? recorded_plans<Bin>(call, tensors, queries, keys, axes)
+                     : std::array<Plan<Bin>, 2>{plain_plan<Bin>(call, tensors, queries, keys)};
+    if (axes && plans[0].axes != axes) fail("plan: expected ", axes, " axes");
+    for (int length : lengths) {
+      if (length < (plans[0].pairs > 0)) fail("plan: expected a row for each axis, got ", length);
+    }
+    for (Plan<Bin>& plan : plans) {
+      plan.axes = axes, plan.flag = call.flag();
+      std::copy(lengths.begin(), lengths.end(), plan.lengths);
+    }
+    body(plans[0], plans[1]);
+  };
+  const auto is_short = [](int length) { return length <= kByteBins; };
+  const bool bytes = call.on_gpu() ? std::all_of(lengths.begin(), lengths.end(), is_short)
+                                   : tensors[2].holds<uint8_t>();
+  bytes ? with_bins(uint8_t{}) : with_bins(int{});
+}
+
+inline void arrange(const Call& call, const PlanTensors& given, int queries, int keys,
+                    const PlanTensors& results) {
+  const auto with_bins = [&](auto zero) {
+    using Bin = decltype(zero);
+    const Plan<Bin> plain = plain_plan<Bin>(call, given, queries, keys);
+    const auto [plan, transpose] = recorded_plans<Bin>(call, results, queries, keys, plain.axes);
+    if (plan.pairs != plain.pairs) fail("plan: expected ", plain.pairs, " records");
+    call.submit_on_gpu(Arrange<Bin>{plain, plan, transpose});
+  };
+  given.at(2).holds<uint8_t>() ? with_bins(uint8_t{}) : with_bins(int{});
 }
 
 // `reserve` is given the number of pairs, and returns new columns and bins.
@@ -66,7 +110,7 @@ inline void pair_windows(const Call& call, const Tensor& xyz, const Tensor& offs
     };
     call.submit_on_gpu(job);
   };
-  length <= 256 ? with_bins(uint8_t{}) : with_bins(int{});
+  length <= kByteBins ? with_bins(uint8_t{}) : with_bins(int{});
 }
 
 }  // namespace kernelyard::pointops

@@ -18,12 +18,6 @@ __device__ __forceinline__ float sum_across(const float (&shares)[kChunk], int l
   return sum;
 }
 
-template <class T>
-__device__ __forceinline__ void share(T own, T (&all)[kChunk]) {
-#pragma unroll
-  for (int n = 0; n < kChunk; ++n) all[n] = __shfl_sync(kAllLanes, own, n, kChunk);
-}
-
 template <Pass kPass, class Tables>
 class Sweeper {
   using Job = Sweep<typename Tables::Bin>;
@@ -34,8 +28,8 @@ class Sweeper {
   __device__ Sweeper(const Job& job, const Seat& seat, float* memory)
       : job_(job), seat_(seat), tables_(job, seat, memory) {}
 
-  // Rounds are dealt to and fro, which evens out their lengths. A point's number is fetched two
-  // rounds early and its offsets one, so that a round starts without waiting.
+  // A point's number is fetched two rounds early and its offsets one, so that a round starts
+  // without waiting.
   __device__ void run() {
     Row next = row_of(point_at(0));
     int later = point_at(1);
@@ -46,7 +40,7 @@ class Sweeper {
       if constexpr (kPass == Pass::kForward) {
         attend(row);
       } else {
-        differentiate(row);
+        differentiate(row), prefetch(next);
         if (job_.rows) tables_.gradients.end(turn == 0);
       }
     }
@@ -75,8 +69,11 @@ class Sweeper {
   __device__ int size() const { return Tables::kSize ? Tables::kSize : job_.size; }
   __device__ int64_t in_heads(int point) const { return int64_t(point) * job_.heads + seat_.head; }
 
+  // Dealing to and fro evens out the blocks' work. But sparse keys have far the longest rows, so
+  // the block that gets those gets the shortest of every later turn.
   __device__ int64_t round_at(int turn) const {
-    return int64_t(turn) * job_.parts + (turn % 2 ? job_.parts - 1 - seat_.part : seat_.part);
+    const bool reversed = kByKey ? turn > 0 : turn % 2;
+    return int64_t(turn) * job_.parts + (reversed ? job_.parts - 1 - seat_.part : seat_.part);
   }
 
   __device__ int point_at(int turn) const {
@@ -93,6 +90,19 @@ class Sweeper {
     if (0 <= row.begin && row.begin <= row.end && row.end <= job_.plan.pairs) return row;
     job_.plan.flag.raise(kPlan);
     return {in_range(row.point, job_.plan.queries) ? row.point : -1, 0, 0};
+  }
+
+  // What the next round needs first. Each lane of a quad asks for a part.
+  __device__ void prefetch(const Row& row) const {
+    if (row.point < 0 || !in_range(row.begin, job_.plan.pairs)) return;
+    const int slot = threadIdx.x % kChunk;
+    const int64_t at = in_heads(row.point) * size();
+    const int64_t byte = at * (job_.precision == Precision::kFloat32 ? 4 : 2);
+    const void* part = job_.plan.record(row.begin);
+    if (slot == 1) part = static_cast<const char*>(kByKey ? job_.in.k : job_.in.q) + byte;
+    if (slot == 2 && kByKey) part = static_cast<const char*>(job_.in.v) + byte;
+    if (slot >= 2 && !kByKey) part = (slot == 2 ? job_.grad_out : job_.out) + at;
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(part));
   }
 
   __device__ float4 load(const void* data, int point, int channel) const {
@@ -147,23 +157,20 @@ class Sweeper {
   template <class Body>
   __device__ void for_chunks(const Row& row, const Features& own, Body&& body) const {
     const int count = row.end - row.begin, slot = threadIdx.x % kChunk;
-    int next_other = 0;
-    typename Tables::Bins next_bins{};
+    int2 next{0, kNoTag};
     const auto fetch = [&](unsigned at) {
-      if (!count) return;
-      const int pair = row.begin + lesser<unsigned>(at + slot, count - 1);
-      next_other = job_.plan.columns[pair], next_bins = tables_.fetch(pair);
+      if (count) next = tables_.fetch(row.begin + lesser<unsigned>(at + slot, count - 1));
     };
     fetch(0);
     const unsigned longest = warp_max(count);
     for (unsigned at = 0; at < longest; at += kChunk) {
-      int other = next_other, tag = tables_.tag(next_bins);
+      int other = next.x, tag = next.y;
       fetch(at + kChunk);
       Chunk chunk;
       chunk.counts = at + slot < unsigned(count);
-      if (tag < 0 || !in_range(other, job_.plan.keys)) {
+      if (!tables_.is_sound(tag) || !in_range(other, job_.plan.keys)) {
         job_.plan.flag.raise(kPlan);
-        chunk.counts = false, other = 0, tag = Tables::kNoTag;
+        chunk.counts = false, other = 0, tag = kNoTag;
       }
       if constexpr (kByKey) chunk.softmax = job_.softmax[in_heads(other)];
       int others[kChunk];

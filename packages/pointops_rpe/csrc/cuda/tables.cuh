@@ -9,6 +9,15 @@ namespace kernelyard::pointops {
 
 constexpr int kChunk = 4;  // pairs of a point in flight, and the fewest lanes in a group
 
+constexpr int kNoTag = 0;  // stands for the first bin of each axis
+
+// Tells each lane what all four of its quad have.
+template <class T>
+__device__ __forceinline__ void share(T own, T (&all)[kChunk]) {
+#pragma unroll
+  for (int n = 0; n < kChunk; ++n) all[n] = __shfl_sync(kAllLanes, own, n, kChunk);
+}
+
 // The row pass owns queries, as the forward does, and the column pass owns keys.
 enum class Pass { kForward, kRows, kColumns };
 
@@ -149,11 +158,6 @@ class UsualTables {
   static constexpr bool kSliced = false;
   static constexpr int kBinQuads = 2 * kTerms * 2 * kLanes;
 
-  // A pair's bins as they are loaded. Its tag is what the group's other lanes are told of them.
-  struct Bins {
-    int of[kAxes];
-  };
-
   KY_INLINE static int longest(const Sweep<Bin>& job) {
     return greater(job.plan.lengths[0], greater(job.plan.lengths[1], job.plan.lengths[2]));
   }
@@ -183,19 +187,15 @@ class UsualTables {
     __syncthreads();
   }
 
-  __device__ Bins fetch(int pair) const {
-    const Bin* bins = job_.plan.bins + int64_t(pair) * kAxes;
-    return {bins[0], bins[1], bins[2]};
+  // A pair's column, and a tag from which its bins can be found.
+  __device__ int2 fetch(int pair) const {
+    return reinterpret_cast<const int2*>(job_.plan.columns)[pair];
   }
 
-  // Negative if a bin is out of range.
-  __device__ int tag(const Bins& bins) const {
+  __device__ bool is_sound(int tag) const {
     const int* lengths = job_.plan.lengths;
-    const bool sound = bins.of[0] < lengths[0] & bins.of[1] < lengths[1] & bins.of[2] < lengths[2];
-    return sound ? bins.of[0] | bins.of[1] << 8 | bins.of[2] << 16 : -1;
+    return bin(tag, 0) < lengths[0] & bin(tag, 1) < lengths[1] & bin(tag, 2) < lengths[2];
   }
-
-  static constexpr int kNoTag = 0;
 
   __device__ void encode(const int (&tags)[kChunk], int, Encodings (&sums)[kChunk]) const {
 #pragma unroll
@@ -231,24 +231,23 @@ class AnyAxes {
  public:
   using Bin = AnyBin;
   using Rows = AnyRows;
-  using Bins = int;
-  static constexpr int kLanes = 0, kSize = 0, kNoTag = 0;
+  static constexpr int kLanes = 0, kSize = 0;
 
   __device__ AnyAxes(const Sweep<Bin>& job, const Seat& seat) : job_(job), seat_(seat) {}
 
-  __device__ Bins fetch(int pair) const { return pair + 1; }
+  __device__ int2 fetch(int pair) const { return {*job_.plan.record(pair), pair + 1}; }
 
-  __device__ int tag(Bins number) const {
+  __device__ bool is_sound(int tag) const {
     bool sound = true;
     for (int axis = 0; axis < job_.plan.axes; ++axis) {
-      sound &= in_range(bin(number, axis), job_.plan.lengths[axis]);
+      sound &= in_range(bin(tag, axis), job_.plan.lengths[axis]);
     }
-    return sound ? number : -1;
+    return sound;
   }
 
  protected:
   __device__ int bin(int tag, int axis) const {
-    return tag == kNoTag ? 0 : job_.plan.bins[int64_t(tag - 1) * job_.plan.axes + axis];
+    return tag == kNoTag ? 0 : job_.plan.recorded_bins(tag - 1)[axis];
   }
 
   const Sweep<Bin>& job_;

@@ -129,7 +129,7 @@ def _ready(q: Any, k: Any, v: Any, plan: PairPlan, tables: Sequence[Any]) -> boo
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         return False
     shape, dtype, lengths = q.shape, q.dtype, plan.table_lengths
-    if not (q.is_cuda and plan._transpose is not None and len(shape) == 3 and dtype in _GPU_TYPES):
+    if not (q.is_cuda and plan._arranged is not None and len(shape) == 3 and dtype in _GPU_TYPES):
         return False
     queries, heads, size = shape
     rest, longest = (heads, size, len(lengths)), max(lengths or (0,))
@@ -195,4 +195,6 @@ def rpe_attention(
         with torch.autocast(q.device.type, enabled=False):
             return reference.rpe_attention(q, k, v, *plan.pairs(), *(x or None for x in tables))
     longest = max(plan.table_lengths or (0,))
-    return _fused(q, k, v, plan._arranged(), *(_joined(parts, longest) for parts in tables))
+    if q.is_cuda and plan._arranged is None:  # as `torch.load` leaves it
+        plan = plan.to(q.device)
+    return _fused(q, k, v, plan, *(_joined(parts, longest) for parts in tables))

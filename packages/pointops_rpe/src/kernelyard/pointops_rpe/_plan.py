@@ -49,7 +49,9 @@ class PairPlan:
     num_keys: int
     table_lengths: tuple[int, ...]
     """For each axis, the fewest rows that a table must have."""
-    _transpose: Tensor | None = None  # the pairs sorted by key, which a GPU's backward pass needs
+    # What a GPU reads: the pairs' records by query and by key, and each side's offsets and order.
+    # The tensors above are then views of these.
+    _arranged: tuple[Tensor, Tensor] | None = None
 
     @property
     def num_queries(self) -> int:
@@ -59,33 +61,35 @@ class PairPlan:
     def num_pairs(self) -> int:
         return self._columns.shape[0]
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the views, whose types differ: `torch.save` refuses those."""
+        plain = {"_columns": self._columns.contiguous(), "_bins": self._bins.clone()}
+        return self.__dict__ | plain | {"_arranged": None} if self._arranged else self.__dict__
+
     def __repr__(self) -> str:
         return f"PairPlan({self.num_queries} queries, {self.num_keys} keys, {self.num_pairs} pairs)"
 
     def to(self, device: torch.device | str) -> "PairPlan":
-        offsets, columns, bins, order = (x.to(device) for x in self._tensors()[:4])
-        if offsets is self._offsets:
+        offsets = self._offsets.to(device)
+        if offsets is self._offsets and offsets.is_cuda == (self._arranged is not None):
             return self
-        return PairPlan(
-            offsets, columns, bins, order, self.num_keys, self.table_lengths
-        )._arranged()
+        columns, bins = (x.to(device).contiguous() for x in (self._columns, self._bins))
+        if offsets.is_cuda:
+            return _for_gpu(offsets, columns, bins, self.num_keys, self.table_lengths)
+        order = self._order.to(device)
+        return PairPlan(offsets, columns, bins, order, self.num_keys, self.table_lengths)
 
     def _tensors(self) -> list[Tensor]:
-        tensors = [self._offsets, self._columns, self._bins, self._order]
-        return tensors if self._transpose is None else [*tensors, self._transpose]
-
-    def _arranged(self) -> "PairPlan":
-        """Itself, unless it came to a GPU from elsewhere, as `torch.load` may bring it."""
-        if self._transpose is not None or not self._offsets.is_cuda:
-            return self
-        return _finished(
-            self._offsets, self._columns, self._bins, self.num_keys, self.table_lengths
-        )
+        return list(self._arranged or (self._offsets, self._columns, self._bins, self._order))
 
     def pairs(self) -> tuple[Tensor, Tensor, Tensor]:
         """New int32 tensors: the sorted queries [M], the keys [M], and rel_idx [M, A]."""
         queries = torch.repeat_interleave(self._offsets.diff(), output_size=self.num_pairs)
-        return queries, self._columns.clone(), self._bins.to(torch.int32, copy=True)
+        keys, bins = (
+            x.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
+            for x in (self._columns, self._bins)
+        )
+        return queries, keys, bins
 
     @staticmethod
     def from_pairs(
@@ -205,16 +209,25 @@ class PairPlan:
         return _build(offsets, points, keys_of, Binning(lengths, bins))
 
 
+def _for_gpu(
+    offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int, lengths: tuple[int, ...]
+) -> PairPlan:
+    queries, (pairs, axes) = offsets.shape[0] - 1, bins.shape
+    records = columns.new_empty(2, pairs, 1 + (axes * bins.element_size() + 3) // 4)
+    rows = columns.new_empty(2 * (queries + num_keys + 1))
+    native.run(_C.arrange, rows, (offsets, columns, bins), queries, num_keys, (records, rows))
+    own, first_bin = records[0], 4 // bins.element_size()
+    bins = own.view(bins.dtype)[:, first_bin : first_bin + axes]
+    offsets, order = rows[: queries + 1], rows[queries + 1 : 2 * queries + 1]
+    return PairPlan(offsets, own[:, 0], bins, order, num_keys, lengths, (records, rows))
+
+
 def _finished(
     offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int, lengths: tuple[int, ...]
 ) -> PairPlan:
     """Queries that start with the same key, as those of a window do, are taken together."""
     if offsets.is_cuda:
-        queries, bin_words = len(offsets) - 1, (bins.numel() * bins.element_size() + 3) // 4
-        transpose = columns.new_empty(2 * num_keys + 1 + len(columns) + bin_words)
-        tensors = offsets.int(), columns, bins, columns.new_empty(queries)
-        native.run(_C.arrange, offsets, (*tensors, transpose), queries, num_keys)
-        return PairPlan(*tensors, num_keys, lengths, transpose)
+        return _for_gpu(offsets.int(), columns, bins, num_keys, lengths)
     firsts = columns[offsets[:-1].clamp(max=len(columns) - 1)] if len(columns) else offsets[:-1]
     return PairPlan(
         offsets.int(), columns, bins, firsts.argsort(stable=True).int(), num_keys, lengths
