@@ -20,7 +20,7 @@ PLUGINS = sorted(path.parent.name for path in Path("packages").glob("*/pyproject
 each_plugin = nox.parametrize("plugin", PLUGINS, ids=PLUGINS)
 
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5"]
-TEST_TOOLS = ["pytest>=8.4", "numpy"]
+TEST_TOOLS = ["pytest>=8.4", "av>=18", "numpy", "pillow>=10.1", "tqdm"]
 BUILD_TOOLS = ["build", "setuptools>=77", "pybind11>=3,<4"]
 DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "tqdm"]
 BUILD_SETTINGS = ["KERNELYARD_CUDA", "CUDA_HOME", "CXX", "CXXFLAGS", "LDFLAGS"]
@@ -118,7 +118,13 @@ def lint(session: nox.Session) -> None:
 def typecheck(session: nox.Session) -> None:
     """Run mypy on everything but the tests."""
     env = Environment(
-        session, "mypy==2.5.0", "nox", "types-setuptools", *BUILD_TOOLS, *DEMO_LIBRARIES
+        session,
+        "mypy==2.5.0",
+        "nox",
+        "types-setuptools",
+        *TEST_TOOLS,
+        *BUILD_TOOLS,
+        *DEMO_LIBRARIES,
     )
     # By path: by name, mypy would pass over these in favour of the copies that tests install.
     packages = [f"packages/{plugin}/src/kernelyard/{plugin}" for plugin in PLUGINS]
@@ -161,7 +167,7 @@ def portability(session: nox.Session) -> None:
 @each_plugin
 def bench(session: nox.Session, plugin: str) -> None:
     """Time a plugin's kernels beside their peers. Arguments go to `python -m benchmarks`."""
-    Environment(session, "numpy").with_plugins(plugin).module(
+    Environment(session, "av>=18", "numpy").with_plugins(plugin).module(
         "benchmarks", plugin, *session.posargs
     )
 

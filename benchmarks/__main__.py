@@ -5,13 +5,13 @@ import importlib
 import re
 import sys
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass
 from types import ModuleType
 
 import torch
 
 from . import harness
+from .harness import print_row
 
 PLUGINS = ["splat_raster", "pointops_rpe", "fastblend", "addernet"]
 COLUMNS = ["workload", "operation", "ms", "peer ms", "ratio"]
@@ -61,10 +61,6 @@ def time_suite(suite: ModuleType, options: argparse.Namespace) -> tuple[list[Res
         except harness.Unavailable as reason:
             notes.add(f"Skipped {workload}: {reason}.")
     return results, notes
-
-
-def print_row(cells: Iterable[str]) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def show(value: float | None, form: str = ".3f") -> str:

@@ -1,18 +1,15 @@
 """The three patch kernels, on smooth and on random fields."""
 
-import importlib
-import importlib.util
 import math
-import sys
 from collections.abc import Iterator
 from functools import partial
-from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from kernelyard import fastblend
 
+from .fastblend_peer import upstream
 from .harness import Case, Run, Unavailable, Work, size_of
 
 METHOD = "The peer is diffsynth 1.1.9, launched directly. Ours check their indices; it does not."
@@ -32,7 +29,8 @@ RECORDED = {
     "2x1080x1920 coherent": ((2.19, 4.16, 14.0), (0.347, 0.656, 2.20), (0.361, 0.674, 2.25)),
     "2x1080x1920 random": ((3.93, 7.52, 25.3), (1.50, 2.90, 9.99), (3.10, 5.92, 20.0)),
 }
-GPU_WORKLOADS = [*RECORDED, "tiny coherent", "tiny coherent check=False"]
+UNCHECKED = [f"{size} coherent check=False" for size in SIZES]
+GPU_WORKLOADS = [*RECORDED, "tiny coherent", *UNCHECKED]
 CPU_WORKLOADS = ["8x512x512 coherent", "8x512x512 random"]
 
 
@@ -48,24 +46,11 @@ def _field(kind: str, batch: int, height: int, width: int) -> Tensor:
     return torch.stack(axes, -1).int()
 
 
-def _upstream() -> ModuleType:
-    """diffsynth's kernels, without its `__init__` files, which import a whole diffusion stack."""
-    if "diffsynth" not in sys.modules:
-        spec = importlib.util.find_spec("diffsynth")
-        if not spec or not spec.submodule_search_locations or not importlib.util.find_spec("cupy"):
-            raise Unavailable("diffsynth 1.1.9 and CuPy are not both installed")
-        root = spec.submodule_search_locations[0]
-        for name, folder in [("", ""), (".extensions.FastBlend", "/extensions/FastBlend")]:
-            package = sys.modules[f"diffsynth{name}"] = ModuleType(f"diffsynth{name}")
-            package.__path__ = [root + folder]
-    return importlib.import_module("diffsynth.extensions.FastBlend.cupy_kernels")
-
-
 def _peer(name: str, inputs: tuple[Tensor, ...], patch: int) -> Run:
     image, nnf = inputs[:2]
     if not image.is_cuda:
         raise Unavailable("diffsynth needs a GPU")
-    kernel = getattr(_upstream(), KERNELS[name])
+    kernel = getattr(upstream("cupy_kernels"), KERNELS[name])
     batch, height, width, _ = nnf.shape
     grid = (math.ceil(height / 8), math.ceil(width / 8), batch)
     arguments = (height, width, 3, patch, PAD, *(x.data_ptr() for x in inputs))
@@ -89,14 +74,15 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
         )
         for _ in range(2)
     )
+    recorded = RECORDED.get(f"{size} {kind}")
     all_inputs = [(a, nnf), (a, nnf, b), (a, nnf, b, nnf.roll(1, 0))]
     for row, (name, inputs) in enumerate(zip(KERNELS, all_inputs, strict=True)):
         work = Work(size_of(*inputs, a if name == "remap" else nnf[..., 0]))
-        for column, patch in enumerate(PATCHES if workload in RECORDED else PATCHES[:1]):
+        for column, patch in enumerate(PATCHES if recorded else PATCHES[:1]):
             yield Case(
                 f"{name}, {patch}",
                 partial(getattr(fastblend, name), *inputs, patch_size=patch, **options),
                 partial(_peer, name, inputs, patch),
                 work,
-                RECORDED[workload][row][column] if workload in RECORDED else None,
+                recorded[row][column] if recorded else None,
             )

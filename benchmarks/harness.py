@@ -6,7 +6,7 @@ import statistics
 import time
 import types
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -145,3 +145,7 @@ def limit_ms(work: Work) -> float:
         work.lane_instructions / rates.lane_instructions,
         work.on_chip_bytes / rates.on_chip_bytes,
     )
+
+
+def print_row(cells: Iterable[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)

@@ -130,7 +130,8 @@ class Sdist(sdist):
 def setup_plugin() -> None:
     """Calls `setup` for the plugin in the working directory."""
     package = package_folder()
-    folders = [package, *(init.parent for init in package.glob("[!_]*/**/__init__.py"))]
+    inits = (init for init in package.rglob("__init__.py") if "_runtime" not in init.parts)
+    folders = sorted(init.parent for init in inits)
     module = f"kernelyard.{package.name}"
     # As a setup requirement, the compiler joins the isolated environment only when it is needed.
     fetch_nvcc = toolkit.cuda_wanted() and not toolkit.system_nvcc()

@@ -118,9 +118,12 @@ __global__ void __launch_bounds__(kThreads) remap_kernel(Remap job) {
     __syncthreads();
 
     const unsigned last_row = 1u << (patch - 1);
+    const int aligned = round_up(lane, patch);
     for (int y = warp; y < kTileRows; y += kWarps) {
       elect<kChannels>(job, item, {top + y, left + lane}, [&](auto& ballot) {
-        for (int x = lane; x < lane + patch; ++x) {
+        // Each lane starts from a multiple of the patch's width and goes round, so that lanes side
+        // by side take one entry at a time, and their scattered votes share lines of the cache.
+        for (int n = 0, x = aligned; n < patch; ++n, x = x + 1 < lane + patch ? x + 1 : lane) {
           // From the bottom up: each set bit ends a run, and the first run reaches the top.
           unsigned ends = changes[x] >> y & (last_row - 1);
           for (int end = patch - 1; end >= 0;) {

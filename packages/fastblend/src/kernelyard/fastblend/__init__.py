@@ -1,7 +1,25 @@
-"""The patch kernels of FastBlend's video deflickering, on CUDA and the CPU."""
+"""Deflickering and restyling video by patch matching, on CUDA and the CPU."""
 
 from . import reference
+from ._deflicker import deflicker, iter_deflicker
 from ._functional import pairwise_patch_error, patch_error, remap
-from ._ops import backend, check_indices
+from ._interpolate import interpolate, iter_interpolate
+from ._match import Match, match
+from ._plugin import backend, check_indices
+from ._settings import Settings
 
-__all__ = ["backend", "check_indices", "pairwise_patch_error", "patch_error", "reference", "remap"]
+__all__ = [
+    "Match",
+    "Settings",
+    "backend",
+    "check_indices",
+    "deflicker",
+    "interpolate",
+    "iter_deflicker",
+    "iter_interpolate",
+    "match",
+    "pairwise_patch_error",
+    "patch_error",
+    "reference",
+    "remap",
+]

@@ -1,4 +1,4 @@
-"""The operators in `torch.ops.kernelyard_fastblend`."""
+"""The operators of the three patch kernels."""
 
 import warnings
 from typing import Any
@@ -6,13 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from . import _C
-from ._runtime import IndexGuard, Kernel, Native, Operators, as_int32, empty_like, require_rank
-
-_native = Native(_C)
-_operators = Operators("kernelyard_fastblend")
-_guard = IndexGuard(_native, "nnf", "nnf_a", "nnf_b")
-backend = _native.backend
-check_indices = _guard.check_indices
+from ._plugin import guard, native, operators
+from ._runtime import Kernel, as_int32, empty_like, require_rank
 
 _OPTIONS = "int patch_size, int pad_size, bool check"
 
@@ -24,8 +19,8 @@ def _run(
     if patch_size % 2 == 0:
         warnings.warn(f"patch_size {patch_size} is even and acts as {patch_size - 1}", stacklevel=2)
     inputs = (*images, *(as_int32(name, field) for name, field in fields.items()))
-    if bits := _native.run(kernel, result, *inputs, patch_size, pad_size, result, check=check):
-        raise _guard.error(bits, **{name: (x, tuple(x.shape[1:3])) for name, x in fields.items()})
+    if bits := native.run(kernel, result, *inputs, patch_size, pad_size, result, check=check):
+        raise guard.error(bits, **{name: (x, tuple(x.shape[1:3])) for name, x in fields.items()})
     return result
 
 
@@ -33,7 +28,7 @@ def _remap(source: Tensor, nnf: Tensor, *options: Any) -> Tensor:
     return _run(_C.remap, (source,), empty_like(source), *options, nnf=nnf)
 
 
-remap = _operators.define(
+remap = operators.define(
     f"remap(Tensor source, Tensor nnf, {_OPTIONS}) -> Tensor",
     kernel=_remap,
     fake=lambda source, *_: empty_like(source),
@@ -50,7 +45,7 @@ def _patch_error(source: Tensor, nnf: Tensor, target: Tensor, *options: Any) -> 
     return _run(_C.patch_error, (source, target), error, *options, nnf=nnf)
 
 
-patch_error = _operators.define(
+patch_error = operators.define(
     f"patch_error(Tensor source, Tensor nnf, Tensor target, {_OPTIONS}) -> Tensor",
     kernel=_patch_error,
     fake=lambda source, nnf, *_: _empty_error(source, nnf, "nnf"),
@@ -64,7 +59,7 @@ def _pairwise_patch_error(
     return _run(_C.pairwise_patch_error, (a, b), error, *options, nnf_a=nnf_a, nnf_b=nnf_b)
 
 
-pairwise_patch_error = _operators.define(
+pairwise_patch_error = operators.define(
     f"pairwise_patch_error(Tensor source_a, Tensor nnf_a, Tensor source_b, Tensor nnf_b,"
     f" {_OPTIONS}) -> Tensor",
     kernel=_pairwise_patch_error,

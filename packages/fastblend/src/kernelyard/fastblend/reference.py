@@ -1,11 +1,11 @@
-"""The three kernels in plain PyTorch: the definition that they are tested against."""
+"""The kernels in plain PyTorch: the definition that they are tested against."""
 
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-__all__ = ["pairwise_patch_error", "patch_error", "remap"]
+__all__ = ["pairwise_patch_error", "patch_error", "remap", "weighted_remap"]
 
 
 def _offsets(patch_size: int, device: torch.device) -> Iterator[Tensor]:
@@ -42,6 +42,22 @@ def remap(source: Tensor, nnf: Tensor, *, patch_size: int, pad_size: int = 0) ->
         total += torch.where(valid, _read(source, origin + pad_size), 0)
         votes += valid
     return torch.nn.functional.pad(total / votes, (0, 0, pad_size, pad_size, pad_size, pad_size))
+
+
+def weighted_remap(
+    source: Tensor, nnf: Tensor, source_guide: Tensor, target_guide: Tensor, errors: Tensor, *,
+    patch_size: int,
+) -> Tensor:  # fmt: skip
+    """The sharp vote. Each counts 1 / (1 + its patch's error + its pixel's)^2, both as the mean
+    of squared levels; `errors` [B, H, W] are the patches'."""
+    x, total, votes = _identity(nnf), torch.zeros_like(source), torch.zeros_like(source[..., :1])
+    for d in _offsets(patch_size, nnf.device):
+        origin = _read(nnf, x + d) - d
+        apart = (_read(source_guide, origin) - target_guide).square().mean(3, keepdim=True)
+        weight = (1 + _read(errors[..., None], x + d) + apart) ** -2
+        weight = weight * (_inside(x + d, nnf) & _inside(origin, nnf))
+        total, votes = total + weight * _read(source, origin), votes + weight
+    return total / votes
 
 
 def pairwise_patch_error(

@@ -1,0 +1,94 @@
+"""Real clips with a known stylised truth, flicker on top of it, and scores against it."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .harness import Unavailable, shared_file
+
+
+class Scores(NamedTuple):
+    psnr: float
+    flick: float
+    """The root mean square of the error's change between frames."""
+    sharp: float
+    """The share of the truth's gradients that the result has."""
+
+
+def decoded(name: str) -> Tensor:
+    try:
+        import av
+    except ImportError:
+        raise Unavailable("PyAV is not installed") from None
+    with av.open(shared_file(f"data/fastblend/{name}.mp4")) as video:
+        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    return torch.from_numpy(np.stack(frames))
+
+
+def _as_bytes(values: Tensor) -> Tensor:
+    return (values + 0.5).floor().clamp(0, 255).to(torch.uint8)
+
+
+def stylised(guide: Tensor) -> Tensor:
+    """Shifted colours, with ink along the edges."""
+    g = guide.double() / 255
+    luma = g @ g.new_tensor([0.299, 0.587, 0.114])
+    y = functional.pad(luma, (1, 1, 1, 1), "replicate")
+    edges = (y[:, 2:, 1:-1] - y[:, :-2, 1:-1]).abs() + (y[:, 1:-1, 2:] - y[:, 1:-1, :-2]).abs()
+    ink = 1 - 0.7 * (2 * edges).clamp(max=1)
+    phases = luma[..., None] + torch.arange(3, device=g.device).double() / 3
+    colours = 0.5 * g.roll(1, 3) + 0.25 * (1 + torch.cos(2 * torch.pi * phases))
+    return _as_bytes(32 + 191 * colours * ink[..., None])
+
+
+def flickering(truth: Tensor) -> Tensor:
+    """Each frame gets its own gain, offset, blotches, and mottling four pixels across."""
+    random, (height, width) = np.random.RandomState(0), truth.shape[1:3]
+
+    def draw(*shape: int) -> Tensor:
+        return torch.from_numpy(random.standard_normal((*shape, 3))).to(truth.device)
+
+    def smooth(rows: int, columns: int) -> Tensor:
+        coarse = draw(rows, columns).movedim(2, 0)[None]
+        fine = functional.interpolate(coarse, (height, width), mode="bilinear", align_corners=True)
+        return fine[0].movedim(0, 2)
+
+    frames = []
+    for frame in truth:
+        even = frame * (1 + 0.08 * draw()) + 6 * draw()
+        frames.append(
+            _as_bytes(even + 12 * smooth(9, 9) + 8 * smooth(height // 4 + 1, width // 4 + 1))
+        )
+    return torch.stack(frames)
+
+
+def noisy(style: Tensor) -> Tensor:
+    """Flicker in every pixel as well."""
+    noise = torch.from_numpy(np.random.RandomState(1).normal(0, 6, tuple(style.shape)))
+    return _as_bytes(style + noise.to(style.device))
+
+
+@functools.cache
+def clip(name: str, device: torch.device) -> dict[str, Tensor]:
+    """On the CPU, wherever it was made."""
+    guide = decoded(f"{name}_512").to(device)
+    truth = stylised(guide)
+    style = flickering(truth)
+    parts = {"guide": guide, "truth": truth, "smooth": style, "per-pixel": noisy(style)}
+    return {part: frames.cpu() for part, frames in parts.items()}
+
+
+def scores(result: Tensor, truth: Tensor) -> Scores:
+    result, truth = result.double(), truth.to(result.device).double()
+    error = result - truth
+    kept = sum((result.diff(dim=axis) * truth.diff(dim=axis)).sum() for axis in (1, 2))
+    whole = sum(truth.diff(dim=axis).square().sum() for axis in (1, 2))
+    return Scores(
+        float(10 * torch.log10(255**2 / error.square().mean())),
+        float(error.diff(dim=0).square().mean().sqrt()),
+        float(kept / whole),
+    )

@@ -1,0 +1,146 @@
+// The steps of PatchMatch, a thread to a pixel. A warp is a small tile, so that its candidates'
+// patches share lines of the cache. Small target patches stay in registers for all of a pixel's
+// moves.
+#include "kernelyard/cuda.cuh"
+#include "matching.h"
+
+#ifndef WC
+#define WC 16
+#endif
+#ifndef HELD
+#define HELD 5
+#endif
+
+namespace kernelyard::fastblend {
+namespace {
+
+constexpr int kTileColumns = WC, kThreads = 128, kTileRows = kThreads / kTileColumns;
+constexpr int kMaxHeldPatch = HELD, kMaxUnrolledPatch = 15;
+
+struct Tiling {
+  unsigned across, down;
+  int border;
+
+  Tiling(const Level& level, int border)
+      : across(ceil_div(level.width + 2 * border, kTileColumns)),
+        down(ceil_div(level.height + 2 * border, kTileRows)),
+        border(border) {}
+
+  Grid grid(int64_t items) const { return {items * across * down, kThreads}; }
+
+  // False if the thread has no pixel.
+  __device__ bool locate(const Level& level, int64_t& item, Point& at) const {
+    item = blockIdx.x / across / down;
+    at.row = blockIdx.x / across % down * kTileRows + threadIdx.x / kTileColumns - border;
+    at.column = blockIdx.x % across * kTileColumns + threadIdx.x % kTileColumns - border;
+    return at.row < level.height + border && at.column < level.width + border;
+  }
+};
+
+template <class Job>
+__global__ void __launch_bounds__(kThreads)
+    pixel_kernel(const __grid_constant__ Job job, Tiling tiling) {
+  int64_t item;
+  if (Point at; tiling.locate(job.level, item, at)) job(item, at);
+}
+
+// Sums a row at a time, until the bound. other(y, x) gives the second patch's texels.
+template <int kPatch, class Other>
+__device__ __forceinline__ Errors compare_texels(const Level& level, const uint8_t* corner,
+                                                 float weight, float bound, Other&& other) {
+  const int patch = kPatch ? kPatch : level.patch();
+  const uint2* row = reinterpret_cast<const uint2*>(corner);
+  uint32_t guide = 0, style = 0;
+#pragma unroll(kPatch&& kPatch <= kMaxHeldPatch ? kPatch : 1)
+  for (int y = 0; y < patch; ++y, row += level.padded_width()) {
+#pragma unroll(kPatch ? kPatch : 4)
+    for (int x = 0; x < patch; ++x) {
+      const uint2 a = __ldg(row + x), b = other(y, x);
+      guide = squared_distance(a.x, b.x, guide), style = squared_distance(a.y, b.y, style);
+    }
+    if (fmaf(weight, guide, style) >= bound) break;
+  }
+  return {float(guide), float(style)};
+}
+
+template <int kPatch>
+struct PackedComparison {
+  const Level& level;
+
+  __device__ Errors operator()(const uint8_t* a, const uint8_t* b, float weight,
+                               float bound) const {
+    return compare_texels<kPatch>(level, a, weight, bound, [&](int y, int x) {
+      return __ldg(reinterpret_cast<const uint2*>(b) + y * level.padded_width() + x);
+    });
+  }
+};
+
+// One item at a time, with a patch size that is known.
+template <int kPatch>
+__global__ void __launch_bounds__(kThreads)
+    unrolled_kernel(const __grid_constant__ Improve<uint8_t> job, Tiling tiling) {
+  const Level& level = job.level;
+  int64_t item;
+  Point at;
+  if (!tiling.locate(level, item, at)) return;
+  if constexpr (kPatch > kMaxHeldPatch) {
+    job.improve_one(item, at, PackedComparison<kPatch>{level});
+  } else {
+    const auto* own =
+        reinterpret_cast<const uint2*>(job.target + level.corner(item, at.row, at.column));
+    uint2 held[kPatch][kPatch];
+#pragma unroll
+    for (int i = 0; i < kPatch * kPatch; ++i) {
+      held[i / kPatch][i % kPatch] = __ldg(own + i / kPatch * level.padded_width() + i % kPatch);
+    }
+    job.improve_one(item, at, [&](const uint8_t* a, const uint8_t*, float weight, float bound) {
+      return compare_texels<kPatch>(level, a, weight, bound,
+                                    [&](int y, int x) { return held[y][x]; });
+    });
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    improve_kernel(const __grid_constant__ Improve<T> job, Tiling tiling) {
+  using Compare =
+      std::conditional_t<std::is_same_v<T, float>, PlainComparison<T>, PackedComparison<0>>;
+  int64_t task;
+  if (Point at; tiling.locate(job.level, task, at)) job(task, at, Compare{job.level});
+}
+
+template <class T, int kPatch = 3>
+auto kernel_for(const Improve<T>& job) {
+  if constexpr (std::is_same_v<T, float> || kPatch > kMaxUnrolledPatch) {
+    return improve_kernel<T>;
+  } else {
+    const bool fits = job.level.patch() == kPatch && job.errors && !job.pairwise;
+    return fits ? unrolled_kernel<kPatch> : kernel_for<T, kPatch + 2>(job);
+  }
+}
+
+}  // namespace
+
+template <class Job>
+void run(const Cuda& cuda, const EachPixel<Job>& each) {
+  const Tiling tiling(each.job.level, each.job.border());
+  launch(cuda, pixel_kernel<Job>, tiling.grid(each.job.level.batch), each.job, tiling);
+}
+
+template <class T>
+void run(const Cuda& cuda, const Improve<T>& job) {
+  const Tiling tiling(job.level, 0);
+  launch(cuda, kernel_for(job), tiling.grid(job.tasks()), job, tiling);
+}
+
+template void run(const Cuda&, const EachPixel<Start>&);
+template void run(const Cuda&, const EachPixel<Shrink<uint8_t>>&);
+template void run(const Cuda&, const EachPixel<Shrink<float>>&);
+template void run(const Cuda&, const EachPixel<Vote<uint8_t>>&);
+template void run(const Cuda&, const EachPixel<Vote<float>>&);
+template void run(const Cuda&, const EachPixel<Blend<uint8_t>>&);
+template void run(const Cuda&, const EachPixel<Blend<float>>&);
+template void run(const Cuda&, const Improve<uint8_t>&);
+template void run(const Cuda&, const Improve<float>&);
+
+}  // namespace kernelyard::fastblend

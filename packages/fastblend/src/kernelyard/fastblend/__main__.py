@@ -1,0 +1,129 @@
+"""The command `kernelyard-fastblend`."""
+
+import argparse
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import Settings, iter_deflicker, iter_interpolate
+
+_NAME = "kernelyard-fastblend"
+_CLIP = "a video, or a folder of numbered pictures"
+
+
+def _cuts(text: str) -> Any:
+    return text if text == "detect" else [] if text == "none" else list(map(int, text.split(",")))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=_NAME, description="Deflickers and restyles video.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    steady = commands.add_parser("deflicker", help="steady a flickering video by its original")
+    paint = commands.add_parser("interpolate", help="carry painted keyframes through a video")
+    for command in (steady, paint):
+        command.add_argument("guide", type=Path, metavar="GUIDE", help=f"the original: {_CLIP}")
+    steady.add_argument("style", type=Path, metavar="STYLE", help=f"what flickers: {_CLIP}")
+    steady.add_argument(
+        "--mode", choices=["fast", "balanced", "accurate"], default="fast", type=str.lower
+    )
+    steady.add_argument(
+        "--window", type=int, default=15, metavar="N", help="frames on each side (15)"
+    )
+    paint.add_argument(
+        "keys", type=Path, metavar="KEYS",
+        help="a picture or a folder of them, named as the guide's frames or numbered from 0",
+    )  # fmt: skip
+    for command in (steady, paint):
+        add = command.add_argument
+        add("-o", "--output", type=Path, required=True, metavar="OUT",
+            help="a .mp4, .m4v, .mov, .mkv or .webm file, or a folder")  # fmt: skip
+        add("--mask", type=Path, help="a picture or a clip, white where the frames may change")
+        add("--cuts", type=_cuts, default="detect", help="detect, none, or frames such as 40,95")
+        add("--vote", choices=["sharp", "mean"], default="sharp", help="mean is FastBlend's")
+        add("--patch-size", type=int, default=5, metavar="N", help="odd; wider is smoother (5)")
+        add("--seed", type=int, default=0)
+        add("--fps", help="in place of the input's own; pictures get 30")
+        add(
+            "--crf",
+            type=int,
+            default=16,
+            choices=range(52),
+            metavar="N",
+            help="lower is finer (16)",
+        )
+        add("--device", help="cpu, cuda or cuda:N; by default a GPU if there is one")
+        add("--quiet", action="store_true", help="show no progress bar")
+    return parser
+
+
+def _run(options: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from ._media.clips import as_rate, in_step, open_clip
+    from ._media.keys import read_keys
+    from ._media.output import writing
+
+    def show(message: object, *_: object, **__: object) -> None:
+        tqdm.write(f"{_NAME}: note: {message}", sys.stderr)
+
+    warnings.showwarning = show
+    warnings.simplefilter("ignore", DeprecationWarning)
+    settings = Settings(patch_size=options.patch_size, vote=options.vote, seed=options.seed)
+    rate = None if options.fps is None else as_rate(options.fps)
+    guide = open_clip(options.guide)
+    like = open_clip(options.style) if options.command == "deflicker" else guide
+    guide.resize_to(like)
+    shared = {"cuts": options.cuts, "settings": settings, "device": options.device}
+    inputs = [guide]
+    if options.mask:
+        inputs.append(mask := open_clip(options.mask))
+        mask.resize_to(like)
+        shared["mask"] = next(iter(mask))[..., :1] if mask.count == 1 else mask
+    if options.command == "deflicker":
+        clips = in_step(guide, like)
+        frames = iter_deflicker(*clips, mode=options.mode, window=options.window, **shared)
+    else:
+        if options.output.exists() and options.output.samefile(options.keys):
+            raise ValueError(f"{options.output}: it is an input too; choose another output")
+        frames = iter_interpolate(guide, read_keys(options.keys, guide), **shared)
+    total = min((clip.count for clip in (guide, like) if clip.count), default=None)
+    with (
+        writing(options.output, like, inputs, rate, options.crf) as write,
+        tqdm(frames, total=total, unit="frame", disable=options.quiet or None) as progress,
+    ):
+        for frame in progress:
+            write(frame)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
+    try:
+        with warnings.catch_warnings():
+            _run(options)
+    except ModuleNotFoundError as error:
+        message = f"it needs {error.name}; install the package with its extra [video]"
+    except torch.cuda.OutOfMemoryError:
+        message = "the GPU is out of memory; try a smaller --window, or --device cpu"
+    except OSError as error:
+        message = f"{error.filename or options.output}: {error.strerror or error}"
+    except (ValueError, IndexError) as error:
+        message = str(error)
+    except KeyboardInterrupt:
+        print(f"{_NAME}: stopped; nothing was written", file=sys.stderr)
+        return 130
+    else:
+        return 0
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    print(f"{_NAME}: {message}", file=sys.stderr)
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,104 @@
+"""Steadying a flickering video with the motion of its steady original."""
+
+from collections.abc import Iterator
+from itertools import chain, groupby
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ._detail import restore_detail
+from ._frames import (
+    Frames,
+    Masks,
+    Picture,
+    beside,
+    choose_device,
+    collected,
+    frames_of,
+    uploaded,
+)
+from ._pairs import Puller
+from ._runtime import as_int
+from ._scenes import Cuts, checked_cuts, with_scenes
+from ._settings import DEFAULTS, Settings, require_choice, require_settings
+from ._windows import Frame, Windows
+
+Mode = Literal["fast", "balanced", "accurate"]
+
+
+def steadied(
+    guide: Frames, style: Frames, mode: str, window: int, settings: Settings,
+    device: torch.device | str | None, *, masks: Masks, cuts: frozenset[int] | None,
+    batch_size: int | None = None,
+) -> Iterator[Tensor]:  # fmt: skip
+    pairs = beside(frames_of("guide", guide), "style", frames_of("style", style))
+    first = next(pairs, None)
+    if first is None:
+        return
+    where, home = choose_device(device, first[0]), first[1].device
+    puller = Puller(settings, "mean" if mode == "accurate" else "own", batch_size)
+    # The copies are made before the cut detector reads ahead; it looks at the frame as given.
+    copies = ((g, uploaded(g, where), uploaded(s, where)) for g, s in chain([first], pairs))
+    for _, scene in groupby(with_scenes(copies, cuts), lambda numbered: numbered[0]):
+        frames = (Frame(*frame[1:]) for _, frame in scene)
+        for means, styles, sizes in Windows(frames, window, puller, mode == "fast").averages():
+            if settings.vote == "sharp" and max(sizes) > 1:
+                means = restore_detail(
+                    means, styles, uploaded(torch.tensor(sizes, device="cpu"), where)
+                )
+            results = [masks.applied(*both) for both in zip(means, styles, strict=True)]
+            del means, styles
+            yield from (result.to(home) for result in results)
+
+
+def iter_deflicker(
+    guide: Frames,
+    style: Frames,
+    *,
+    mode: Mode = "fast",
+    window: int = 15,
+    mask: Picture | Frames | None = None,
+    cuts: Cuts = "detect",
+    settings: Settings = DEFAULTS,
+    device: torch.device | str | None = None,
+) -> Iterator[Tensor]:
+    """Yields the frames of `deflicker`, in memory that does not depend on their number."""
+    require_choice("mode", mode, "fast", "balanced", "accurate")
+    require_settings(settings)
+    options = mode, as_int("window", window), settings, device
+    return steadied(guide, style, *options, masks=Masks(mask), cuts=checked_cuts(cuts))
+
+
+def deflicker(
+    guide: Frames,
+    style: Frames,
+    *,
+    mode: Mode = "fast",
+    window: int = 15,
+    mask: Picture | Frames | None = None,
+    cuts: Cuts = "detect",
+    settings: Settings = DEFAULTS,
+    device: torch.device | str | None = None,
+) -> Tensor:
+    """Averages each frame of `style` with its neighbours, moved as `guide` moves.
+
+    Args:
+        guide, style: as many frames of one size: lists, arrays, tensors or iterators of tensors,
+            arrays or PIL images. A frame is [H, W] or [H, W, C]: uint8, uint16, or floats in 0..1.
+        mode: "fast" shares work between windows, "balanced" matches every pair of frames, and
+            "accurate" also draws a window's matches towards one style.
+        window: the frames on each side that a frame is averaged with.
+        mask: one picture or one for each frame, white where the result replaces `style`.
+        cuts: the frames that start a scene, which no window crosses. `[]` is one scene.
+        device: where the work is done; by default, on a GPU if there is one.
+
+    Returns:
+        [n, H, W, C] uint8, on the device of `style`.
+    """
+    return collected(
+        iter_deflicker(
+            guide, style, mode=mode, window=window, mask=mask, cuts=cuts, settings=settings,
+            device=device,
+        )
+    )  # fmt: skip

@@ -1,0 +1,1 @@
+"""Video files and folders of pictures. It needs the extra `video`: PyAV, Pillow and NumPy."""

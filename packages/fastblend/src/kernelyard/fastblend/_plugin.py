@@ -1,0 +1,10 @@
+"""The compiled module, and the namespace `torch.ops.kernelyard_fastblend`."""
+
+from . import _C
+from ._runtime import IndexGuard, Native, Operators
+
+native = Native(_C)
+operators = Operators("kernelyard_fastblend")
+guard = IndexGuard(native, "nnf", "nnf_a", "nnf_b")
+backend = native.backend
+check_indices = guard.check_indices

@@ -1,0 +1,21 @@
+import pytest
+import torch
+
+
+@pytest.fixture
+def pan():
+    """Makes a camera's pan over a textured wall: the guide, its true style, and that flickering."""
+
+    def make(count=7, height=40, width=52, seed=0):
+        generator = torch.Generator().manual_seed(seed)
+        coarse = torch.rand(
+            1, 6, height // 3 + 2, (width + 2 * count) // 3 + 2, generator=generator
+        )
+        wall = torch.nn.functional.interpolate(coarse, scale_factor=3, mode="bilinear")[0]
+        wall = (40 + 170 * wall).movedim(0, 2).round()
+        views = torch.stack([wall[:height, 2 * t : 2 * t + width] for t in range(count)])
+        flicker = 10 * torch.randn(count, 1, 1, 3, generator=generator)
+        parts = views[..., :3], views[..., 3:], views[..., 3:] + flicker
+        return [x.round().clamp(0, 255).byte() for x in parts]
+
+    return make

@@ -1,0 +1,282 @@
+import os
+import signal
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from kernelyard.fastblend import __main__ as command
+from kernelyard.fastblend import compat, deflicker
+
+av = pytest.importorskip("av")
+NTSC = Fraction(30000, 1001)
+
+
+def ramps(count=4, height=32, width=48):
+    """Smooth, so that they survive a codec, and unlike in every direction."""
+    y, x = np.meshgrid(np.linspace(0, 1, height), np.linspace(0, 1, width), indexing="ij")
+    frames = [np.stack([250 * x, 30 + 200 * y, 0 * x + 60 + 9 * t], 2) for t in range(count)]
+    return np.stack(frames).astype(np.uint8)
+
+
+def save_video(
+    path, frames, *, codec="libx264", pixels="yuv420p", times=None, turn=0, sound=None, **tags
+):
+    with av.open(
+        str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}
+    ) as file:
+        stream = file.add_stream(codec, NTSC, {"crf": "4"} if codec == "libx264" else {})
+        context = stream.codec_context
+        (context.height, context.width), context.pix_fmt = frames.shape[1:3], pixels
+        base = context.time_base = Fraction(1, 1000) if times else 1 / NTSC
+        for name, value in tags.items():
+            setattr(context, name, value)
+        if turn:
+            stream.set_display_rotation(turn)
+        track = sound and file.add_stream(sound, 48000, layout="mono")
+        for number, pixels_of_frame in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(
+                pixels_of_frame, "rgba" if frames.shape[3] == 4 else "rgb24"
+            )
+            frame = frame.reformat(
+                format=pixels,
+                dst_colorspace=tags.get("colorspace"),
+                dst_color_range=tags.get("color_range"),
+            )
+            frame.pts, frame.time_base = times[number] if times else number, base
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode(None))
+        if track:
+            tone = np.sin(np.arange(round(48000 * len(frames) / NTSC), dtype=np.float32) / 9)
+            samples = av.AudioFrame.from_ndarray(tone[None] / 2, "flt", "mono")
+            samples.sample_rate, samples.pts = 48000, 0
+            file.mux(track.encode(samples) + track.encode(None))
+    return path
+
+
+def save_folder(path, frames, names="{}.png", first=0):
+    path.mkdir()
+    for number, frame in enumerate(frames, first):
+        Image.fromarray(frame).save(path / names.format(number))
+    return path
+
+
+def facts(path):
+    with av.open(str(path)) as file:
+        frames, rate = list(file.decode(video=0)), file.streams.video[0].guessed_rate
+    first = frames[0]
+    times = [round(frame.time, 3) for frame in frames]
+    return (
+        first.width,
+        first.height,
+        first.rotation,
+        rate,
+        times,
+        first.color_range == 2,
+        first.colorspace,
+    )
+
+
+def pixels_of(path, form="rgb24"):
+    if path.is_dir():
+        return np.stack([Image.open(file) for file in sorted(path.iterdir())]).astype(int)
+    with av.open(str(path)) as file:
+        frames = file.decode(video=0)
+        return np.stack(
+            [x.to_ndarray(format=form, src_color_range=x.color_range) for x in frames]
+        ).astype(int)
+
+
+def sound_of(path):
+    with av.open(str(path)) as file:
+        return np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        assert command.main([*map(str, arguments), "--quiet"]) == status
+        return capsys.readouterr().err
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "options"),
+    [
+        ("in.mp4", (36, 60), {}),
+        ("IN.MOV", (32, 48), {"turn": 90}),
+        ("in.mp4", (32, 48), {"color_range": 2, "colorspace": 1}),
+        ("in.mp4", (32, 48), {"color_range": 1, "colorspace": 9, "pixels": "yuv420p10le"}),
+        ("in.mkv", (33, 47), {"pixels": "yuv444p"}),
+        ("in.mkv", (33, 47), {"pixels": "gray", "codec": "ffv1", "color_range": 2}),
+        ("in.mp4", (32, 48), {"times": [0, 40, 200, 230]}),
+        ("in.avi", (32, 48), {"pixels": "yuvj420p", "codec": "mjpeg", "color_range": 2}),
+    ],
+)
+def test_a_video_keeps_what_it_is(run, tmp_path, name, size, options):
+    source, out = save_video(tmp_path / name, ramps(4, *size), **options), tmp_path / "Out.MP4"
+    notes = run("deflicker", source, source, "-o", out, "--window", 0, "--crf", 4)
+    assert facts(out) == facts(source)
+    difference = pixels_of(out) - pixels_of(source)
+    assert np.abs(difference).mean() < 2
+    assert abs(difference.mean()) < 0.7
+    assert ("10 bits" in notes) == ("10" in options.get("pixels", ""))
+
+
+@pytest.mark.parametrize(
+    ("source", "codec", "out"),
+    [("a.mp4", "aac", "b.mp4"), ("a.mov", "pcm_s16le", "b.mp4"), ("a.mp4", "aac", "b.webm")],
+)
+def test_the_guide_lends_a_folder_its_sound_and_rate(run, tmp_path, source, codec, out):
+    guide, out = save_video(tmp_path / source, ramps(15), sound=codec), tmp_path / out
+    notes = run(
+        "deflicker", guide, save_folder(tmp_path / "style", ramps(15)), "-o", out, "--window", 1
+    )
+    assert facts(out)[4] == pytest.approx(facts(guide)[4], abs=0.011)
+    if "encoded again" in notes:
+        assert len(sound_of(out)) == pytest.approx(24024, abs=2500)
+        assert sound_of(out).std() == pytest.approx(0.35, abs=0.04)
+    else:
+        assert np.array_equal(sound_of(out), sound_of(guide))
+
+
+def test_a_turned_guide_fits_upright_pictures(run, tmp_path):
+    upright = np.rot90(ramps(2), 1, (1, 2))
+    guide = save_video(tmp_path / "guide.mp4", ramps(2), turn=90)
+    keys = save_folder(tmp_path / "keys", upright[:1])
+    assert run("interpolate", guide, keys, "-o", tmp_path / "out") == ""
+    assert np.abs(pixels_of(tmp_path / "out")[1] - upright[0]).mean() < 4
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_folders_as_people_keep_them(run, tmp_path, pan, channels):
+    guide, _, style = (
+        x.repeat(1, 1, 1, 2)[..., :channels].squeeze(3).numpy() for x in pan(12, 21, 27)
+    )
+    folders = (
+        save_folder(tmp_path / "g", guide, "Shot 2 ({}).PNG", 1),
+        save_folder(tmp_path / "s", style, "{}.tif"),
+    )
+    for stray in ("._3.png", "notes 1.txt", "cover.jpg"):
+        (folders[0] / stray).write_text("stray")
+    assert "cover.jpg" in run("deflicker", *folders, "-o", tmp_path / "new" / "out", "--window", 2)
+    written = np.stack([Image.open(tmp_path / "new" / "out" / f"{n}.png") for n in range(12)])
+    assert np.array_equal(written, deflicker(guide, style, window=2).squeeze(3))
+
+
+def test_pictures_of_mixed_kinds_are_read_alike(run, tmp_path):
+    folder, grey = tmp_path / "in", np.full((8, 12), 77, np.uint8)
+    folder.mkdir()
+    Image.fromarray(grey).save(folder / "0.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save(folder / "1.png")
+    Image.fromarray(grey).convert("P").save(folder / "2.png")
+    (turned := Image.Exif())[0x0112] = 6
+    Image.fromarray(grey.T).convert("CMYK").save(folder / "3.jpeg", exif=turned, quality=100)
+    run("deflicker", folder, folder, "-o", tmp_path / "out", "--window", 0)
+    assert np.array_equal(pixels_of(tmp_path / "out"), np.full((4, 8, 12, 3), 77))
+
+
+def test_transparency_is_kept_where_it_can_be(run, tmp_path):
+    frames = np.concatenate([ramps(), ramps()[..., :1]], 3)
+    source = save_video(tmp_path / "in.mov", frames, codec="png", pixels="rgba")
+    assert "drops the transparency" in run(
+        "deflicker", source, source, "-o", tmp_path / "a.mp4", "--window", 0
+    )
+    run("deflicker", source, source, "-o", tmp_path / "a.mov", "--window", 0)
+    assert np.array_equal(pixels_of(tmp_path / "a.mov", "rgba"), frames)
+
+
+def test_unequal_clips_are_fitted_with_a_note(run, tmp_path):
+    guide = save_video(tmp_path / "guide.mp4", ramps(30, 64, 96), sound="aac")
+    style, out = save_video(tmp_path / "style.mp4", ramps(6)), tmp_path / "out.mp4"
+    notes = run("deflicker", guide, style, "-o", out, "--fps", "29.97")
+    assert "guide.mp4 is resized from 96x64 to the 48x32" in notes
+    assert "style.mp4 has only 6 frames" in notes
+    assert facts(out) == facts(style)
+    assert len(sound_of(out)) == pytest.approx(6 * 1602, abs=2500)
+
+
+@pytest.mark.parametrize(("names", "first"), [("frame_{:04d}.jpg", 11), ("take3_key{}.png", 11)])
+def test_keys_find_their_frames(run, tmp_path, names, first):
+    guide = save_folder(tmp_path / "guide", ramps(5), "frame_{:04d}.png", 10)
+    keys = save_folder(
+        tmp_path / "keys", np.full((2, 32, 48), [[[20]], [[220]]], np.uint8), names, first
+    )
+    mask = tmp_path / "mask.png"
+    Image.fromarray(np.full((4, 6), 255, np.uint8)).save(mask)
+    run("interpolate", guide, keys, "-o", tmp_path / "out")
+    assert pixels_of(tmp_path / "out")[:, 9, 9].tolist() == [20, 20, 220, 220, 220]
+    assert "mask.png is resized" in run(
+        "deflicker", guide, guide, "-o", tmp_path / "b", "--mask", mask
+    )
+
+
+@pytest.mark.parametrize(
+    "kind", ["missing", "empty", "text", "cut off", "no pictures", "bad picture", "sizes"]
+)
+def test_a_broken_input_gets_one_line_and_no_output(run, tmp_path, pan, kind):
+    frames, bad, out = pan(12)[0].numpy(), tmp_path / "bad.mp4", tmp_path / "out" / "out.mp4"
+    good = save_video(tmp_path / "good.mp4", frames)
+    contents = {"empty": b"", "text": b"hello\n" * 99, "cut off": good.read_bytes()[:-900]}
+    if kind in contents:
+        bad.write_bytes(contents[kind])
+    elif kind != "missing":
+        bad = save_folder(tmp_path / "bad", frames[: 12 * (kind != "no pictures")])
+        if kind == "bad picture":
+            (bad / "7.png").write_bytes((bad / "7.png").read_bytes()[:200])
+        if kind == "sizes":
+            Image.new("RGB", (5, 5)).save(bad / "7.png")
+    out.parent.mkdir()
+    out.write_text("earlier work")
+    (line,) = run("deflicker", good, bad, "-o", out, status=1).splitlines()
+    assert line.startswith(f"kernelyard-fastblend: {bad}")
+    assert [file.read_text() for file in out.parent.iterdir()] == ["earlier work"]
+
+
+def test_bad_outputs_are_refused(run, tmp_path):
+    source = save_video(tmp_path / "in.mp4", ramps())
+    assert "it is an input too" in run("deflicker", source, source, "-o", source, status=1)
+    assert "expected a folder, or" in run(
+        "deflicker", source, source, "-o", tmp_path / "a.gif", status=1
+    )
+    assert len(run("deflicker", source, source, "-o", source / "a.mp4", status=1).splitlines()) == 1
+
+
+@pytest.mark.parametrize("out", ["out.mp4", "frames"])
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_nothing(run, tmp_path, monkeypatch, out, sent):
+    def interrupted(*_, **__):
+        yield from torch.from_numpy(ramps())
+        os.kill(os.getpid(), sent)
+        yield from torch.from_numpy(ramps())
+
+    source = save_video(tmp_path / "in.mp4", ramps(8))
+    monkeypatch.setattr(command, "iter_deflicker", lambda guide, *_, **__: interrupted(list(guide)))
+    assert "stopped" in run("deflicker", source, source, "-o", tmp_path / out, status=130)
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_fastblends_front_ends(tmp_path):
+    frames = ramps(5, 54, 60)  # not multiples of 16
+    guide, style = (
+        save_video(tmp_path / "g.mp4", frames, sound="aac"),
+        save_folder(tmp_path / "s", frames),
+    )
+    options = 5, 2, 10.0, "identity"
+    result = compat.smooth_video(
+        str(guide), "", None, str(style), "Balanced", 1, 8, 0, "", "29.97", *options
+    )
+    assert result == (str(style / "output"), float(NTSC), str(style / "output" / "video.mp4"))
+    assert facts(style / "output" / "video.mp4") == facts(guide)
+    assert np.array_equal(sound_of(result[2]), sound_of(guide))
+    assert np.abs(pixels_of(style / "output" / "frames") - frames).mean() < 1.5
+
+    keys = save_folder(tmp_path / "keys", 255 - frames[3:4], first=3)
+    result = compat.interpolate_video(
+        str(style), str(keys), str(tmp_path / "out"), "", 8, 1, *options
+    )
+    assert result[1] == 30 == facts(result[2])[3]
+    assert np.array_equal(pixels_of(tmp_path / "out" / "frames")[3], 255 - frames[3])
