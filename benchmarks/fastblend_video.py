@@ -195,9 +195,43 @@ def files_table() -> Iterator[Row]:
             yield [mode, *_versus(scale * ours, theirs and scale * theirs)]
 
 
+def encoder_table() -> Iterator[Row]:
+    """If the GPU waited for the encoder, files would take far longer than frames in memory."""
+    yield ["720p, 280 frames, fast", "ms a frame"]
+    path = shared_file("data/fastblend/cockatoo_720p_full.mp4")
+    frames = list(open_clip(path))
+    with tempfile.TemporaryDirectory() as folder:
+        runs: dict[str, harness.Run] = {
+            "in memory": lambda: sum(1 for _ in iter_deflicker(frames, frames))
+        }
+        for label, name in [("video to video", "out.mp4"), ("video to PNGs", "out")]:
+            runs[label] = partial(
+                command, ["deflicker", str(path), str(path), "-o", f"{folder}/{name}", "--quiet"]
+            )
+        for label, run in runs.items():
+            yield [label, f"{1e3 * _timed(run)[1] / len(frames):.1f}"]
+
+
+def cpu_table() -> Iterator[Row]:
+    """Frame 16's true style, carried to frame 12. The float path is plain scalar loops."""
+    yield ["clip", "one thread", "s", "psnr"]
+    torch.set_num_threads(1)
+    for name in CLIPS:
+        guide, truth = (clip(name, DEVICE)[part] for part in ("guide", "truth"))
+        for label, settings, dtype in [
+            ("default", Settings(), torch.uint8),
+            ("FastBlend's settings", Settings.fastblend(), torch.uint8),
+            ("the same in floats", Settings.fastblend(), torch.float32),
+        ]:
+            pictures = (x.to(dtype) for x in (guide[[16]], guide[[12]], truth[[16]]))
+            run = partial(match, *pictures, settings=settings)
+            seconds = harness.measure(run, torch.device("cpu"), 1).call_ms / 1e3
+            yield [name, label, f"{seconds:.2f}", f"{scores(run().style, truth[[12]]).psnr:.1f}"]
+
+
 def memory_table() -> Iterator[Row]:
     """The clip is its own style, and is played again and again as one scene."""
-    yield ["clip", "mode", "frames", "ms a frame", "peak GPU MiB", "the process's peak MiB so far"]
+    yield ["clip", "mode", "frames", "peak GPU MiB", "the process's peak MiB so far"]
     video = open_clip(shared_file("data/fastblend/cockatoo_720p_full.mp4"))
     large = _enlarged(clip("cockatoo", DEVICE)["guide"])
     runs: list[tuple[str, Any, Any, int]] = [("720p", video, "fast", n) for n in (1, 10)]
@@ -206,23 +240,24 @@ def memory_table() -> Iterator[Row]:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         clips = (chain.from_iterable([frames] * repeats) for _ in range(2))
-        start = time.perf_counter()
         count = sum(1 for _ in iter_deflicker(*clips, mode=mode, cuts=[]))
-        milliseconds = 1e3 * (time.perf_counter() - start) / count
         held = torch.cuda.max_memory_allocated() >> 20 if DEVICE.type == "cuda" else "-"
         host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-        yield [label, mode, count, f"{milliseconds:.1f}", held, host]
+        yield [label, mode, count, held, host]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.fastblend_video", description=__doc__
     )
-    parser.add_argument("tables", nargs="+", choices=["matcher", "modes", "files", "memory"])
+    parser.add_argument(
+        "tables", nargs="+", choices=["matcher", "modes", "files", "encoder", "cpu", "memory"]
+    )
     parser.add_argument("--peer-seeds", type=int, default=len(SEEDS), metavar="N")
     options = parser.parse_args()
     tables = {"matcher": matcher_table(), "modes": modes_table(options.peer_seeds)}
-    tables |= {"files": files_table(), "memory": memory_table()}
+    tables |= {"files": files_table(), "encoder": encoder_table()}
+    tables |= {"cpu": cpu_table(), "memory": memory_table()}
     try:
         for name in options.tables:
             print()

@@ -305,15 +305,29 @@ struct Improve {
 template <class Body>
 KY_INLINE void for_votes(const Level& level, const Spot* field, int64_t item, Point at,
                          Body&& body) {
-  const int top = greater(-level.radius, -at.row), left = greater(-level.radius, -at.column);
-  const int bottom = lesser(level.radius, level.height - 1 - at.row);
-  const int right = lesser(level.radius, level.width - 1 - at.column);
-  for (int dy = top; dy <= bottom; ++dy) {
-    const int64_t middle = level.cell(item, {at.row + dy, at.column});
-    for (int dx = left; dx <= right; ++dx) {
-      const Spot match = field[middle + dx];
-      const Point from{match.row - dy, match.column - dx};
-      if (level.in_image(from)) body(middle + dx, from);
+  constexpr int kUsualRadius = 2;
+  const int radius = level.radius, top = at.row - radius, left = at.column - radius;
+  const auto cast = [&](int64_t cell, int row, int column) {
+    const Spot match = field[cell];
+    const Point from{match.row + at.row - row, match.column + at.column - column};
+    if (level.in_image(from)) body(cell, from);
+  };
+  if (radius == kUsualRadius && level.in_image({top, left}) &&
+      level.in_image({at.row + radius, at.column + radius})) {
+    int64_t cell = level.cell(item, {top, left});
+    for (int y = 0; y <= 2 * kUsualRadius; ++y, cell += level.width) {
+      for (int x = 0; x <= 2 * kUsualRadius; ++x) {
+        cast(cell + x, at.row + y - kUsualRadius, at.column + x - kUsualRadius);
+      }
+    }
+    return;
+  }
+  // Not as offsets from max(-radius, -column): for Hopper, CUDA 13.0 folds that into a three-way
+  // maximum and loses a sign.
+  for (int y = greater(top, 0); y <= lesser(at.row + radius, level.height - 1); ++y) {
+    const int64_t first = level.cell(item, {y, 0});
+    for (int x = greater(left, 0); x <= lesser(at.column + radius, level.width - 1); ++x) {
+      cast(first + x, y, x);
     }
   }
 }

@@ -1,21 +1,14 @@
-// The steps of PatchMatch, a thread to a pixel. A warp is a small tile, so that its candidates'
-// patches share lines of the cache. Small target patches stay in registers for all of a pixel's
-// moves.
+// The steps of PatchMatch, a thread to a pixel. Patches are read through L1, where those of a
+// tile's candidates overlap. Holding the target's in registers costs more in occupancy than it
+// saves.
 #include "kernelyard/cuda.cuh"
 #include "matching.h"
-
-#ifndef WC
-#define WC 16
-#endif
-#ifndef HELD
-#define HELD 5
-#endif
 
 namespace kernelyard::fastblend {
 namespace {
 
-constexpr int kTileColumns = WC, kThreads = 128, kTileRows = kThreads / kTileColumns;
-constexpr int kMaxHeldPatch = HELD, kMaxUnrolledPatch = 15;
+constexpr int kTileColumns = kWarp, kThreads = 128, kTileRows = kThreads / kTileColumns;
+constexpr int kMaxUnrolledPatch = 15;
 
 struct Tiling {
   unsigned across, down;
@@ -44,59 +37,37 @@ __global__ void __launch_bounds__(kThreads)
   if (Point at; tiling.locate(job.level, item, at)) job(item, at);
 }
 
-// Sums a row at a time, until the bound. other(y, x) gives the second patch's texels.
-template <int kPatch, class Other>
-__device__ __forceinline__ Errors compare_texels(const Level& level, const uint8_t* corner,
-                                                 float weight, float bound, Other&& other) {
-  const int patch = kPatch ? kPatch : level.patch();
-  const uint2* row = reinterpret_cast<const uint2*>(corner);
-  uint32_t guide = 0, style = 0;
-#pragma unroll(kPatch&& kPatch <= kMaxHeldPatch ? kPatch : 1)
-  for (int y = 0; y < patch; ++y, row += level.padded_width()) {
-#pragma unroll(kPatch ? kPatch : 4)
-    for (int x = 0; x < patch; ++x) {
-      const uint2 a = __ldg(row + x), b = other(y, x);
-      guide = squared_distance(a.x, b.x, guide), style = squared_distance(a.y, b.y, style);
-    }
-    if (fmaf(weight, guide, style) >= bound) break;
-  }
-  return {float(guide), float(style)};
-}
-
+// Sums a row at a time, until the bound. kPatch is the size as a constant, or 0 for any.
 template <int kPatch>
 struct PackedComparison {
   const Level& level;
 
   __device__ Errors operator()(const uint8_t* a, const uint8_t* b, float weight,
                                float bound) const {
-    return compare_texels<kPatch>(level, a, weight, bound, [&](int y, int x) {
-      return __ldg(reinterpret_cast<const uint2*>(b) + y * level.padded_width() + x);
-    });
+    const int patch = kPatch ? kPatch : level.patch(), pitch = level.padded_width();
+    const uint2 *one = reinterpret_cast<const uint2*>(a),
+                *other = reinterpret_cast<const uint2*>(b);
+    uint32_t guide = 0, style = 0;
+#pragma unroll 1
+    for (int y = 0; y < patch; ++y, one += pitch, other += pitch) {
+#pragma unroll(kPatch ? kPatch : 4)
+      for (int x = 0; x < patch; ++x) {
+        const uint2 p = __ldg(one + x), q = __ldg(other + x);
+        guide = squared_distance(p.x, q.x, guide), style = squared_distance(p.y, q.y, style);
+      }
+      if (fmaf(weight, guide, style) >= bound) break;
+    }
+    return {float(guide), float(style)};
   }
 };
 
-// One item at a time, with a patch size that is known.
+// The usual case: one item at a time, with a patch size that is known.
 template <int kPatch>
 __global__ void __launch_bounds__(kThreads)
     unrolled_kernel(const __grid_constant__ Improve<uint8_t> job, Tiling tiling) {
-  const Level& level = job.level;
   int64_t item;
-  Point at;
-  if (!tiling.locate(level, item, at)) return;
-  if constexpr (kPatch > kMaxHeldPatch) {
-    job.improve_one(item, at, PackedComparison<kPatch>{level});
-  } else {
-    const auto* own =
-        reinterpret_cast<const uint2*>(job.target + level.corner(item, at.row, at.column));
-    uint2 held[kPatch][kPatch];
-#pragma unroll
-    for (int i = 0; i < kPatch * kPatch; ++i) {
-      held[i / kPatch][i % kPatch] = __ldg(own + i / kPatch * level.padded_width() + i % kPatch);
-    }
-    job.improve_one(item, at, [&](const uint8_t* a, const uint8_t*, float weight, float bound) {
-      return compare_texels<kPatch>(level, a, weight, bound,
-                                    [&](int y, int x) { return held[y][x]; });
-    });
+  if (Point at; tiling.locate(job.level, item, at)) {
+    job.improve_one(item, at, PackedComparison<kPatch>{job.level});
   }
 }
 

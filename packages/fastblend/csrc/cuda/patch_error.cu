@@ -28,6 +28,9 @@ struct Row {
         offset(in_range(start.row + frames.pad, frames.padded_height()) ? frames.offset(item, start)
                                                                         : 0) {}
 
+  // Of a patch that lies in its array, which needs no clipping.
+  __device__ __forceinline__ explicit Row(int64_t offset) : offset(offset) {}
+
   // Whether its quads lie in the tensor, if only in a neighbouring row or item.
   __device__ __forceinline__ bool readable(const Frames& frames) const {
     return offset >= 0 && offset + kCount + 3 <= frames.batch * frames.image_size();
@@ -57,6 +60,17 @@ struct Row {
   }
 };
 
+template <int kPatch>
+__device__ __forceinline__ float squared_distance(const Row<kPatch>& a, const Row<kPatch>& b) {
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < Row<kPatch>::kCount; ++i) {
+    const float difference = a.values[i] - b.values[i];
+    sum += difference * difference;
+  }
+  return sum;
+}
+
 // As many as leave registers for two rows.
 constexpr int resident_blocks(int patch) {
   return patch <= 5 ? 7 : patch <= 9 ? 5 : patch <= 13 ? 4 : 3;
@@ -74,6 +88,8 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kPatch))
   const int top = warp % down * rows, bottom = lesser(top + rows, frames.height);
   if (item >= frames.batch || column >= frames.width) return;
 
+  const int inner_rows = greater(0, frames.padded_height() - kPatch);
+  const int inner_columns = greater(0, frames.padded_width() - kPatch + 1);
   float sums[kPatch] = {};
   Point above_a{-2, 0}, above_b{-2, 0};
   Point next_a = job.field_a.unchecked(frames, item, {top, column});
@@ -94,24 +110,34 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kPatch))
                            in_b.row == above_b.row + 1 && in_b.column == above_b.column;
     above_a = in_a, above_b = in_b;
 
-    const bool whole = frames.holds_patch(in_a) && frames.holds_patch(in_b);
+    const auto push = [&](float sum) {
+#pragma unroll
+      for (int i = 0; i < kPatch; ++i) sums[i] = i + 1 < kPatch ? sums[i + 1] : sum;
+    };
+    const auto is_inner = [&](Point centre) {  // with a row to spare, for the last quad
+      return in_range(centre.row + frames.pad - kRadius, inner_rows) &&
+             in_range(centre.column + frames.pad - kRadius, inner_columns);
+    };
+    int dy = continues ? kRadius : -kRadius;
+    if (is_inner(in_a) && is_inner(in_b)) {
+      Row<kPatch> a(frames.offset(item, {in_a.row + dy, in_a.column - kRadius}));
+      Row<kPatch> b(frames.offset(item, {in_b.row + dy, in_b.column - kRadius}));
 #pragma unroll 1
-    for (int dy = continues ? kRadius : -kRadius; dy <= kRadius; ++dy) {
-      float sum = 0;
+      for (; dy <= kRadius; ++dy, a.offset += frames.row_size(), b.offset += frames.row_size()) {
+        a.read(job.a), b.read(job.b);
+        push(squared_distance(a, b));
+      }
+    }
+#pragma unroll 1
+    for (; dy <= kRadius; ++dy) {
       Row<kPatch> a(frames, item, in_a, dy), b(frames, item, in_b, dy);
       if (a.readable(frames) && b.readable(frames)) {
         a.read(job.a), b.read(job.b);
-        if (!whole) a.clip(frames), b.clip(frames);
-#pragma unroll
-        for (int i = 0; i < kPatch * kChannels; ++i) {
-          const float difference = a.values[i] - b.values[i];
-          sum += difference * difference;
-        }
+        a.clip(frames), b.clip(frames);
+        push(squared_distance(a, b));
       } else {
-        sum = job.row_error(item, in_a, in_b, dy);
+        push(job.row_error(item, in_a, in_b, dy));
       }
-#pragma unroll
-      for (int i = 0; i < kPatch; ++i) sums[i] = i + 1 < kPatch ? sums[i + 1] : sum;
     }
     float total = 0;
 #pragma unroll

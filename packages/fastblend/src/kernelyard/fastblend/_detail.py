@@ -13,7 +13,7 @@ from torch.nn.functional import avg_pool2d
 _OWN_THRESHOLD, _MEAN_THRESHOLD = 1.3, 1.5
 _CALMING = 0.5  # the share of the average's remaining grain that is removed
 # Detail that lies under the flicker cannot be found. Sure detail is raised by up to this instead.
-_MOST_GAIN, _KNEE = 0.5, 4.0
+_MOST_GAIN, _KNEE = 0.38, 4.0
 _TINY = 1e-3
 
 
