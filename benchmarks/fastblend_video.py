@@ -172,7 +172,7 @@ def files_table() -> Iterator[Row]:
             ("guide", "guide"),
             *((n, "truth") for n in peer.KEYS),
         ]:
-            with writing(folder / target, video, quality=10) as write:
+            with writing(folder / target, video, rate=video.rate, quality=10) as write:
                 for frame in parts[part]:
                     write(frame)
         for mode in peer.MODES:
@@ -208,6 +208,7 @@ def encoder_table() -> Iterator[Row]:
             runs[label] = partial(
                 command, ["deflicker", str(path), str(path), "-o", f"{folder}/{name}", "--quiet"]
             )
+        deflicker(frames[:2], frames[:2])  # the GPU's start-up is not to count
         for label, run in runs.items():
             yield [label, f"{1e3 * _timed(run)[1] / len(frames):.1f}"]
 

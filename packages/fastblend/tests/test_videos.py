@@ -152,13 +152,17 @@ def test_a_stream_holds_a_bounded_number_of_frames(monkeypatch, mode):
 
     def peak(count):
         frames = flat([50] * count, 2)
-        stream = iter_deflicker(iter(frames), iter(frames), mode=mode, window=3, device="cpu")
+        options = {"mode": mode, "window": 3, "cuts": range(0, count, 40), "device": "cpu"}
+        stream = iter_deflicker(iter(frames), iter(frames), **options)
         alive.clear()
-        gc.collect()
-        return max(sum(x() is not None for x in alive) for _ in stream)
+        gc.disable()  # a finished scene must not wait for the collector
+        try:
+            return max(sum(x() is not None for x in alive) for _ in stream)
+        finally:
+            gc.enable()
 
     monkeypatch.setattr(deflicker_module, "uploaded", tracked)
-    assert peak(200) == peak(40) < 40
+    assert peak(200) == peak(80) < 40
 
 
 @pytest.mark.parametrize("keys", [[0], [3], [6], [0, 6], [5, 1, 2]])

@@ -1,6 +1,7 @@
 """The command `kernelyard-fastblend`."""
 
 import argparse
+import ctypes
 import signal
 import sys
 import warnings
@@ -11,8 +12,10 @@ from typing import Any
 import torch
 
 from . import Settings, iter_deflicker, iter_interpolate
+from ._frames import choose_device
 
 _NAME = "kernelyard-fastblend"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 _CLIP = "a video, or a folder of numbered pictures"
 
 
@@ -61,6 +64,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _tune_process(device: str | None) -> None:
+    """Frames pass between threads by the gigabyte. glibc would hand their memory back and fault it
+    in again, and torch's idle threads would spin on the cores that the codecs need."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, size in [
+            (_M_MMAP_THRESHOLD, 32 << 20),
+            (_M_TRIM_THRESHOLD, 1 << 30),
+            (_M_ARENA_MAX, 1),
+        ]:
+            mallopt(option, size)
+    if choose_device(device, torch.empty(0, device="cpu")).type == "cuda":
+        torch.set_num_threads(1)
+
+
 def _run(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
@@ -73,6 +90,7 @@ def _run(options: argparse.Namespace) -> None:
 
     warnings.showwarning = show
     warnings.simplefilter("ignore", DeprecationWarning)
+    _tune_process(options.device)
     settings = Settings(patch_size=options.patch_size, vote=options.vote, seed=options.seed)
     rate = None if options.fps is None else as_rate(options.fps)
     guide = open_clip(options.guide)
@@ -103,6 +121,7 @@ def _run(options: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
+    threads = torch.get_num_threads()
     try:
         with warnings.catch_warnings():
             _run(options)
@@ -121,6 +140,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     finally:
         signal.signal(signal.SIGTERM, before)
+        torch.set_num_threads(threads)
     print(f"{_NAME}: {message}", file=sys.stderr)
     return 1
 

@@ -52,7 +52,7 @@ class Puller(NamedTuple):
         if not pairs:
             return
         size = self.most_pairs(pairs[0].source_guide)
-        if self.batch_size is None:  # even batches, so that none is left nearly empty
+        if self.batch_size is None and self.style_term == "mean":  # no batch's mean is of too few
             size = math.ceil(len(pairs) / math.ceil(len(pairs) / size))
         for first in range(0, len(pairs), size):
             batch = pairs[first : first + size]

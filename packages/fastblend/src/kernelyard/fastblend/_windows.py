@@ -40,7 +40,7 @@ class Windows:
 
     def __init__(self, frames: Iterator[Frame], window: int, puller: Puller, fast: bool) -> None:
         self._unread, self._window, self._puller = enumerate(frames), window, puller
-        self._sums = self._by_blocks if fast else self._by_frames
+        self._fast = fast
         self._frames: dict[int, Frame] = dict(islice(self._unread, 1))
         self._blocks: dict[_Block, Tensor] = {}  # each one's mean style, remapped to its start
 
@@ -59,7 +59,8 @@ class Windows:
             if not spans:
                 return
             sizes = [len(span) for span in spans.values()]
-            means = [total / n for total, n in zip(self._sums(spans), sizes, strict=True)]
+            sums = self._by_blocks(spans) if self._fast else self._by_frames(spans)
+            means = [total / n for total, n in zip(sums, sizes, strict=True)]
             yield torch.stack(means), torch.stack([self._frames[t].style for t in spans]), sizes
             first += count
             oldest = min(first - self._window, last)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
@@ -9,14 +10,13 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 from torch import Tensor
 
 from .pictures import Folder, writing_folder
 from .sound import Sound
 from .source import Clip, MediaError, note, staging
-from .threads import working_behind
-from .video import EXACT, FORMATS, Video, opened
+from .threads import CONVERTERS, pool_of, working_behind
+from .video import FORMATS, Video, converted, opened
 
 CODECS = {".mp4": "libx264", ".m4v": "libx264", ".mov": "libx264", ".mkv": "libx264"}
 CODECS |= {".webm": "libvpx-vp9"}
@@ -29,7 +29,7 @@ _TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 
 
 class _Encoder:
-    """Its stream is made for the first frame. All of it runs on one thread; the codec has more."""
+    """Its stream is made for the first frame. One thread feeds the codec, which has its own."""
 
     def __init__(
         self, output: Any, path: Path, like: Clip, rate: Fraction | None, sound: Any, quality: int
@@ -44,7 +44,7 @@ class _Encoder:
             self._time_base = Fraction(1, ticks) if ticks <= _MAX_TICKS else self._timed.time_base
         self._stream: Any = None
         self._sound: Sound | None = None
-        self._converter = VideoReformatter()
+        self._conversion: dict[str, Any] = {}
         self._durations: dict[int, int] = {}
         self._count, self._end = 0, 0
         self._last: int | None = None
@@ -78,8 +78,14 @@ class _Encoder:
             tags = {name: getattr(video.first, name) for name in _TAGS}
             if tags["colorspace"] not in (*_MATRICES, _UNSPECIFIED):
                 tags["colorspace"] = _BT601
-        for name, value in () if clear else tags.items():
-            setattr(context, name, value)
+        if not clear:
+            for name, value in tags.items():
+                setattr(context, name, value)
+            self._conversion = {
+                "format": context.pix_fmt,
+                "dst_colorspace": _MATRICES.get(tags["colorspace"], _MATRICES[_BT601]),
+                "dst_color_range": tags["color_range"] or _LIMITED,
+            }
         if video and video.pixel_aspect:
             context.sample_aspect_ratio = video.pixel_aspect
         if video and (matrix := video.first.side_data.get("DISPLAYMATRIX")):
@@ -105,20 +111,22 @@ class _Encoder:
         self._count, self._last, self._end = self._count + 1, start, start + self._durations[start]
         return start
 
-    def write(self, frame: Tensor) -> None:
+    def stored(self, frame: Tensor) -> Any:
+        """The pixels as the file holds them: turned back, and in colour."""
         pixels = np.rot90(frame.cpu().numpy(), -self._video.quarter_turns if self._video else 0)
         if pixels.shape[2] < 3:
             pixels = pixels[..., [0, 0, 0, 1][: pixels.shape[2] + 2]]
         if self._stream is None:
             self._open(*pixels.shape)
-        context = self._stream.codec_context
+        return pixels
+
+    def convert(self, pixels: Any) -> Any:
+        """Any number of threads may be here at once."""
         picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), FORMATS[pixels.shape[2]])
-        if not context.format.is_rgb:
-            picture = self._converter.reformat(
-                picture, format=context.pix_fmt, interpolation=EXACT,
-                dst_colorspace=_MATRICES.get(context.colorspace, _MATRICES[_BT601]),
-                dst_color_range=context.color_range or _LIMITED,
-            )  # fmt: skip
+        return converted(picture, **self._conversion) if self._conversion else picture
+
+    def encode(self, coming: "Future[Any]") -> None:
+        picture = coming.result()
         picture.pts, picture.time_base = self._next_time(), self._time_base
         self._mux(picture)
         if self._sound:
@@ -149,8 +157,10 @@ def _writing_video(
             sound = files.enter_context(opened(heard.path)) if heard else None
             output = files.enter_context(opened(unfinished, "w", called=path))
             encoder = _Encoder(output, path, timed, rate, sound, quality)
-            with working_behind(1) as submit:
-                yield lambda frame: submit(encoder.write, frame)
+            with pool_of(CONVERTERS) as pool, working_behind(1) as submit:
+                yield lambda x: submit(
+                    encoder.encode, pool.submit(encoder.convert, encoder.stored(x))
+                )
             encoder.finish(bool(heard and heard.shortened))
         unfinished.replace(path)
 

@@ -11,7 +11,8 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 WORKERS = min(len(os.sched_getaffinity(0)), 16)
-_WAITING = 16
+CONVERTERS = min(WORKERS, 4)
+_WAITING = 12
 
 
 @contextmanager
@@ -45,7 +46,7 @@ def working_behind(workers: int) -> Iterator[Callable[..., None]]:
 
         def submit(function: Callable[..., object], *arguments: object) -> None:
             waiting.append(pool.submit(function, *arguments))
-            while waiting and (waiting[0].done() or len(waiting) > 2 * _WAITING):
+            while waiting and (waiting[0].done() or len(waiting) > 3 * _WAITING):
                 waiting.popleft().result()
 
         yield submit

@@ -1,5 +1,6 @@
 """Reading video files."""
 
+import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from fractions import Fraction
@@ -14,16 +15,17 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from torch import Tensor
 
 from .source import MAX_PIXELS, Clip, MediaError, note, require_size, resized
-from .threads import mapped_ahead
+from .threads import CONVERTERS, mapped_ahead
 
 # swscale's default rounding darkens every frame by about a level.
-EXACT = (
+_EXACT = (
     Interpolation.BILINEAR
     | Interpolation.ACCURATE_RND
     | Interpolation.FULL_CHR_H_INT
     | Interpolation.FULL_CHR_H_INP
 )
 FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}
+_of_thread = threading.local()
 
 
 @contextmanager
@@ -36,6 +38,15 @@ def opened(path: Path, mode: Any = "r", *, called: Path | None = None) -> Iterat
         raise MediaError(called or path, "it is not a video, or it is damaged") from None
     except av.FFmpegError as error:
         raise MediaError(called or path, error) from None
+
+
+def converted(frame: Any, *arguments: Any, **options: Any) -> Any:
+    """`reformat`, with a converter that each thread keeps."""
+    if not hasattr(_of_thread, "converter"):
+        _of_thread.converter = VideoReformatter()
+    return _of_thread.converter.reformat(
+        frame, *arguments, interpolation=_EXACT, threads=1, **options
+    )
 
 
 def _exactly(ratio: Any) -> Fraction:
@@ -78,7 +89,7 @@ class Video(Clip):
         context = stream.codec_context
         if context.width and context.height:
             require_size(self.path, context.height, context.width)
-        context.thread_type = "AUTO"
+        context.thread_type, context.thread_count = "AUTO", CONVERTERS
         context.options = {"max_pixels": str(MAX_PIXELS)}
         for packet in container.demux(stream):
             if not packet.size and damaged:
@@ -86,21 +97,26 @@ class Video(Clip):
             damaged = packet.is_corrupt
             yield from packet.decode()
 
-    def _frames(self) -> Generator[Tensor, None, None]:
-        converter = VideoReformatter()
+    def _timed(self) -> Generator[Any, None, None]:
         times = self.times = []
         with opened(self.path) as container:
             for frame in self._decoded(container):
                 times.append((frame.pts, frame.duration))
-                pixels = converter.reformat(
-                    frame, self.first.width, self.first.height, FORMATS[self.channels],
-                    interpolation=EXACT, src_color_range=frame.color_range,
-                ).to_ndarray()  # fmt: skip
-                upright = np.rot90(np.atleast_3d(pixels), self.quarter_turns).copy()
-                yield resized(torch.from_numpy(upright), self.size)
+                yield frame
+
+    def _upright(self, frame: Any) -> Tensor:
+        size, form = (self.first.width, self.first.height), FORMATS[self.channels]
+        pixels = converted(frame, *size, form, src_color_range=frame.color_range).to_ndarray()
+        upright = np.rot90(np.atleast_3d(pixels), self.quarter_turns)
+        # A frame that needed no conversion is still the decoder's.
+        own = frame.format.name != form and not self.quarter_turns
+        return resized(torch.from_numpy(upright if own else upright.copy()), self.size)
 
     def __iter__(self) -> Iterator[Tensor]:
-        with closing(self._frames()) as frames:
-            ahead = mapped_ahead(lambda _: next(frames, None), repeat(None), 1)
-            with closing(ahead):
-                yield from takewhile(lambda frame: frame is not None, ahead)
+        """One thread drives the decoder, and a few more convert its colours."""
+        with (
+            closing(self._timed()) as frames,
+            closing(mapped_ahead(lambda _: next(frames, None), repeat(None), 1)) as decoded,
+        ):
+            present = takewhile(lambda frame: frame is not None, decoded)
+            yield from mapped_ahead(self._upright, present, CONVERTERS)
