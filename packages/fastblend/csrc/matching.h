@@ -54,8 +54,9 @@ struct Level : Frames {
 };
 
 // It does not depend on the item, so a pair's result does not depend on its batch.
-KY_INLINE uint32_t random_bits(uint32_t seed, Point at) {
-  uint32_t x = seed * 0x9e3779b9u + (uint32_t(at.row) << 16 | at.column);
+template <class Words>
+KY_INLINE Words random_bits(uint32_t seed, uint32_t row, Words column) {
+  Words x = seed * 0x9e3779b9u + (row << 16 | column);
   x = (x ^ x >> 16) * 0x85ebca6bu;
   x = (x ^ x >> 13) * 0xc2b2ae35u;
   return x ^ x >> 16;
@@ -123,7 +124,9 @@ struct Start {
   KY_INLINE void operator()(int64_t item, Point at) const {
     Point match = at;
     if (coarse) match = enlarged(item, at);
-    if (!coarse && random) match = random_point(random_bits(seed, at), level.height, level.width);
+    if (!coarse && random)
+      match =
+          random_point(random_bits<uint32_t>(seed, at.row, at.column), level.height, level.width);
     result[level.cell(item, at)] = level.clamped(match.row, match.column);
   }
 
@@ -280,10 +283,10 @@ struct Improve {
     pairwise ? improve_two(task, at, compare) : improve_one(task, at, compare);
   }
 
- private:
   KY_INLINE Spot candidate(Move move, int64_t item, Point at, Spot best) const {
     if (move.kind == Move::kRandom) {
-      const uint32_t bits = random_bits(move.b + (pairwise & item) * 0x632be5abu, at);
+      const uint32_t bits =
+          random_bits<uint32_t>(move.b + (pairwise & item) * 0x632be5abu, at.row, at.column);
       const Point step = random_point(bits, 2 * move.a + 1, 2 * move.a + 1);
       return level.clamped(best.row + step.row - move.a, best.column + step.column - move.a);
     }

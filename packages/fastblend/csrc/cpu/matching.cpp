@@ -1,13 +1,15 @@
 // The steps of PatchMatch, a few rows to a task. A row of an 8-bit patch is a vector or two.
 #include "matching.h"
 
+#include <algorithm>
+
 #include "kernelyard/parallel.h"
 #include "kernelyard/simd.h"
 
 namespace kernelyard::fastblend {
 namespace {
 
-constexpr int kTaskPixels = 1 << 13;
+constexpr int kTaskPixels = 1 << 13, kStretch = 128;
 
 // Each word gets the squared distance between its four bytes.
 KY_INLINE Vec<int> squared_distances(Vec<int> a, Vec<int> b) {
@@ -53,20 +55,101 @@ struct PackedComparison {
   }
 };
 
-// Calls body(item, at). Each task has its own copy of it, which no store can alias.
+// Calls body(item, row). Each task has its own copy of it, which no store can alias.
+template <class Body>
+void for_rows(int threads, const Level& level, int64_t items, int border, const Body& body) {
+  const int height = level.height + 2 * border, rows = ceil_div(kTaskPixels, level.width);
+  parallel_ranges(threads, items * height, rows, [&](int64_t begin, int64_t end) {
+    const Body own = body;
+    for (int64_t line = begin; line < end; ++line) own(line / height, int(line % height) - border);
+  });
+}
+
 template <class Body>
 void for_pixels(int threads, const Level& level, int64_t items, int border, const Body& body) {
-  const int height = level.height + 2 * border, width = level.width + 2 * border;
-  parallel_ranges(threads, items * height, ceil_div(kTaskPixels, width),
-                  [&](int64_t begin, int64_t end) {
-                    const Body own = body;
-                    for (int64_t line = begin; line < end; ++line) {
-                      const int64_t item = line / height;
-                      const int row = line % height - border;
-                      for (int column = -border; column < width - border; ++column)
-                        own(item, Point{row, column});
-                    }
-                  });
+  for_rows(threads, level, items, border, [=, width = level.width](int64_t item, int row) {
+    for (int column = -border; column < width + border; ++column) body(item, Point{row, column});
+  });
+}
+
+// Improve::candidate for a stretch of a row: the usual moves a vector at a time.
+KY_INLINE void propose_stretch(const Improve<uint8_t>& job, Move move, int64_t item, Point start,
+                               int count, const Spot* best, Spot* next) {
+  using Words = Vec<uint32_t>;
+  const Level& level = job.level;
+  const auto words = [](const Spot* spots) {
+    return load(reinterpret_cast<const uint32_t*>(spots));
+  };
+  const auto moved = [&](Words spots, auto rows, auto columns) {
+    const auto within = [](Vec<int> at, int size) {
+      return clamp(at, Vec<int>{}, splat(size - 1));
+    };
+    return Words(within((Vec<int>(spots << 16) >> 16) + rows, level.height) |
+                 within((Vec<int>(spots) >> 16) + columns, level.width) << 16);
+  };
+  Words lanes;
+  for (int lane = 0; lane < kLanes<int>; ++lane) lanes[lane] = lane;
+  for (int i = 0; i < count; i += kLanes<int>) {
+    const int column = start.column + i, from = column - move.b;
+    uint32_t* to = reinterpret_cast<uint32_t*>(next + i);
+    if (move.kind == Move::kRandom) {
+      const Words bits = random_bits(move.b, start.row, lanes + column);
+      const auto step = [&](Words half) {
+        return Vec<int>(half * (2 * move.a + 1) >> 16) - move.a;
+      };
+      store(to, moved(words(best + i), step(bits >> 16), step(bits & 0xffff)));
+    } else if (move.kind == Move::kNeighbour && from >= 0 && from + kLanes<int> <= level.width) {
+      const int row = clamp(start.row - move.a, 0, level.height - 1);
+      store(to, moved(words(job.field + level.cell(item, {row, from})), move.a, move.b));
+    } else {
+      for (int j = i; j < lesser(count, i + kLanes<int>); ++j) {
+        next[j] = job.candidate(move, item, {start.row, start.column + j}, best[j]);
+      }
+    }
+  }
+}
+
+// What Improve::improve_one does, but a move at a time along a stretch of a row. Its new candidates
+// are listed first, so that no branch hangs on a comparison and several run at once.
+template <class Compare>
+KY_INLINE void improve_stretch(const Improve<uint8_t>& job, int64_t item, Point start, int count,
+                               const Compare& compare) {
+  const Level& level = job.level;
+  const int64_t cell = level.cell(item, start), pitch = level.row_size();
+  const uint8_t* source = job.source + level.corner(item, 0, 0);
+  const uint8_t* target = job.target + level.corner(item, start.row, start.column);
+  Spot first[kStretch], best[kStretch] = {}, next[kStretch];
+  float least[kStretch];
+  int listed[kStretch];
+  for (int i = 0; i < count; ++i) {
+    first[i] = best[i] = next[i] =
+        level.clamped(job.field[cell + i].row, job.field[cell + i].column);
+    least[i] = job.rescore ? INFINITY : job.errors[cell + i], listed[i] = i;
+  }
+  for (int n = -job.rescore; n < job.move_count; ++n) {
+    int length = count;
+    if (n >= 0) {
+      propose_stretch(job, job.moves[n], item, start, count, best, next);
+      const bool always = job.moves[n].kind == Move::kGiven;
+      length = 0;
+      for (int i = 0; i < count; ++i) {
+        listed[length] = i, length += (!(next[i] == first[i]) & !(next[i] == best[i])) | always;
+      }
+    }
+    float errors[kStretch];
+    for (int at = 0; at < length; ++at) {
+      const int i = listed[at];
+      const uint8_t* other = source + next[i].row * pitch + next[i].column * sizeof(Texel);
+      const Errors sums = compare(other, target + i * sizeof(Texel), job.guide_weight, least[i]);
+      errors[at] = fmaf(job.guide_weight, sums.guide, sums.style);
+    }
+    for (int at = 0; at < length; ++at) {
+      const int i = listed[at];
+      const Spot choices[] = {best[i], next[i]};
+      best[i] = choices[errors[at] < least[i]], least[i] = lesser(errors[at], least[i]);
+    }
+  }
+  std::copy_n(best, count, job.result + cell), std::copy_n(least, count, job.errors + cell);
 }
 
 }  // namespace
@@ -80,16 +163,24 @@ void run(const Cpu<kIsa>& cpu, const EachPixel<Job>& each) {
 template <Isa kIsa, class T>
 void run(const Cpu<kIsa>& cpu, const Improve<T>& job) {
   const Level& level = job.level;
-  const auto with = [&](auto compare) {
+  const auto by_pixels = [&](auto compare) {
     for_pixels(cpu.threads, level, job.tasks(), 0,
                [job, compare](int64_t task, Point at) { job(task, at, compare); });
   };
   if constexpr (std::is_same_v<T, float>) {
-    with(PlainComparison<T>{level});
-  } else if (level.patch() == 5) {
-    with(PackedComparison<5>{5, level.row_size()});
+    by_pixels(PlainComparison<T>{level});
   } else {
-    with(PackedComparison<0>{level.patch(), level.row_size()});
+    const auto by_stretches = [&](auto compare) {
+      for_rows(cpu.threads, level, level.batch, 0, [job, compare](int64_t item, int row) {
+        for (int column = 0; column < job.level.width; column += kStretch) {
+          improve_stretch(job, item, {row, column}, lesser(kStretch, job.level.width - column),
+                          compare);
+        }
+      });
+    };
+    const PackedComparison<0> any{level.patch(), level.row_size()};
+    if (job.pairwise || !job.errors) return by_pixels(any);
+    level.patch() == 5 ? by_stretches(PackedComparison<5>{5, level.row_size()}) : by_stretches(any);
   }
 }
 
