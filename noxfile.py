@@ -20,7 +20,8 @@ PLUGINS = sorted(path.parent.name for path in Path("packages").glob("*/pyproject
 each_plugin = nox.parametrize("plugin", PLUGINS, ids=PLUGINS)
 
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5"]
-TEST_TOOLS = ["pytest>=8.4", "av>=18", "numpy", "pillow>=10.1", "tqdm"]
+PYAV = "av>=18; python_version >= '3.11'"  # without it, the tests of video files skip
+TEST_TOOLS = ["pytest>=8.4", PYAV, "numpy", "pillow>=10.1", "tqdm"]
 BUILD_TOOLS = ["build", "setuptools>=77", "pybind11>=3,<4"]
 DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "tqdm"]
 BUILD_SETTINGS = ["KERNELYARD_CUDA", "CUDA_HOME", "CXX", "CXXFLAGS", "LDFLAGS"]
@@ -167,7 +168,7 @@ def portability(session: nox.Session) -> None:
 @each_plugin
 def bench(session: nox.Session, plugin: str) -> None:
     """Time a plugin's kernels beside their peers. Arguments go to `python -m benchmarks`."""
-    Environment(session, "av>=18", "numpy").with_plugins(plugin).module(
+    Environment(session, PYAV, "numpy").with_plugins(plugin).module(
         "benchmarks", plugin, *session.posargs
     )
 

@@ -11,7 +11,7 @@ from kernelyard_testing.processes import PLUGINS, run
 # What each demo prints as "before -> after", and the least that it must reach.
 RESULTS = {
     "addernet": ("test accuracy", 90),
-    "fastblend": ("PSNR of the rebuilt view", 24),
+    "fastblend": ("PSNR of the video", 28),
     "pointops_rpe": ("PSNR of held-out colours", 22),
     "splat_raster": ("PSNR of the fitted view", 26),
 }
