@@ -38,9 +38,10 @@ def time_case(
     except harness.Unavailable as reason:
         notes.add(f"No peer: {reason}.")
         return result
-    difference = harness.disagreement(case.ours(), result.run_peer())
-    if not difference <= case.tolerance:
-        raise SystemExit(f"{workload} {case.operation}: the peer differs by {difference:.2g}")
+    if case.tolerance is not None:
+        difference = harness.disagreement(case.ours(), result.run_peer())
+        if not difference <= case.tolerance:
+            raise SystemExit(f"{workload} {case.operation}: the peer differs by {difference:.2g}")
     result.peer = harness.measure(result.run_peer, options.device, batch)
     return result
 

@@ -5,13 +5,17 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 
-from kernelyard.addernet import _ops, adder2d, reference
+from kernelyard.addernet import Adder2d, QuantizedAdder, _ops, adder2d, models, reference
 
-from .harness import Case, Run, Work, compiled, size_of
+from .harness import Case, Run, Work, compiled, graphed, size_of
 
-METHOD = "The peer is `torch.compile` of the reference. The weight gradient is the raw one."
+METHOD = (
+    "The peer is `torch.compile` of the reference, and the weight gradient is the raw one. In 8"
+    " bits the peer is our float32, and for the network it is one of float32 convolutions."
+)
 
 # N, C, H = W, M, K, stride; then the peer's recorded forward, input and weight gradient.
 LAYERS = {
@@ -31,8 +35,12 @@ LAYERS = {
     "i7": ((32, 512, 28, 1024, 1, 2), (1.91, 2.14, 8.69)),
 }
 SMALL_LAYERS = {"c3, N = 32": (32, 32, 16, 32, 3, 1), "tiny": (2, 4, 8, 6, 3, 1)}
-GPU_WORKLOADS = [*LAYERS, "tiny"]
-CPU_WORKLOADS = list(SMALL_LAYERS)
+SMALL_LAYERS |= {"i3, N = 4": (4, 256, 14, 256, 3, 1), "depthwise": (8, 96, 28, 96, 3, 1)}
+GPU_WORKLOADS = [*LAYERS, "depthwise", "tiny", "ResNet-20"]
+CPU_WORKLOADS = [*SMALL_LAYERS, "ResNet-20"]
+RECORDED_STEP, RECORDED_GRAPHED_STEP = 11.5, 8.7
+
+Window = tuple[list[int], list[int], list[int], int]
 
 
 def _peer(function: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[], Run]:
@@ -67,37 +75,95 @@ def _training_step(x: Tensor, w: Tensor, g: Tensor, stride: int, padding: int, w
     return Case("forward + backward", partial(step, adder2d), make_peer, work)
 
 
+def _in_float32(run: Run, deterministic: bool = False) -> Run:
+    """cuDNN's default is TF32. The setting outlasts the call, so that it costs no time."""
+    cudnn = torch.backends.cudnn
+    cudnn.allow_tf32, cudnn.benchmark, cudnn.deterministic = False, True, deterministic
+    return run
+
+
+def _network_step(device: torch.device, adders: bool) -> Run:
+    model = models.resnet20()
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, Adder2d) and not adders:
+            window: tuple[Any, Any, Any] = layer.kernel_size, layer.stride, layer.padding
+            parent, _, child = name.rpartition(".")
+            plain = nn.Conv2d(layer.in_channels, layer.out_channels, *window, bias=False)
+            model.get_submodule(parent).add_module(child, plain)
+    optimizer = torch.optim.SGD(model.to(device).parameters(), 0.1, 0.9, weight_decay=5e-4)
+    images, labels = torch.randn(256, 3, 32, 32, device=device), torch.randint(10, [256]).to(device)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.autograd.backward(nn.functional.cross_entropy(model(images), labels))
+        optimizer.step()
+
+    return _in_float32(step)
+
+
+def _network_cases(device: torch.device) -> Iterator[Case]:
+    ours, peer = (partial(_network_step, device, adders) for adders in (True, False))
+    work = Work(0, 5 * 1.03e10)
+    yield Case("a training step", ours(), peer, work, RECORDED_STEP, None)
+    if device.type == "cuda":
+        name, recorded = "the same, a CUDA graph", RECORDED_GRAPHED_STEP
+        yield Case(name, graphed(ours()), lambda: graphed(peer()), work, recorded, None)
+
+
+def _in_8_bits(x: Tensor, w: Tensor, window: Window, work: Work) -> Case:
+    layer = Adder2d(x.shape[1], len(w), w.shape[2:], *window, bias=False, device=x.device)
+    layer.requires_grad_(False).weight.copy_(w)
+    small = QuantizedAdder(layer, 0, float(x.max()))
+    return Case("8-bit forward", partial(small, x), lambda: partial(layer, x), work, None, 5e-3)
+
+
+def _beside_cudnn(x: Tensor, w: Tensor, g: Tensor, window: Window, work: Work) -> Case:
+    """Ours with its correction and rescaling, and cuDNN's deterministic one without."""
+    ours = graphed(partial(_ops.backward_weight, g, x, w, *window, 0.2))
+    plain = partial(conv2d_weight, x, w.shape, g, *window)
+    name = "weight gradient beside cuDNN, graphs"
+    return Case(name, ours, lambda: graphed(_in_float32(plain, True)), work, None, None)
+
+
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
+    if workload == "ResNet-20":
+        yield from _network_cases(device)
+        return
     shape, recorded = LAYERS.get(workload) or (SMALL_LAYERS[workload], (None, None, None))
     batch, channels, side, filters, kernel, stride = shape
-    padding = kernel // 2
+    padding, groups = kernel // 2, channels if workload == "depthwise" else 1
+    options = stride, padding, 1, groups
     x = torch.randn(batch, channels, side, side, device=device).relu()
-    w = torch.randn(filters, channels, kernel, kernel, device=device)
-    g = torch.randn_like(adder2d(x, w, None, stride, padding))
+    w = torch.randn(filters, channels // groups, kernel, kernel, device=device)
+    g = torch.randn_like(adder2d(x, w, None, *options))
     terms, moved = g.numel() * w[0].numel(), size_of(x, w, g)
     if workload == "tiny":
         yield _training_step(x, w, g, stride, padding, Work(3 * moved, 5 * terms))
         return
 
-    window = ([stride] * 2, [padding] * 2, [1, 1], 1)
+    window = ([stride] * 2, [padding] * 2, [1, 1], groups)
     yield Case(
         "forward",
-        partial(adder2d, x, w, None, stride, padding),
-        _peer(reference.adder2d, x, w, None, stride, padding),
+        partial(adder2d, x, w, None, *options),
+        _peer(reference.adder2d, x, w, None, *options),
         Work(moved, 2 * terms),
         recorded[0],
     )
     yield Case(
         "input gradient",
         partial(_ops.backward_input, g, x, w, *window),
-        _peer(reference.input_gradient, g, x, w, stride, padding),
+        _peer(reference.input_gradient, g, x, w, *options),
         Work(moved + size_of(x), 2 * terms),
         recorded[1],
     )
     yield Case(
         "weight gradient",
         partial(_ops.backward_weight, g, x, w, *window, None),
-        _peer(reference.weight_gradient, g, x, w, stride, padding, eta=None),
+        _peer(reference.weight_gradient, g, x, w, *options, eta=None),
         Work(moved, terms),
         recorded[2],
     )
+    if device.type == "cuda":
+        yield _beside_cudnn(x, w, g, window, Work(moved, terms))
+    if groups == 1:  # an instruction takes four terms, at half the rate
+        yield _in_8_bits(x, w, window, Work(moved, terms / 2))

@@ -46,7 +46,7 @@ class Case:
     make_peer: Callable[[], Run]  # may raise Unavailable
     work: Work
     recorded_ms: float | None = None  # the peer's time on an H200, from the design's measurements
-    tolerance: float = 1e-3  # of the disagreement
+    tolerance: float | None = 1e-3  # of the disagreement; None if the peer computes something else
 
 
 @dataclass
@@ -66,6 +66,20 @@ def compiled(function: Any) -> Callable[..., Any]:
     )
     own.__kwdefaults__ = function.__kwdefaults__
     return torch.compile(own, dynamic=False, fullgraph=True)
+
+
+def graphed(run: Run) -> Run:
+    """As a CUDA graph. Libraries choose their kernels in a first call, which cannot be captured."""
+    run()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = run()
+
+    def replay(_inputs: Run = run) -> Any:  # the graph does not keep them alive
+        graph.replay()
+        return results
+
+    return replay
 
 
 def disagreement(ours: Any, peer: Any) -> float:

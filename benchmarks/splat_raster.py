@@ -23,7 +23,7 @@ from kernelyard.splat_raster import (
 )
 
 from . import splat_scenes
-from .harness import Case, Run, Unavailable, Work, size_of
+from .harness import Case, Run, Unavailable, Work, graphed, size_of
 
 METHOD = "The peer is gsplat 1.5.3, unpacked. Each call is timed alone, from an idle GPU."
 BATCH = 1
@@ -104,18 +104,6 @@ def _inline(case: Case) -> Case:
     )
 
 
-def _graphed(run: Run) -> Run:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        results = run()
-
-    def replay() -> Any:
-        graph.replay()
-        return results
-
-    return replay
-
-
 def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterator[Case]:
     assert scene.sh is not None
     device, degree = scene.means.device, math.isqrt(scene.sh.shape[1]) - 1
@@ -159,7 +147,7 @@ def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterato
         yield both("the same, deterministic", partial(_within, _deterministic, usual.ours))
         yield _inline(usual)
         yield both("the same, compat.gsplat", _both(through(compat.gsplat), leaves, grad))
-        yield both("the same, a CUDA graph", _graphed(_both(roomy, leaves, grad)))
+        yield both("the same, a CUDA graph", graphed(_both(roomy, leaves, grad)))
 
 
 def _stage_cases(recorded: Recorded, scene: Gaussians, camera: Cameras) -> Iterator[Case]:

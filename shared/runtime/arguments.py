@@ -41,6 +41,11 @@ def require_same_device(**arguments: object) -> None:
             raise ValueError(f"{name}: expected device {expected}, got {device}")
 
 
+def require_choice(name: str, value: object, *choices: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
 def as_float(name: str, tensor: Tensor) -> Tensor:
     """Half-precision inputs, autocast's included, are computed and returned in float32."""
     if not isinstance(tensor, Tensor):

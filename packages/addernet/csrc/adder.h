@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "kernelyard/backend.h"
 
@@ -88,12 +89,19 @@ struct Pixel {
 //   backward: source = grad_output, term = source * clamp(weight - input, -1, 1)
 template <class T, bool kBackward>
 struct Gather {
+  static constexpr bool kPacked = std::is_integral_v<T>;  // see PackedGather
+  static constexpr bool kIsBackward = kBackward;
+  using Value = T;
+  using Real = std::conditional_t<kPacked, float, T>;
+
   Layer layer;
   const T* source;
   const T* weight;
-  const T* input;  // backward only
-  const T* bias;   // forward only, and optional
-  T* result;
+  const T* input;    // backward only
+  const Real* bias;  // forward only, and optional
+  Real* result;
+
+  KY_INLINE T outside() const { return 0; }
 
   KY_INLINE int depth() const { return kBackward ? layer.filters : layer.channels; }
   KY_INLINE int width() const { return kBackward ? layer.channels : layer.filters; }
@@ -145,9 +153,52 @@ struct Gather {
     return weight[weight_offset(group, source_channel, result_channel) + tap];
   }
 
-  KY_INLINE T bias_at(int group, int result_channel) const {
-    return !kBackward && bias ? bias[group * width() + result_channel] : T(0);
+  KY_INLINE Real bias_at(int group, int result_channel) const {
+    return !kBackward && bias ? bias[group * width() + result_channel] : Real(0);
   }
+};
+
+// The forward pass in 8 bits. Byte b stands for (b - zero_point) * step, in inputs and weights.
+struct QuantizedForward {
+  static constexpr int kMaxFanIn = 1 << 23;  // sums of bytes fit an int
+
+  Layer layer;
+  const float* input;
+  const uint8_t* weight;
+  const float* step;
+  const uint8_t* zero_point;
+  const float* offset;
+  float* result;
+
+  // The same layer, with each group's channels packed into words.
+  template <class Word>
+  KY_INLINE Layer in_words() const {
+    Layer packed = layer;
+    packed.channels = ceil_div(layer.channels, int(sizeof(Word)));
+    return packed;
+  }
+
+  // Word `word` of a filter's tap. Zero points fill the last, as they do the input's.
+  template <class Word>
+  KY_INLINE Word weight_word(int64_t filter, int word, int tap) const {
+    Word bytes = 0;
+    for (int i = 0, c = word * sizeof(Word); i < int(sizeof(Word)); ++i, ++c) {
+      const int64_t at = (filter * layer.channels + c) * layer.taps() + tap;
+      bytes |= Word(c < layer.channels ? weight[at] : *zero_point) << 8 * i;
+    }
+    return bytes;
+  }
+};
+
+// Its second half: a gather over words, whose term is their bytes' sum of absolute differences.
+template <class Word>
+struct PackedGather : Gather<Word, false> {
+  const float* step;
+  const uint8_t* zero_point;
+  const int* has_nan;  // for each image: a byte cannot hold one, so all its results are NaN
+
+  KY_INLINE Word outside() const { return *zero_point * (~Word(0) / 255); }
+  KY_INLINE float scale(int64_t image) const { return has_nan[image] ? NAN : -*step; }
 };
 
 // R = sum of grad_output * (input - weight): a convolution's weight gradient, less
@@ -171,6 +222,11 @@ template <Isa kIsa, class T, bool kBackward>
 void run(const Cpu<kIsa>& cpu, const Gather<T, kBackward>& job);
 template <class T, bool kBackward>
 void run(const Cuda& cuda, const Gather<T, kBackward>& job);
+
+template <Isa kIsa>
+void run(const Cpu<kIsa>& cpu, const QuantizedForward& job);
+void run(const Cuda& cuda, const QuantizedForward& job);
+void run(const Cuda& cuda, const PackedGather<uint32_t>& job);
 
 template <Isa kIsa, class T>
 void run(const Cpu<kIsa>& cpu, const WeightGradient<T>& job);

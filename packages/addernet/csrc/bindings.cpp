@@ -34,13 +34,13 @@ Axis make_axis(int64_t input, int64_t kernel, const Window& window, int which) {
 }
 
 // The two tensors that every kernel takes, and the layer that they describe.
-template <class T>
+template <class T, class Weight = T>
 struct Operands {
   Dim batch{"N"}, channels{"C", kMaxSide}, height{"H", kMaxSide}, width{"W", kMaxSide};
   Dim filters{"M", kMaxSide}, depth{"C/groups"}, rows{"KH"}, columns{"KW"};
   const Call& call;
   const T* input;
-  const T* weight;
+  const Weight* weight;
   Layer layer;
 
   Operands(const Call& call, const Tensor& x, const Tensor& w, const Window& window) : call(call) {
@@ -68,8 +68,8 @@ struct Operands {
   T* like_input(const Tensor& tensor, const char* name) {
     return call.get<T>(tensor, name, {batch, channels, height, width});
   }
-  T* like_weight(const Tensor& tensor, const char* name) {
-    return call.get<T>(tensor, name, {filters, depth, rows, columns});
+  Weight* like_weight(const Tensor& tensor, const char* name) {
+    return call.get<Weight>(tensor, name, {filters, depth, rows, columns});
   }
   T* like_output(const Tensor& tensor, const char* name) {
     return call.get<T>(tensor, name, {batch, filters, layer.y.output, layer.x.output});
@@ -89,6 +89,23 @@ void forward(const Call& call, const Tensor& input, const Tensor& weight, const 
                                in.like_output(output, "output")};
     if (job.results()) call.submit(job);
   });
+}
+
+void quantized_forward(const Call& call, const Tensor& input, const Tensor& weight,
+                       const Tensor& step, const Tensor& zero_point, const Tensor& offset,
+                       const Window& window, const Tensor& output) {
+  Operands<float, uint8_t> in(call, input, weight, window);
+  const QuantizedForward job{in.layer,
+                             in.input,
+                             in.weight,
+                             call.get<float>(step, "step", {1}),
+                             call.get<uint8_t>(zero_point, "zero_point", {1}),
+                             call.get<float>(offset, "offset", {in.filters}),
+                             in.like_output(output, "output")};
+  if (in.layer.fan_in() > job.kMaxFanIn) {
+    fail("weight: in 8 bits a filter may have at most ", job.kMaxFanIn, " elements");
+  }
+  if (in.layer.output_pixels() && in.filters) call.submit(job);
 }
 
 void backward_input(const Call& call, const Tensor& grad_output, const Tensor& input,
@@ -125,6 +142,7 @@ void backward_weight(const Call& call, const Tensor& grad_output, const Tensor& 
 PYBIND11_MODULE(_C, module) {
   define_runtime(module);
   define_kernel(module, "forward", forward);
+  define_kernel(module, "quantized_forward", quantized_forward);
   define_kernel(module, "backward_input", backward_input);
   define_kernel(module, "backward_weight", backward_weight);
 }

@@ -62,6 +62,13 @@ def test_every_tile_shape(backend, filters, channels, kernel):
     check(backend, 3, channels, filters, (7, 6), (kernel, kernel), padding=kernel // 2)
 
 
+@pytest.mark.parametrize("groups", [5, 16, 37])
+@pytest.mark.parametrize(("channels", "filters"), [(1, 1), (1, 3), (2, 1), (4, 4), (9, 2)])
+def test_narrow_groups(backend, groups, channels, filters):
+    window = {"groups": groups, "padding": 1, "stride": 1 + groups % 2}
+    check(backend, 2, groups * channels, groups * filters, (9, 18), (3, 3), **window)
+
+
 @pytest.mark.parametrize(("channels", "stride"), [(1, 1), (4, 1), (4, 2)])
 def test_many_pixels(backend, channels, stride):
     check(backend, 5, channels, channels, (96, 90), (3, 3), eta=0.2, stride=stride, padding=1)

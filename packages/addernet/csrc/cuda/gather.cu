@@ -1,8 +1,8 @@
 // Output and input gradient, as a tiled matrix product whose multiply-add is the adder's term and
 // whose left operand is gathered on the fly. Either term costs two instructions:
 //   -|s - w|              a subtraction, then a subtraction with the free absolute-value modifier
-//   s * clamp(w - x)      2 * s * saturate(w/2 + 1/2 - x/2) - s: a saturating add and a
-//   multiply-add
+//   s * clamp(w - x)      2 * s * saturate(w/2 + 1/2 - x/2) - s: a saturating add, a multiply-add
+// In 8 bits a channel is a word of four, and its term one instruction at half the rate.
 // A warp owns 128 pixels by 8 result channels, and a thread 4 of those pixels, 32 apart so that
 // stores coalesce. A step is one tap of 8 source channels; shared memory holds two steps.
 #include "adder.h"
@@ -15,7 +15,10 @@ constexpr int kDepth = 8;
 constexpr int kThreadPixels = 4, kThreadChannels = 8, kWarpPixels = kThreadPixels * kWarp;
 constexpr int kMinTiledChannels = 3;  // below this a tile is nearly all padding
 
-using Quad = Pack<float, 4>;
+__device__ __forceinline__ uint32_t add_byte_distances(uint32_t a, uint32_t b, uint32_t sum) {
+  asm("vabsdiff4.u32.u32.u32.add %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
 
 template <int kWidth_, int kPixels_>
 struct Tile {
@@ -35,9 +38,12 @@ struct Plan {
   int64_t pixel_tiles;
 };
 
-template <class Shape, bool kBackward>
+template <class Shape, class Job>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
-    tiled_kernel(Gather<float, kBackward> job, Plan plan, float* __restrict__ output) {
+    tiled_kernel(Job job, Plan plan, float* __restrict__ output) {
+  using Value = typename Job::Value;
+  using Quad = Pack<Value, 4>;
+  constexpr bool kBackward = Job::kIsBackward;
   __shared__ Quad sources[2][kDepth / 4][Shape::kPixels];
   __shared__ Quad weights[2][kDepth][Shape::kWidth / 4 + 1];  // padded against bank conflicts
   __shared__ int64_t offsets[Shape::kPixels];                 // of each pixel's results, or -1
@@ -63,7 +69,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
   const int fetch_quad = threadIdx.x / Shape::kPixels * Shape::kFetchQuads;
   const int64_t source_plane = job.source_plane();
   const int source_columns = job.source_size(layer.x);
-  const float* corner[Shape::kFetchPixels];
+  const Value* corner[Shape::kFetchPixels];
   int top[Shape::kFetchPixels], left[Shape::kFetchPixels];
 #pragma unroll
   for (int i = 0; i < Shape::kFetchPixels; ++i) {
@@ -91,8 +97,9 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
   const bool fetches_weights = threadIdx.x < Shape::kWeightQuads;
   const int weight_row = threadIdx.x % kDepth, weight_quad = threadIdx.x / kDepth;
   const int weight_channel = channel_tile * Shape::kWidth + 4 * weight_quad;
-  const float* own_weights = job.weight + job.weight_offset(group, weight_row, weight_channel);
+  const Value* own_weights = job.weight + job.weight_offset(group, weight_row, weight_channel);
 
+  const Value outside = job.outside();
   Quad next_sources[Shape::kFetchPixels][Shape::kFetchQuads], next_weights;
   float fetched_sums[Shape::kFetchPixels] = {};
   const auto fetch = [&] {
@@ -102,20 +109,20 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
 #pragma unroll
     for (int i = 0; i < Shape::kFetchPixels; ++i) {
       const int available = job.in_source(top[i] + dy, left[i] + dx) ? job.depth() - first : 0;
-      const float* from = corner[i] + shift;
+      const Value* from = corner[i] + shift;
 #pragma unroll
       for (int k = 0; k < 4 * Shape::kFetchQuads; ++k, from += source_plane) {
-        next_sources[i][k / 4].at[k % 4] = k < available ? __ldg(from) : 0.f;
+        next_sources[i][k / 4].at[k % 4] = k < available ? __ldg(from) : outside;
       }
     }
     if (fetches_weights) {
       const int available =
           chunk * kDepth + weight_row < job.depth() ? job.width() - weight_channel : 0;
-      const float* from = own_weights + job.weight_offset(0, chunk * kDepth, 0) +
+      const Value* from = own_weights + job.weight_offset(0, chunk * kDepth, 0) +
                           (y.tap(ty) * layer.x.kernel + x.tap(tx));
 #pragma unroll
       for (int c = 0; c < 4; ++c)
-        next_weights.at[c] = c < available ? __ldg(from + job.weight_offset(0, 0, c)) : 0.f;
+        next_weights.at[c] = c < available ? __ldg(from + job.weight_offset(0, 0, c)) : outside;
     }
     if (++tx == x.taps) tx = 0, ++ty;
     if (ty == y.taps) ty = 0, ++chunk;
@@ -132,7 +139,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
     }
     if (!fetches_weights) return;
 #pragma unroll
-    for (float& weight : next_weights.at) weight = kBackward ? 0.5f * weight + 0.5f : weight;
+    for (Value& weight : next_weights.at) weight = kBackward ? Value(0.5f * weight + 0.5f) : weight;
     weights[stage][weight_row][weight_quad] = next_weights;
   };
 
@@ -160,7 +167,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
     }
   }
 
-  float sums[kThreadPixels][kThreadChannels] = {};
+  Value sums[kThreadPixels][kThreadChannels] = {};
   for (int step = 0; step < steps; ++step) {
     const int stage = step % 2;
     publish(stage);
@@ -179,9 +186,11 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
         for (int p = 0; p < kThreadPixels; ++p) {
 #pragma unroll
           for (int c = 0; c < kThreadChannels; ++c) {
-            const float s = source[p].at[k], w = weight[c / 4].at[c % 4];
+            const Value s = source[p].at[k], w = weight[c / 4].at[c % 4];
             if constexpr (kBackward) {
               sums[p][c] += s * __saturatef(w - half_inputs[p][c]);
+            } else if constexpr (Job::kPacked) {
+              sums[p][c] = add_byte_distances(s, w, sums[p][c]);
             } else {
               sums[p][c] -= fabsf(s - w);
             }
@@ -215,10 +224,15 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
         source_sum += source_sums[slot + at];
       }
     }
+    float scale = 1;
+    if constexpr (Job::kPacked) {
+      scale = job.scale(offsets[slot] / (layer.groups * job.width() * plane));
+    }
     float* to = output + offsets[slot];
 #pragma unroll
     for (int c = 0; c < kThreadChannels; ++c, to += plane) {
-      if (c < channels) *to = kBackward ? 2 * sums[p][c] - source_sum : sums[p][c] + bias[c];
+      if (c < channels)
+        *to = kBackward ? 2 * sums[p][c] - source_sum : scale * sums[p][c] + bias[c];
     }
   }
 }
@@ -249,8 +263,8 @@ int choose_splits(int64_t blocks, int warps, double steps, int64_t results, int 
   return best;
 }
 
-template <class Shape, bool kBackward>
-void run_tiled(const Cuda& cuda, const Gather<float, kBackward>& job) {
+template <class Shape, class Job>
+void run_tiled(const Cuda& cuda, const Job& job) {
   const Layer& layer = job.layer;
   Plan plan{ceil_div(job.depth(), kDepth), ceil_div(job.width(), Shape::kWidth), 1,
             ceil_div(job.pixels_per_phase(), Shape::kPixels)};
@@ -261,12 +275,18 @@ void run_tiled(const Cuda& cuda, const Gather<float, kBackward>& job) {
                               job.results(), multiprocessors(cuda));
 
   const Grid grid{tiles * plan.splits, Shape::kThreads};
-  if (plan.splits == 1)
-    return launch(cuda, tiled_kernel<Shape, kBackward>, grid, job, plan, job.result);
+  if (plan.splits == 1) return launch(cuda, tiled_kernel<Shape, Job>, grid, job, plan, job.result);
   const auto [partials] = cuda.scratch<float>(plan.splits * job.results());
-  launch(cuda, tiled_kernel<Shape, kBackward>, grid, job, plan, partials);
+  launch(cuda, tiled_kernel<Shape, Job>, grid, job, plan, partials);
   launch(cuda, add_splits_kernel, thread_per(job.results()), partials, plan.splits, job.results(),
          job.result);
+}
+
+template <class Job>
+void choose_tile(const Cuda& cuda, const Job& job) {
+  if (job.width() <= 16) return run_tiled<Tile<16, 256>>(cuda, job);
+  if (round_up(job.width(), 32) % 64) return run_tiled<Tile<32, 128>>(cuda, job);
+  run_tiled<Tile<64, 128>>(cuda, job);
 }
 
 // A thread for each result: float64, and groups too narrow to have anything to share.
@@ -305,14 +325,12 @@ __global__ void direct_kernel(Gather<T, kBackward> job) {
 template <class T, bool kBackward>
 void run(const Cuda& cuda, const Gather<T, kBackward>& job) {
   if constexpr (std::is_same_v<T, float>) {
-    if (lesser(job.depth(), job.width()) >= kMinTiledChannels) {
-      if (job.width() <= 16) return run_tiled<Tile<16, 256>>(cuda, job);
-      if (round_up(job.width(), 32) % 64) return run_tiled<Tile<32, 128>>(cuda, job);
-      return run_tiled<Tile<64, 128>>(cuda, job);
-    }
+    if (lesser(job.depth(), job.width()) >= kMinTiledChannels) return choose_tile(cuda, job);
   }
   launch(cuda, direct_kernel<T, kBackward>, thread_per(job.results()), job);
 }
+
+void run(const Cuda& cuda, const PackedGather<uint32_t>& job) { choose_tile(cuda, job); }
 
 template void run(const Cuda&, const Gather<float, false>&);
 template void run(const Cuda&, const Gather<float, true>&);

@@ -1,5 +1,6 @@
 """The public function."""
 
+import math
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -14,6 +15,12 @@ def _pair(name: str, value: int | Sequence[int], minimum: int) -> list[int]:
     if len(value) not in (1, 2):
         raise ValueError(f"{name}: expected an integer or (height, width), got {value}")
     return [as_int(name, value[0], minimum), as_int(name, value[-1], minimum)]
+
+
+def as_eta(eta: float | None) -> float | None:
+    if eta is not None and not 0 <= (eta := as_number("eta", eta)) < math.inf:
+        raise ValueError(f"eta: expected None or a finite number of at least 0, got {eta}")
+    return eta
 
 
 def adder2d(
@@ -54,6 +61,6 @@ def adder2d(
         _pair("padding", padding, 0),
         _pair("dilation", dilation, 1),
         as_int("groups", groups, 1),
-        None if eta is None else as_number("eta", eta),
+        as_eta(eta),
     )
     return output[0] if single else output

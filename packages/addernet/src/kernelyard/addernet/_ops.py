@@ -65,6 +65,24 @@ adder2d = _operators.define(
 )
 
 
+def _empty_quantized(input: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
+    return _empty_output(input, weight, None, *arguments[3:], None)
+
+
+def _quantized(input: Tensor, *arguments: Any) -> Tensor:
+    output = _empty_quantized(input, *arguments)
+    _native.run(_C.quantized_forward, input, input, *arguments[:4], arguments[4:], output)
+    return output
+
+
+quantized_adder2d = _operators.define(
+    "_quantized_adder2d(Tensor input, Tensor weight, Tensor step, Tensor zero_point, Tensor offset,"
+    f" {_WINDOW}) -> Tensor",
+    kernel=_quantized,
+    fake=_empty_quantized,
+)
+
+
 def _backward_input(grad_output: Tensor, input: Tensor, weight: Tensor, *window: Any) -> Tensor:
     result = empty_like(input)
     _native.run(_C.backward_input, input, grad_output, input, weight, window, result)

@@ -19,9 +19,9 @@ from ._frames import (
     uploaded,
 )
 from ._pairs import Puller
-from ._runtime import as_int
+from ._runtime import as_int, require_choice
 from ._scenes import Cuts, checked_cuts, with_scenes
-from ._settings import DEFAULTS, Settings, require_choice, require_settings
+from ._settings import DEFAULTS, Settings, require_settings
 from ._windows import Frame, Windows
 
 Mode = Literal["fast", "balanced", "accurate"]

@@ -8,9 +8,16 @@ from torch import Tensor
 
 from ._level import MAX_SIDE, PACKED_CHANNELS, Pictures
 from ._plugin import operators
-from ._runtime import dtype_name, require_rank, require_same_device, require_shape, require_tensors
+from ._runtime import (
+    dtype_name,
+    require_choice,
+    require_rank,
+    require_same_device,
+    require_shape,
+    require_tensors,
+)
 from ._search import Search, StyleTerm
-from ._settings import DEFAULTS, Settings, require_choice, require_settings
+from ._settings import DEFAULTS, Settings, require_settings
 
 _SETTINGS = [field.name for field in fields(Settings)]
 

@@ -6,12 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ._level import MAX_PATCH
-from ._runtime import as_int, as_number
-
-
-def require_choice(name: str, value: object, *choices: str) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
+from ._runtime import as_int, as_number, require_choice
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from .._settings import require_choice
+from .._runtime import require_choice
 from ._schedules import Keyed, smoothed
 
 if TYPE_CHECKING:

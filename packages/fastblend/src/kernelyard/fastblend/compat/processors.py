@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._frames import Frames
-from .._settings import require_choice
+from .._runtime import require_choice
 from .extensions import _as_images
 
 __all__ = ["FastBlendSmoother"]

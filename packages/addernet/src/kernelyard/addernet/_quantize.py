@@ -1,0 +1,152 @@
+"""Inference in 8 bits.
+
+For x in [a, b] and w' = clamp(w, a, b), |x - w| = |x - w'| + |w - w'| exactly. So inputs and
+clamped weights share one 8-bit grid over the inputs' range, and the rest is a constant a filter.
+"""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import _ops
+from ._layers import Trainable
+from ._runtime import as_float
+from ._surgery import listed, modules_outside, replaced
+from ._windowed import Window, Windowed
+
+_LEAST_CHANNELS = 4  # of a group; fewer do not fill an instruction, and are faster in float32
+_LEAST_SAMPLES = 16  # for a mean error to be more than noise
+_LEAST_STEP = 1e-30  # its reciprocal is finite
+
+
+class QuantizedAdder(Windowed):
+    """An adder layer for inputs from `low` to `high`, which it rounds to 8 bits. Others saturate.
+
+    It takes and returns float32, and has no gradient. Byte `b` of `weight` or of a rounded input
+    stands for `(b - zero_point) * step`, and `offset` holds the bias and what the clamp cut off.
+    """
+
+    weight: Tensor
+    step: Tensor
+    zero_point: Tensor
+    offset: Tensor
+
+    def __init__(self, layer: nn.Module, low: float, high: float) -> None:
+        if not isinstance(layer, Trainable):
+            raise TypeError(f"layer: expected an adder layer, got {type(layer).__name__}")
+        if not -math.inf < low <= high < math.inf:
+            raise ValueError(f"low, high: expected a finite range, got {low} to {high}")
+        super().__init__(
+            layer._axes, layer.in_channels, layer.out_channels, layer.kernel_size, layer.stride,
+            layer.padding, layer.dilation, layer.groups, layer.padding_mode,
+        )  # fmt: skip
+        low, high = min(low, 0), max(high, 0)  # padding is zero, so zero lies on the grid
+        step = max((high - low) / 255, _LEAST_STEP)
+        zero = round(-low / step)
+        given, bias = layer._operands()
+        weight = self._as_images(given.detach().double())
+        clamped = weight.clamp(-zero * step, (255 - zero) * step)
+        offset = (0 if bias is None else bias.detach()) - (weight - clamped).abs().sum((1, 2, 3))
+        self.register_buffer("weight", ((clamped / step).round() + zero).nan_to_num().byte())
+        self.register_buffer("step", weight.new_tensor([step]).float())
+        self.register_buffer("zero_point", weight.new_tensor([zero]).byte())
+        self.register_buffer("offset", offset.float())
+
+    def _on_images(self, images: Tensor, window: Window) -> Tensor:
+        buffers = self.weight, self.step, self.zero_point, self.offset
+        return _ops.quantized_adder2d(as_float("input", images), *buffers, *window)
+
+
+@torch.no_grad()
+def _watch(
+    model: nn.Module, layers: Iterable[nn.Module], batches: Iterable[Any],
+    watcher: Callable[[Any, Tensor, Tensor], None],
+) -> None:  # fmt: skip
+    """Runs the batches, and calls watcher(layer, input, output) after each of the layers."""
+
+    def hook(layer: Any, arguments: Any, options: dict[str, Any], output: Tensor) -> None:
+        input = arguments[0] if arguments else options["input"]
+        if input.numel():
+            watcher(layer, input, output)
+
+    def moved(value: Any) -> Any:
+        return value.to(next(model.parameters()).device) if isinstance(value, Tensor) else value
+
+    hooks = [layer.register_forward_hook(hook, with_kwargs=True) for layer in layers]
+    for batch in batches:
+        if isinstance(batch, Mapping):
+            model(**{name: moved(value) for name, value in batch.items()})
+        else:
+            model(moved(batch[0] if isinstance(batch, (tuple, list)) else batch))
+    for handle in hooks:
+        handle.remove()
+
+
+def _input_ranges(
+    model: nn.Module, layers: Iterable[nn.Module], batches: Iterable[Any]
+) -> dict[nn.Module, list[float]]:
+    seen: dict[nn.Module, Tensor] = {}
+
+    def widen(layer: nn.Module, input: Tensor, _: Tensor) -> None:
+        reach = torch.stack([-input.min(), input.max()])
+        seen[layer] = torch.maximum(seen.get(layer, reach), reach)
+
+    _watch(model, layers, batches, widen)
+    return {layer: [-float(reach[0]), float(reach[1])] for layer, reach in seen.items()}
+
+
+def _remove_mean_errors(
+    model: nn.Module, layers: Mapping[nn.Module, QuantizedAdder], batches: Iterable[Any]
+) -> None:
+    """Rounding a weight shifts all its filter's outputs alike, so the offset can take that back."""
+
+    def correct(layer: Windowed, input: Tensor, output: Tensor) -> None:
+        errors = (output - layers[layer](input)).movedim(-1 - layer._axes, -1)
+        if errors.numel() >= _LEAST_SAMPLES * layer.out_channels > 0:
+            layers[layer].offset += errors.flatten(0, -2).mean(0)
+
+    _watch(model, layers, batches, correct)
+
+
+def quantize(
+    model: nn.Module, calibration: Tensor | Iterable[Any], *, skip: str | Iterable[str] = ()
+) -> nn.Module:
+    """A copy of the model for inference, with a `QuantizedAdder` for each adder layer.
+
+    Layers with fewer than four input channels in a group stay in float, which is faster for them.
+
+    Args:
+        calibration: one batch of typical inputs, or many. Each is a tensor, a loader's (input,
+            label) pair, or a mapping of keyword arguments. All set the layers' ranges, and the
+            first also measures the mean error of rounding, which is then taken out.
+        skip: names of modules to leave in float, with all inside them.
+    """
+    if not isinstance(calibration, Iterable):
+        kind = type(calibration).__name__
+        raise TypeError(f"calibration: expected a batch or an iterable of them, got {kind}")
+    model = copy.deepcopy(model)
+    names: dict[nn.Module, str] = {
+        layer: name
+        for layer, name in modules_outside(model, skip).items()
+        if isinstance(layer, Trainable) and layer.in_channels >= _LEAST_CHANNELS * layer.groups
+    }
+    if not names:
+        raise ValueError("model: it has no adder layer with four or more channels in a group")
+    batches = iter([calibration] if isinstance(calibration, (Tensor, Mapping)) else calibration)
+    first = list(islice(batches, 1))
+    ranges = _input_ranges(model.eval(), names, chain(first, batches))
+    if not ranges:
+        raise ValueError("calibration: it is empty, or reaches no adder layer")
+    if wild := [names[m] for m, ends in ranges.items() if not all(map(math.isfinite, ends))]:
+        raise ValueError(f"calibration: it gives {listed(wild[:1])} inputs that are not finite")
+    if unused := [name for layer, name in names.items() if layer not in ranges]:
+        warnings.warn(f"calibration never reached {listed(unused)}; left in float", stacklevel=2)
+    layers = {layer: QuantizedAdder(layer, *ends) for layer, ends in ranges.items()}
+    _remove_mean_errors(model, layers, first)
+    return replaced(model, layers).eval().requires_grad_(False)

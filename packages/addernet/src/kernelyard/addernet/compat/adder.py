@@ -1,0 +1,95 @@
+"""The module `adder` of AdderNet, ShiftAddNet and torchshiftadd."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import _functional
+from .._layers import Trainable
+from .._runtime import as_number
+from .._windowed import Size
+
+__all__ = ["Adder2D", "adder2d", "adder2d_function"]
+
+
+def adder2d_function(X: Tensor, W: Tensor, stride: Size = 1, padding: Size = 0) -> Tensor:
+    """AdderNet's function."""
+    return _functional.adder2d(X, W, None, stride, padding)
+
+
+class _Upstream(Trainable):
+    """Its parameters are `adder` and `b`, and `bias` says whether it has the second."""
+
+    _NAMES = (("adder", "weight"), ("b", "bias"))
+    adder: Tensor
+    b: Tensor | None
+
+    def __init__(
+        self, channels: int, filters: int, sizes: tuple[Size, Size, Size], groups: int, bias: bool,
+        eta: float,
+    ) -> None:  # fmt: skip
+        super().__init__(2, channels, filters, *sizes, groups=groups)
+        self._create(bias, eta)
+        self.input_channel, self.output_channel, self.bias = channels, filters, bias
+        for name, size in zip(("kernel_size", "stride", "padding"), sizes, strict=True):
+            if isinstance(size, int):
+                setattr(self, name, size)
+
+
+class adder2d(_Upstream):
+    """AdderNet's layer."""
+
+    def __init__(
+        self, input_channel: int, output_channel: int, kernel_size: Size, stride: Size = 1,
+        padding: Size = 0, bias: bool = False,
+    ) -> None:  # fmt: skip
+        sizes = kernel_size, stride, padding
+        super().__init__(input_channel, output_channel, sizes, 1, bias, 0.2)
+
+
+class Adder2D(_Upstream):
+    """ShiftAddNet's layer, with torchshiftadd's `groups` by keyword.
+
+    `weight_bits`, `momentum` and `quantize_v` matter only to `quantize=True`, which is refused.
+    """
+
+    adder_mask: Tensor
+
+    def __init__(
+        self, input_channel: int, output_channel: int, kernel_size: Size, stride: Size = 1,
+        padding: Size = 0, bias: bool = False, eta: float = 0.2, quantize: bool = False,
+        weight_bits: int = 8, sparsity: float = 0, momentum: float = 0.9, quantize_v: str = "sbm",
+        *, groups: int = 1,
+    ) -> None:  # fmt: skip
+        if not isinstance(bias, bool):
+            raise TypeError(
+                f"bias: expected True or False, got {bias!r}. torchshiftadd has groups in sixth"
+                " place; give it here as groups="
+            )
+        if quantize:
+            raise NotImplementedError(
+                "quantize: training with fake quantisation is not supported. For 8-bit inference,"
+                " see kernelyard.addernet.quantize"
+            )
+        if not 0 <= as_number("sparsity", sparsity) <= 1:
+            raise ValueError(f"sparsity: expected a number from 0 to 1, got {sparsity}")
+        sizes = kernel_size, stride, padding
+        super().__init__(input_channel, output_channel, sizes, groups, bias, eta)
+        self.quantize, self.weight_bits, self.sparsity = quantize, weight_bits, sparsity
+        self.momentum, self.quantize_v = momentum, quantize_v
+        if sparsity:
+            self.s = nn.Parameter(torch.rand_like(self.adder))
+            self.register_buffer("adder_mask", (self.s > sparsity).to(self.adder.dtype))
+
+    def forward(
+        self, input: Tensor, ratio_out: Any = 1, ratio_in: Any = 1, ratio_g: Any = 1,
+        kernel: Any = None,
+    ) -> Tensor:  # fmt: skip
+        slices = {"ratio_out": ratio_out != 1, "ratio_in": ratio_in != 1, "ratio_g": ratio_g != 1}
+        for name, asked in {**slices, "kernel": kernel not in (None, self.kernel_size)}.items():
+            if asked:
+                raise NotImplementedError(f"{name}: slicing the weight is not supported")
+        if self.sparsity:
+            self.adder.data.mul_(self.adder_mask)  # unseen by graphs that saved the weight
+        return super().forward(input)
