@@ -4,7 +4,6 @@ import argparse
 import resource
 import statistics
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -30,7 +29,7 @@ from kernelyard.fastblend._media.output import writing
 from . import fastblend_peer as peer
 from . import harness
 from .fastblend_clips import clip, flickering, scores, stylised
-from .harness import Unavailable, print_row, shared_file
+from .harness import Row, Unavailable, print_tables, shared_file, timed
 
 CLIPS, SEEDS = ("cockatoo", "bunny"), (0, 1, 2)
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -41,13 +40,6 @@ RECORDED_MODES = {
     "cockatoo": dict(zip(peer.MODES, (0.391, 0.507, 0.757, 0.123, 0.129), strict=True)),
     "bunny": dict(zip(peer.MODES, (0.371, 0.483, 0.857, 0.121, 0.124), strict=True)),
 }
-
-Row = list[object]
-
-
-def _timed(run: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return run(), time.perf_counter() - start
 
 
 def _peer_runs() -> bool:
@@ -93,7 +85,7 @@ def _match_rows(name: str) -> Iterator[Row]:
         module = peer.upstream("patch_match")
         matcher = module.PyramidPatchMatcher(*pictures[0].shape[1:], **peer.CONFIG)
         run = partial(matcher.estimate_nnf, *(module.cp.asarray(x.float()) for x in pictures))
-        runs = [_timed(run) for _ in range(1 + len(SEEDS))][1:]
+        runs = [timed(run) for _ in range(1 + len(SEEDS))][1:]
         theirs = 1e3 * statistics.median(seconds for _, seconds in runs)
         their_error = error([torch.from_numpy(nnf) for (nnf, _), _ in runs])
     for label, settings in [("default", Settings()), ("FastBlend's", Settings.fastblend())]:
@@ -123,7 +115,7 @@ def _mode_row(name: str, kind: str, mode: str, peer_seeds: int) -> Row:
 
     def measured(run: Callable[[int], Tensor], seeds: range) -> tuple[float | None, str]:
         """Milliseconds a frame, and the scores' means."""
-        runs = [_timed(partial(run, seed)) for seed in seeds]
+        runs = [timed(partial(run, seed)) for seed in seeds]
         if not runs:
             return None, "-"
         each = zip(*(scores(result.to(DEVICE), truth) for result, _ in runs), strict=True)
@@ -184,12 +176,12 @@ def files_table() -> Iterator[Row]:
                     if int(file.stem) not in keys:
                         file.unlink()
             arguments += [*map(str, inputs), "-o", str(folder / "out.mp4"), "--quiet"]
-            runs = [_timed(partial(command, arguments)) for _ in SEEDS]
+            runs = [timed(partial(command, arguments)) for _ in SEEDS]
             if any(status for status, _ in runs):
                 raise SystemExit(f"the command failed in mode {mode}")
             theirs = None
             if _peer_runs():
-                theirs = _timed(partial(peer.front_end, mode, inputs, folder / f"by {mode}"))[1]
+                theirs = timed(partial(peer.front_end, mode, inputs, folder / f"by {mode}"))[1]
             scale = 1e3 / len(parts["guide"])
             ours = statistics.median(seconds for _, seconds in runs)
             yield [mode, *_versus(scale * ours, theirs and scale * theirs)]
@@ -210,7 +202,7 @@ def encoder_table() -> Iterator[Row]:
             )
         deflicker(frames[:2], frames[:2])  # the GPU's start-up is not to count
         for label, run in runs.items():
-            yield [label, f"{1e3 * _timed(run)[1] / len(frames):.1f}"]
+            yield [label, f"{1e3 * timed(run)[1] / len(frames):.1f}"]
 
 
 def cpu_table() -> Iterator[Row]:
@@ -259,15 +251,7 @@ def main() -> None:
     tables = {"matcher": matcher_table(), "modes": modes_table(options.peer_seeds)}
     tables |= {"files": files_table(), "encoder": encoder_table()}
     tables |= {"cpu": cpu_table(), "memory": memory_table()}
-    try:
-        for name in options.tables:
-            print()
-            for number, row in enumerate(tables[name]):
-                print_row(map(str, row))
-                if not number:
-                    print_row(["---"] * len(row))
-    except Unavailable as reason:
-        raise SystemExit(f"Skipped: {reason}.") from None
+    print_tables(tables[name] for name in options.tables)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ SHARED = Path(os.environ.get("KERNELYARD_SHARED") or Path(__file__).resolve().pa
 BATCH = 10  # calls between two events, unless a suite has its own
 
 Run = Callable[[], Any]  # returns a tensor or a sequence of them
+Row = list[object]
 
 
 class Unavailable(Exception):
@@ -121,6 +122,14 @@ def _time_on_gpu(run: Run, batch: int = BATCH) -> Timing:
     return Timing(statistics.median(times), (torch.cuda.max_memory_allocated() - before) / 2**20)
 
 
+def timed(run: Run) -> tuple[Any, float]:
+    """One long call's result, and its seconds until the GPU has finished too."""
+    start, result = time.perf_counter(), run()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - start
+
+
 def measure(run: Run, device: torch.device, batch: int) -> Timing:
     return _time_on_gpu(run, batch) if device.type == "cuda" else _time_on_cpu(run)
 
@@ -163,3 +172,16 @@ def limit_ms(work: Work) -> float:
 
 def print_row(cells: Iterable[str]) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_tables(tables: Iterable[Iterable[Row]]) -> None:
+    """The first row of each is its heading."""
+    try:
+        for table in tables:
+            print()
+            for number, row in enumerate(table):
+                print_row(map(str, row))
+                if not number:
+                    print_row(["---"] * len(row))
+    except Unavailable as reason:
+        raise SystemExit(f"Skipped: {reason}.") from None

@@ -17,6 +17,8 @@ from .arguments import (
     require_tensors,
     write_into,
 )
+from .commands import keep_freed_memory, run_command
+from .files import replacing, staging
 from .indices import IndexGuard, as_int32, first_outside
 from .native import Kernel, Native
 from .operators import Operators
@@ -35,12 +37,16 @@ __all__ = [
     "dtype_name",
     "empty_like",
     "first_outside",
+    "keep_freed_memory",
+    "replacing",
     "require_choice",
     "require_not_capturing",
     "require_rank",
     "require_same_device",
     "require_shape",
     "require_tensors",
+    "run_command",
+    "staging",
     "stand_in",
     "write_into",
 ]

@@ -37,6 +37,26 @@ class Native:
         self._require_cuda_build()
         return "cuda"
 
+    def choose_device(
+        self, given: torch.device | str | None, like: Tensor | None = None
+    ) -> torch.device:
+        """By default, where `like` is if that is a GPU; or else a GPU if there is one to use."""
+        if given is None:
+            if like is not None and like.is_cuda:
+                return like.device
+            given = "cuda" if self._module.cuda_archs and torch.cuda.is_available() else "cpu"
+        try:
+            device = torch.device(given)
+        except RuntimeError:
+            device = None
+        if device is None or device.type not in ("cpu", "cuda"):
+            raise ValueError(f"device: expected cpu or cuda, got {given}")
+        if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+            raise ValueError(
+                f"device: {given} is not among this machine's {torch.cuda.device_count()} GPUs"
+            )
+        return device
+
     def run(self, kernel: Kernel, like: Tensor, *arguments: object, check: bool = False) -> int:
         """Calls `kernel` on the device of `like`.
 

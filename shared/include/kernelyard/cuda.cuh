@@ -87,6 +87,18 @@ __device__ __forceinline__ T warp_sum(T value, int width = kWarp) {
   return value;
 }
 
+// Every thread gets the sum over its block, in a fixed order. Once in a kernel for each type.
+template <int kThreads, class T>
+__device__ T block_sum(T value) {
+  __shared__ T of_warp[kThreads / kWarp];
+  value = warp_sum(value);
+  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  T sum = 0;
+  for (const T part : of_warp) sum += part;
+  return sum;
+}
+
 __device__ __forceinline__ int warp_max(int value) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_max_sync(kAllLanes, value);

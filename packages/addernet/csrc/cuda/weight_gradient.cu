@@ -173,17 +173,6 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   }
 }
 
-template <class T>
-__device__ T block_sum(T value) {
-  __shared__ T of_warp[kSumThreads / kWarp];
-  value = warp_sum(value);
-  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
-  __syncthreads();
-  T sum = 0;
-  for (const T part : of_warp) sum += part;
-  return sum;
-}
-
 // A block for each partial sum: float64, and groups too narrow to have anything to share.
 template <class T>
 __global__ void direct_kernel(WeightGradient<T> job, int splits, T* partials) {
@@ -202,7 +191,7 @@ __global__ void direct_kernel(WeightGradient<T> job, int splits, T* partials) {
                                                    : 0;
     sum += window.grad[filter * layer.output_plane()] * input;
   }
-  sum = block_sum(sum);
+  sum = block_sum<kSumThreads>(sum);
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
 }
 
@@ -239,7 +228,7 @@ __global__ void finish_kernel(WeightGradient<T> job, const T* __restrict__ parti
       square_sum += double(sum) * sum;
     }
   }
-  square_sum = block_sum(square_sum);
+  square_sum = block_sum<kSumThreads>(square_sum);
   if (threadIdx.x == 0) squares[blockIdx.x] = square_sum;
 }
 
@@ -247,7 +236,7 @@ template <class T>
 __global__ void rescale_kernel(WeightGradient<T> job, const double* squares, int count) {
   double sum = 0;
   for (int i = threadIdx.x; i < count; i += kSumThreads) sum += squares[i];
-  const double scale = job.scale(block_sum(sum));
+  const double scale = job.scale(block_sum<kSumThreads>(sum));
   for (int64_t at = thread_index(); at < job.layer.weights(); at += gridDim.x * kSumThreads) {
     job.result[at] *= scale;
   }

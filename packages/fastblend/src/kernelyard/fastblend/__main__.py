@@ -1,10 +1,7 @@
 """The command `kernelyard-fastblend`."""
 
 import argparse
-import ctypes
-import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,10 +9,10 @@ from typing import Any
 import torch
 
 from . import Settings, iter_deflicker, iter_interpolate
-from ._frames import choose_device
+from ._plugin import choose_device
+from ._runtime import keep_freed_memory, run_command
 
 _NAME = "kernelyard-fastblend"
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 _CLIP = "a video, or a folder of numbered pictures"
 
 
@@ -64,20 +61,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _tune_process(device: str | None) -> None:
-    """Frames pass between threads by the gigabyte. glibc would hand their memory back and fault it
-    in again, and torch's idle threads would spin on the cores that the codecs need."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, size in [
-            (_M_MMAP_THRESHOLD, 32 << 20),
-            (_M_TRIM_THRESHOLD, 1 << 30),
-            (_M_ARENA_MAX, 1),
-        ]:
-            mallopt(option, size)
-    if choose_device(device, torch.empty(0, device="cpu")).type == "cuda":
-        torch.set_num_threads(1)
-
-
 def _run(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
@@ -85,12 +68,9 @@ def _run(options: argparse.Namespace) -> None:
     from ._media.keys import read_keys
     from ._media.output import writing
 
-    def show(message: object, *_: object, **__: object) -> None:
-        tqdm.write(f"{_NAME}: note: {message}", sys.stderr)
-
-    warnings.showwarning = show
-    warnings.simplefilter("ignore", DeprecationWarning)
-    _tune_process(options.device)
+    keep_freed_memory()  # frames pass between threads by the gigabyte
+    if choose_device(options.device).type == "cuda":
+        torch.set_num_threads(1)  # idle threads would spin on the cores that the codecs need
     settings = Settings(patch_size=options.patch_size, vote=options.vote, seed=options.seed)
     rate = None if options.fps is None else as_rate(options.fps)
     guide = open_clip(options.guide)
@@ -120,29 +100,8 @@ def _run(options: argparse.Namespace) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
-    threads = torch.get_num_threads()
-    try:
-        with warnings.catch_warnings():
-            _run(options)
-    except ModuleNotFoundError as error:
-        message = f"it needs {error.name}; install the package with its extra [video]"
-    except torch.cuda.OutOfMemoryError:
-        message = "the GPU is out of memory; try a smaller --window, or --device cpu"
-    except OSError as error:
-        message = f"{error.filename or options.output}: {error.strerror or error}"
-    except (ValueError, IndexError) as error:
-        message = str(error)
-    except KeyboardInterrupt:
-        print(f"{_NAME}: stopped; nothing was written", file=sys.stderr)
-        return 130
-    else:
-        return 0
-    finally:
-        signal.signal(signal.SIGTERM, before)
-        torch.set_num_threads(threads)
-    print(f"{_NAME}: {message}", file=sys.stderr)
-    return 1
+    advice = "a smaller --window, or --device cpu"
+    return run_command(_NAME, lambda: _run(options), extra="video", less_memory=advice)
 
 
 if __name__ == "__main__":

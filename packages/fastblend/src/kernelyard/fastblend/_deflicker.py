@@ -13,12 +13,12 @@ from ._frames import (
     Masks,
     Picture,
     beside,
-    choose_device,
     collected,
     frames_of,
     uploaded,
 )
 from ._pairs import Puller
+from ._plugin import choose_device
 from ._runtime import as_int, require_choice
 from ._scenes import Cuts, checked_cuts, with_scenes
 from ._settings import DEFAULTS, Settings, require_settings

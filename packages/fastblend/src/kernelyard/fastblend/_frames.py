@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _C
 from ._level import MAX_SIDE
 from ._runtime import dtype_name
 
@@ -15,24 +14,6 @@ Picture = Any  # a tensor, an array or a PIL image: [H, W] or [H, W, C]
 Frames = Iterable[Picture]
 
 _PIL_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "F")  # those that NumPy reads as they are meant
-
-
-def choose_device(given: torch.device | str | None, like: Tensor) -> torch.device:
-    """Where the frames are if that is a GPU; or else a GPU if there is one that we can use."""
-    if given is None:
-        usable = _C.cuda_archs and not like.is_cuda and torch.cuda.is_available()
-        return torch.device("cuda") if usable else like.device
-    try:
-        device = torch.device(given)
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise ValueError(f"device: expected cpu or cuda, got {given}")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(
-            f"device: {given} is not among this machine's {torch.cuda.device_count()} GPUs"
-        )
-    return device
 
 
 def as_tensor(name: str, picture: Picture) -> Tensor:

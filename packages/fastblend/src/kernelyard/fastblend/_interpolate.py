@@ -14,13 +14,13 @@ from ._frames import (
     Masks,
     Picture,
     as_frame,
-    choose_device,
     collected,
     frames_of,
     require_size,
     uploaded,
 )
 from ._pairs import Pair, Puller
+from ._plugin import choose_device
 from ._runtime import as_int
 from ._scenes import Cuts, checked_cuts, with_scenes
 from ._settings import DEFAULTS, Settings, require_settings

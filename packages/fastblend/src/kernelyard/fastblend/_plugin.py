@@ -8,3 +8,4 @@ operators = Operators("kernelyard_fastblend")
 guard = IndexGuard(native, "nnf", "nnf_a", "nnf_b")
 backend = native.backend
 check_indices = guard.check_indices
+choose_device = native.choose_device

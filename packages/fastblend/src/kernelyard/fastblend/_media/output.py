@@ -12,9 +12,10 @@ import av
 import numpy as np
 from torch import Tensor
 
+from .._runtime import staging
 from .pictures import Folder, writing_folder
 from .sound import Sound
-from .source import Clip, MediaError, note, staging
+from .source import Clip, MediaError, note
 from .threads import CONVERTERS, pool_of, working_behind
 from .video import FORMATS, Video, converted, opened
 

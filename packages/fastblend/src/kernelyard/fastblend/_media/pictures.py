@@ -13,7 +13,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from .._frames import as_frame
-from .source import Clip, MediaError, note, require_size, resized, staging
+from .._runtime import staging
+from .source import Clip, MediaError, note, require_size, resized
 from .threads import WORKERS, mapped_ahead, working_behind
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")

@@ -1,10 +1,8 @@
 """What a video file and a folder of pictures have in common."""
 
-import tempfile
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 
@@ -40,15 +38,6 @@ def resized(frame: Tensor, size: tuple[int, int]) -> Tensor:
     planes = frame.movedim(2, 0)[None].float()
     planes = torch.nn.functional.interpolate(planes, size, mode="bicubic", antialias=True)
     return planes[0].movedim(0, 2).round().clamp(0, 255).byte().contiguous()
-
-
-@contextmanager
-def staging(target: Path) -> Iterator[Path]:
-    """A hidden folder on the target's file system, which is gone afterwards."""
-    near = target if target.is_dir() else target.parent
-    near.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=near) as folder:
-        yield Path(folder)
 
 
 class Clip(ABC):

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._frames import as_tensor, choose_device
+from .._frames import as_tensor
+from .._plugin import choose_device
 from .._runtime import as_int
 from .._settings import Settings
 
@@ -34,7 +35,7 @@ def like(array: Array, result: Tensor) -> Array:
 
 def device_for(gpu_id: int) -> torch.device:
     """That GPU, or the CPU if there is none."""
-    device = choose_device(None, torch.empty(0, device="cpu"))
+    device = choose_device(None)
     if device.type == "cpu":
         return device
     return torch.device("cuda", as_int("gpu_id", gpu_id, 0, torch.cuda.device_count() - 1))
