@@ -21,7 +21,16 @@ each_plugin = nox.parametrize("plugin", PLUGINS, ids=PLUGINS)
 
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5"]
 PYAV = "av>=18; python_version >= '3.11'"  # without it, the tests of video files skip
-TEST_TOOLS = ["pytest>=8.4", PYAV, "numpy", "pillow>=10.1", "tqdm"]
+TEST_TOOLS = [
+    "pytest>=8.4",
+    PYAV,
+    "numpy",
+    "pillow>=10.1",
+    "pycolmap>=4.2",
+    "scipy",
+    "tqdm",
+    "zstandard",
+]
 BUILD_TOOLS = ["build", "setuptools>=77", "pybind11>=3,<4"]
 DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "tqdm"]
 BUILD_SETTINGS = ["KERNELYARD_CUDA", "CUDA_HOME", "CXX", "CXXFLAGS", "LDFLAGS"]

@@ -1,5 +1,6 @@
 #include "bindings/projection.h"
 #include "bindings/raster.h"
+#include "bindings/training.h"
 
 namespace kernelyard::splats {
 
@@ -14,6 +15,10 @@ PYBIND11_MODULE(_C, module) {
   define_kernel(module, "rasterize_backward", rasterize_backward);
   define_kernel(module, "draw", draw);
   define_kernel(module, "draw_backward", draw_backward);
+  define_kernel(module, "image_loss", image_loss);
+  define_kernel(module, "adam", adam);
+  define_kernel(module, "tally", tally);
+  define_kernel(module, "jitter", jitter);
 }
 
 }  // namespace kernelyard::splats

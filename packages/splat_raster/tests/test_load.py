@@ -107,6 +107,12 @@ def test_compressed_files(read, colored):
     assert_near(scene.opacities[:2].sigmoid(), torch.tensor([1.0, 0.0]))
 
 
+def test_flat_gaussians_get_a_third_scale(read):
+    columns = plain_columns()
+    del columns["scale_2"]
+    assert read(ply({"vertex": columns})).scales[:, 2].tolist() == [-20] * 5
+
+
 def test_the_guitar_keeps_every_gaussian():
     scene = load(shared_file("data/splat_raster/scenes/guitar.compressed.ply"))
     assert scene.sh.shape == (90_854, 1, 3)

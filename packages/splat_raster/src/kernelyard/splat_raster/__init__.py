@@ -1,11 +1,17 @@
-"""A differentiable renderer of 3D Gaussians, on CUDA and the CPU."""
+"""Rendering and training 3D Gaussians, on CUDA and the CPU."""
 
 from . import compat, reference
-from ._files import load
+from ._captures.capture import Capture, View, load_capture
+from ._files import load, save
+from ._loss import image_loss, ssim
 from ._plugin import backend, check_indices
 from ._render import render
 from ._scene import Cameras, Gaussians
 from ._stages import bin_tiles, project, rasterize, spherical_harmonics
+from ._training.recipe import Recipe
+from ._training.run import train
+from ._training.trainer import Trainer
+from ._training.views import Scores, evaluate
 from ._types import GAUSPLAT, GSPLAT, INRIA, Dialect, Projection, Raster, Rendering, TileLists
 
 __all__ = [
@@ -13,20 +19,31 @@ __all__ = [
     "GSPLAT",
     "INRIA",
     "Cameras",
+    "Capture",
     "Dialect",
     "Gaussians",
     "Projection",
     "Raster",
+    "Recipe",
     "Rendering",
+    "Scores",
     "TileLists",
+    "Trainer",
+    "View",
     "backend",
     "bin_tiles",
     "check_indices",
     "compat",
+    "evaluate",
+    "image_loss",
     "load",
+    "load_capture",
     "project",
     "rasterize",
     "reference",
     "render",
+    "save",
     "spherical_harmonics",
+    "ssim",
+    "train",
 ]

@@ -60,7 +60,7 @@ def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> Non
 def _gradient(ctx: Any, grad_image: Tensor | None, grad_alphas: Tensor | None, *_: object) -> Any:
     means2d, splats, colors, background, transmittance, counts, ranges, indices = ctx.saved_tensors
     (channels, size, dialect), needed = ctx.options, ctx.needs_input_grad
-    means2d, splats, colors, absgrad = _draw_backward(
+    means2d, splats, colors, absgrad = draw_backward(
         *(means2d, splats, colors, channels, background, size, dialect, ranges, indices),
         *(grad_image, grad_alphas, transmittance, counts, needed[_ABSGRAD]),
     )
@@ -97,7 +97,7 @@ def _run_backward(*arguments: Any) -> tuple[Tensor | None, ...]:
     return grads
 
 
-_draw_backward = operators.define(
+draw_backward = operators.define(
     f"_draw_backward({_SCENE}, Tensor ranges, Tensor indices, {INCOMING})"
     " -> (Tensor, Tensor, Tensor?, Tensor?)",
     kernel=_run_backward,

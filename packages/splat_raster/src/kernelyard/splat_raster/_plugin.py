@@ -8,3 +8,4 @@ operators = Operators("kernelyard_splat_raster")
 guard = IndexGuard(native, "indices", "ranges", "counts", "capacity")
 backend = native.backend
 check_indices = guard.check_indices
+choose_device = native.choose_device

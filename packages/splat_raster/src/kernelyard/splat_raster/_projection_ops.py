@@ -56,7 +56,7 @@ def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> Non
 def _backward(ctx: Any, grad_means2d: Tensor | None, grad_splats: Tensor | None, _: object) -> Any:
     *tensors, radii = ctx.saved_tensors
     wanted = ctx.needs_input_grad[: _VIEWMATS + 2]
-    grads = _project_backward(*tensors, *ctx.options, radii, grad_means2d, grad_splats, wanted)
+    grads = project_backward(*tensors, *ctx.options, radii, grad_means2d, grad_splats, wanted)
     return *grads, None, None, None, None, None
 
 
@@ -92,7 +92,7 @@ def _run_backward(*arguments: Any) -> tuple[Tensor | None, ...]:
     return grads
 
 
-_project_backward = operators.define(
+project_backward = operators.define(
     f"_project_backward({_STAGE}, Tensor radii, Tensor? grad_means2d, Tensor? grad_splats,"
     f" bool[] wanted) -> ({', '.join(['Tensor?'] * (_GAUSSIANS + 2))})",
     kernel=_run_backward,

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+FIRST_HARMONIC = 0.28209479177387814
+
 Device = torch.device | str
 Points = Tensor | Sequence[float] | Sequence[Sequence[float]]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from ._scene import Cameras, Gaussians
 from ._types import GSPLAT, TILE, Dialect, Projection, Raster, TileLists, tile_grid
 
-__all__ = ["bin_tiles", "project", "rasterize", "render", "spherical_harmonics"]
+__all__ = ["bin_tiles", "image_loss", "project", "rasterize", "render", "spherical_harmonics"]
 
 
 def spherical_harmonics(directions: Tensor, sh: Tensor, *, degree: int | None = None) -> Tensor:
@@ -198,3 +198,19 @@ def render(
     return rasterize(
         means2d, conics, channels, opacities, tiles, *size, background=background, dialect=dialect
     )
+
+
+def image_loss(image: Tensor, target: Tensor, *, ssim_weight: float = 0.2) -> Tensor:
+    """L1 and SSIM, for any leading axes."""
+    bell = (-((torch.arange(11).to(image) - 5) ** 2) / (2 * 1.5**2)).softmax(0)
+
+    def mean(values: Tensor) -> Tensor:
+        return (values.unfold(-3, 11, 1) @ bell).unfold(-2, 11, 1) @ bell
+
+    a, b = mean(image), mean(target)
+    variances = mean(image * image) - a * a + mean(target * target) - b * b
+    covariance = mean(image * target) - a * b
+    ssim = (
+        (2 * a * b + 1e-4) / (a * a + b * b + 1e-4) * (2 * covariance + 9e-4) / (variances + 9e-4)
+    )
+    return (1 - ssim_weight) * (image - target).abs().mean() + ssim_weight * (1 - ssim.mean())

@@ -1,16 +1,17 @@
 """The PLY container: a header, then a table for each element."""
 
 import io
-import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+import torch
+from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
-
-Table = NDArray[Any]  # a structured array
+from torch import Tensor
 
 _MAX_HEADER = 2**20
+_BLOCK_BYTES = 2**20  # a block stays in the cache while its columns are sorted out
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPES = {
     name: code
@@ -26,6 +27,41 @@ _TYPES = {
     }.items()
     for name in names.split()
 }
+
+
+class Table:
+    """An element's rows: in memory, or from an offset of a file that stays open."""
+
+    def __init__(self, row: np.dtype[Any], rows: int, source: NDArray[Any] | tuple[BinaryIO, int]):
+        self.names: tuple[str, ...] = row.names or ()
+        self.rows, self._row, self._source = rows, row, source
+
+    def columns(self, *groups: Sequence[str], dtype: type = np.float32) -> list[Tensor]:
+        """[rows, len(group)] for each group of properties, in one pass."""
+        if missing := [name for group in groups for name in group if name not in self.names]:
+            raise ValueError(f"it has no {', '.join(missing[:8])}")
+        results: list[NDArray[Any]] = [np.empty((self.rows, len(g)), dtype) for g in groups]
+        places = {name: place for place, name in enumerate(self.names)}
+        wanted = [
+            (np.array([places[n] for n in g]), x) for g, x in zip(groups, results, strict=True) if g
+        ]
+        for first, block in self._blocks() if wanted else ():
+            with np.errstate(all="ignore"):  # properties that nobody wants may not fit
+                matrix: NDArray[Any] = structured_to_unstructured(block, dtype)
+            for picks, result in wanted:
+                matrix.take(picks, 1, result[first : first + len(block)], "clip")
+        return [torch.from_numpy(result) for result in results]
+
+    def _blocks(self) -> Iterator[tuple[int, NDArray[Any]]]:
+        step = max(1, _BLOCK_BYTES // self._row.itemsize)
+        for first in range(0, self.rows, step):
+            if not isinstance(self._source, tuple):
+                yield first, self._source[first : first + step]
+                continue
+            file, start = self._source
+            file.seek(start + first * self._row.itemsize)
+            count = min(step, self.rows - first)
+            yield first, np.frombuffer(file.read(count * self._row.itemsize), self._row, count)
 
 
 class _Element(NamedTuple):
@@ -59,7 +95,7 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
     raise ValueError(f"the header is cut off, or longer than {_MAX_HEADER} bytes")
 
 
-def _read_text(file: BinaryIO, element: _Element, row: np.dtype[Any]) -> Table:
+def _read_text(file: BinaryIO, element: _Element, row: np.dtype[Any]) -> NDArray[Any]:
     lines: list[bytes] = []
     while len(lines) < element.rows and (line := file.readline()):
         if line.strip():
@@ -77,7 +113,8 @@ def read_tables(file: BinaryIO, names: Collection[str]) -> dict[str, Table]:
     encoding, elements = _read_header(file)
     while elements and elements[-1].name not in names:
         elements.pop()
-    size, tables = os.fstat(file.fileno()).st_size, {}
+    start, size, tables = file.tell(), file.seek(0, io.SEEK_END), {}
+    file.seek(start)
     for element in elements:
         types = {n: _ORDERS[encoding] + code for n, code in element.properties.items() if code}
         if element.rows and len(types) < len(element.properties):
@@ -86,12 +123,25 @@ def read_tables(file: BinaryIO, names: Collection[str]) -> dict[str, Table]:
             )
         row = np.dtype(list(types.items()))
         if not element.rows or not types:
-            table = np.empty(0, row)
+            table = Table(row, 0, np.empty(0, row))
         elif encoding == "ascii":
-            table = _read_text(file, element, row)
+            table = Table(row, element.rows, _read_text(file, element, row))
         elif (present := (size - file.tell()) // row.itemsize) < element.rows:
             raise ValueError(f"cut off after {present} of {element.rows} '{element.name}' rows")
         else:
-            table = np.fromfile(file, row, element.rows)
+            table = Table(row, element.rows, (file, file.tell()))
+            file.seek(element.rows * row.itemsize, io.SEEK_CUR)
         tables[element.name] = table
     return {name: table for name, table in tables.items() if name in names}
+
+
+def write_header(file: BinaryIO, elements: Mapping[str, tuple[int, str, Sequence[str]]]) -> None:
+    """Each element has its number of rows, one type, and its properties' names."""
+    lines = ["ply", "format binary_little_endian 1.0"]
+    for element, (rows, kind, names) in elements.items():
+        lines += [f"element {element} {rows}", *(f"property {kind} {name}" for name in names)]
+    file.write("\n".join([*lines, "end_header", ""]).encode())
+
+
+def write_rows(file: BinaryIO, rows: Tensor, code: str) -> None:
+    file.write(np.ascontiguousarray(rows.numpy(), code).data)

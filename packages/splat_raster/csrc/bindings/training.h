@@ -1,0 +1,67 @@
+// The loss, and the updates of a training step. What those change has to be dense already.
+#pragma once
+
+#include <vector>
+
+#include "kernelyard/python.h"
+#include "loss.h"
+#include "updates.h"
+
+namespace kernelyard::splats {
+
+inline void image_loss(const Call& call, const Tensor& image, const Tensor& target,
+                       float ssim_weight, const Tensor& loss, const MaybeTensor& gradient) {
+  Batch images;
+  Dim height{"H", 1 << 20}, width{"W", 1 << 20}, channels{"D", 1 << 16};
+  const Shape shape{height, width, channels};
+  const float* first = call.get<float>(image, "image", images, shape);
+  if (height < kWindow || width < kWindow || !channels || !images.size()) {
+    fail("image: expected at least one image of ", kWindow, "x", kWindow, " pixels and a channel");
+  }
+  call.submit(ImageLoss{images.size(), int(height), int(width), int(channels), ssim_weight, first,
+                        call.get<float>(target, "target", images, shape),
+                        call.get<float>(loss, "loss", {}),
+                        call.get<float>(gradient, "gradient", images, shape)});
+}
+
+// For each tensor: its values, its two moments, its gradient and its learning rate.
+using AdamRow = std::tuple<Tensor, Tensor, Tensor, Tensor, double>;
+
+inline void adam(const Call& call, const std::vector<AdamRow>& rows, int64_t step) {
+  if (rows.size() > Adam::kMaxTensors) fail("rows: expected at most ", Adam::kMaxTensors);
+  const double first = 1 - std::pow(0.9, step), second = std::sqrt(1 - std::pow(0.999, step));
+  Adam job{};
+  AdamTensor* next = job.tensors;
+  for (const auto& [values, means, squares, grads, rate] : rows) {
+    Batch shape;
+    *next = {0,
+             call.get<float>(values, "values", shape, {}),
+             call.get<float>(means, "means", shape, {}),
+             call.get<float>(squares, "squares", shape, {}),
+             call.get<float>(grads, "grads", shape, {}),
+             float(rate * second / first),
+             float(1e-15 * second)};
+    next++->count = shape.size();
+  }
+  call.submit(job);
+}
+
+inline void tally(const Call& call, const Tensor& grad_means2d, const Tensor& radii, int width,
+                  int height, const Tensor& totals) {
+  Dim count{"N"};
+  const float* grads = call.get<float>(grad_means2d, "grad_means2d", {count, 2});
+  call.submit(Tally{count, grads, call.get<int>(radii, "radii", {count, 2}), width / 2.f,
+                    height / 2.f, call.get<float>(totals, "totals", {count, 2})});
+}
+
+inline void jitter(const Call& call, const Tensor& means, const Tensor& quats, const Tensor& scales,
+                   const Tensor& opacities, const Tensor& noise, float rate) {
+  Dim count{"N"};
+  float* moved = call.get<float>(means, "means", {count, 3});
+  call.submit(Jitter{count, call.get<float>(quats, "quats", {count, 4}),
+                     call.get<float>(scales, "scales", {count, 3}),
+                     call.get<float>(opacities, "opacities", {count}),
+                     call.get<float>(noise, "noise", {count, 3}), rate, moved});
+}
+
+}  // namespace kernelyard::splats

@@ -1,0 +1,1 @@
+"""Photographs with their cameras. The readers need the extra `train`."""

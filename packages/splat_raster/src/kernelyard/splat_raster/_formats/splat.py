@@ -1,0 +1,45 @@
+"""The `.splat` of web viewers: 32 bytes a Gaussian, with no header and no harmonics."""
+
+import io
+from typing import BinaryIO
+
+import numpy as np
+import torch
+
+from . import stored
+from .stored import Stored
+
+_ROW = np.dtype([("means", "<f4", 3), ("scales", "<f4", 3), ("rgba", "u1", 4), ("quats", "u1", 4)])
+
+
+def read(file: BinaryIO) -> Stored:
+    count, spare = divmod(file.seek(0, io.SEEK_END), _ROW.itemsize)
+    if spare:
+        raise ValueError(f"cut off, or not a .splat: {spare} bytes follow {count} rows of 32")
+    stored.require_count(count)
+    file.seek(0)
+    rows = np.frombuffer(file.read(), _ROW, count)
+    means, scales, rgba, quats = (torch.tensor(rows[n].astype("f4")) for n in _ROW.names or ())
+    # With no header, this is all that tells it from any other file.
+    if 2 * ((((quats - 128) / 128).norm(dim=1) - 1).abs() < 0.03).sum() < count:
+        raise ValueError("not a .splat: its rotations are not of unit length")
+    return Stored(
+        means,
+        (quats - 128) / 128,
+        scales.abs().log().clamp(min=stored.LEAST_LOG_SCALE),
+        stored.as_logits(rgba[:, 3] / 255),
+        stored.as_dc(rgba[:, :3] / 255),
+    )
+
+
+def write(file: BinaryIO, scene: Stored) -> None:
+    """The largest first, for viewers that draw while they load."""
+    scene = scene.for_quantising(0)
+    weights = scene.scales.sum(1) + torch.nn.functional.logsigmoid(scene.opacities)
+    scene = scene.rows(weights.argsort(descending=True, stable=True))
+    rgba = torch.cat([stored.as_rgb(scene.sh), scene.opacities.sigmoid()[:, None]], 1)
+    rows = np.empty(len(rgba), _ROW)
+    rows["means"], rows["scales"] = scene.means.numpy(), scene.scales.exp().numpy()
+    rows["rgba"] = stored.as_bytes(255 * rgba).numpy()
+    rows["quats"] = stored.as_bytes(128 * scene.quats + 128).numpy()
+    file.write(rows.tobytes())

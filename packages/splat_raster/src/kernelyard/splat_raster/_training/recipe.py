@@ -1,0 +1,46 @@
+"""The choices of a training run."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from .._runtime import as_int, as_number, require_choice
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How a scene is trained. The defaults are those of gsplat's reference trainer."""
+
+    steps: int = 30_000
+    strategy: Literal["default", "mcmc"] = "default"
+    """The default clones and splits where gradients are large. MCMC moves transparent Gaussians
+    onto opaque ones, and grows to `max_gaussians`."""
+    max_gaussians: int | None = None
+    """By default MCMC stops at a million, and the default strategy has no limit."""
+    sh_degree: int = 3
+    """Reached by one degree each 1,000 steps."""
+    ssim_weight: float = 0.2
+    grow_gradient: float = 2e-4
+    """The mean gradient on the screen above which the default strategy clones or splits."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("strategy", self.strategy, "default", "mcmc")
+        most = self.max_gaussians
+        checked = {
+            "steps": as_int("steps", self.steps, 1),
+            "max_gaussians": None if most is None else as_int("max_gaussians", most, 1),
+            "sh_degree": as_int("sh_degree", self.sh_degree, 0, 4),
+            "ssim_weight": as_number("ssim_weight", self.ssim_weight),
+            "grow_gradient": as_number("grow_gradient", self.grow_gradient),
+            "seed": as_int("seed", self.seed),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if not 0 <= self.ssim_weight <= 1:
+            raise ValueError(f"ssim_weight: expected a number from 0 to 1, got {self.ssim_weight}")
+        if not 0 < self.grow_gradient < math.inf:
+            raise ValueError(f"grow_gradient: expected a positive number, got {self.grow_gradient}")
+
+
+DEFAULTS = Recipe()

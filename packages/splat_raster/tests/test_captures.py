@@ -1,0 +1,275 @@
+import json
+import math
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from kernelyard.splat_raster import Trainer, evaluate, load, load_capture
+from kernelyard_testing import assert_near, shared_file
+
+pycolmap = pytest.importorskip("pycolmap")
+
+
+def shared_folder(name):
+    return shared_file(f"data/splat_raster/{name}/sparse/0/cameras.bin").parents[2]
+
+
+def assert_same_views(actual, expected):
+    for views, wanted in zip(actual[:2], expected[:2], strict=True):
+        assert len(views) == len(wanted)
+        for view, other in zip(views, wanted, strict=True):
+            assert torch.equal(view.image, other.image)
+            assert_near(view.camera.viewmats, other.camera.viewmats)
+            assert_near(view.camera.Ks, other.camera.Ks)
+
+
+def edit(path, old, new):
+    assert old in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(old, new))
+
+
+def as_binary(root):
+    pycolmap.Reconstruction(root / "sparse/0").write_binary(root / "sparse/0")
+    for file in root.glob("sparse/0/*.txt"):
+        file.unlink()
+
+
+def from_windows(root):
+    (root / "images").rename(root / "left")
+    (root / "images").mkdir()
+    (root / "left").rename(root / "images/left")
+    for number in range(9):
+        edit(root / "sparse/0/images.txt", b" %02d.png" % number, b" left\\%02d.PNG" % number)
+    for file in root.glob("sparse/0/*"):
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().rstrip().replace(b"\n", b"\r\n"))
+
+
+def with_spaces(root):
+    for file in sorted((root / "images").iterdir()):
+        file.rename(file.with_name(f"café 1 ({file.stem}).png"))
+        edit(root / "sparse/0/images.txt", file.name.encode(), f"café 1 ({file.stem}).png".encode())
+
+
+def beside_a_scrap(root):
+    (root / "sparse/0").rename(root / "sparse/1")
+    (root / "sparse/0").mkdir()
+    for name in ("cameras.txt", "images.txt"):
+        (root / "sparse/0" / name).touch()
+
+
+def under_colmap(root):
+    (root / "colmap").mkdir()
+    (root / "sparse").rename(root / "colmap/sparse")
+
+
+def tagged_upright(root):
+    for file in (root / "images").iterdir():
+        (tags := Image.Exif())[0x112] = 6
+        Image.open(file).transpose(Image.Transpose.ROTATE_90).save(file, exif=tags)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "change",
+    [str, as_binary, from_windows, with_spaces, beside_a_scrap, under_colmap, tagged_upright],
+)
+def test_colmap_as_people_have_it(colmap_project, still_life, change):
+    change(colmap_project)
+    capture = load_capture(colmap_project)
+    assert_same_views(capture, still_life)
+    assert_near(capture.points, still_life.points)
+    assert_near(capture.colors, still_life.colors, 5e-3)
+
+
+def test_the_models_own_folder_will_do(colmap_project, still_life):
+    for inner in ("sparse", "sparse/0"):
+        assert_same_views(load_capture(colmap_project / inner), still_life)
+
+
+def test_missing_and_unregistered_pictures_are_named(colmap_project):
+    (colmap_project / "images/03.png").rename(colmap_project / "images/stray.png")
+    with pytest.warns(UserWarning, match="missing: 03.png|no pose: stray.png") as notes:
+        capture = load_capture(colmap_project, holdout=0)
+    assert (len(notes), len(capture.train), len(capture.test)) == (2, 8, 0)
+
+
+@pytest.mark.parametrize("keep_large", [True, False])
+def test_scaled_down_folders(colmap_project, keep_large):
+    (colmap_project / "images_2").mkdir()
+    for file in (colmap_project / "images").iterdir():
+        Image.new("L", (32, 24), 77).save(colmap_project / "images_2" / f"{file.stem}.JPG")
+    if keep_large:
+        assert load_capture(colmap_project).train[0].camera.width == 64
+    else:
+        shutil.rmtree(colmap_project / "images")
+    _, image, camera = load_capture(colmap_project, downscale=2 if keep_large else None).train[0]
+    assert torch.equal(image, torch.full((24, 32, 3), 77).byte())
+    assert camera.Ks.tolist() == [[30, 0, 17], [0, 30, 11.5], [0, 0, 1]]
+
+
+def write_transforms(root, capture, frame=lambda name: {}, name="transforms.json", **shared):
+    flip = torch.diag(torch.tensor([1.0, -1, -1, 1]))
+    frames = [
+        {"file_path": f"images/{view.name}", **frame(view.name)}
+        | {"transform_matrix": (view.camera.viewmats.inverse() @ flip).tolist()}
+        for view in capture
+    ]
+    (root / name).write_text(json.dumps({**shared, "frames": frames}))
+    return root / name
+
+
+INTRINSICS = {"fl_x": 60, "fl_y": 60, "cx": 34, "cy": 23, "w": 64.0, "h": 48.0}
+
+
+@pytest.mark.parametrize(
+    ("shared", "frame"),
+    [
+        (INTRINSICS, lambda name: {}),
+        ({"fl_x": 1, "camera_model": "OPENCV", "k1": 0}, lambda name: INTRINSICS),
+        (INTRINSICS, lambda name: {"file_path": f".\\images\\{name}"}),
+        (INTRINSICS, lambda name: {"file_path": f"C:\\Users\\me\\images\\{name}"}),
+        ({"camera_angle_x": 2 * math.atan(32 / 60), "cx": 34, "cy": 23}, lambda name: {}),
+    ],
+)
+def test_transforms_as_people_have_them(colmap_project, still_life, shared, frame):
+    shutil.rmtree(colmap_project / "sparse")
+    write_transforms(colmap_project, [*still_life.train, *still_life.test], frame, **shared)
+    assert_same_views(load_capture(colmap_project), still_life)
+
+
+def test_nerfstudios_points(colmap_project, still_life):
+    under_colmap(colmap_project)
+    swap = [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 2]]
+    write_transforms(colmap_project, still_life.train, applied_transform=swap, **INTRINSICS)
+    x, y, z = still_life.points.T
+    assert_near(load_capture(colmap_project).points, torch.stack([y, x, 2 - z], 1))
+
+    pycolmap.Reconstruction(colmap_project / "colmap/sparse/0").export_PLY(colmap_project / "p.ply")
+    write_transforms(colmap_project, still_life.train, ply_file_path="p.ply", **INTRINSICS)
+    capture = load_capture(colmap_project)
+    assert_near(capture.points.sort(0).values, still_life.points.sort(0).values)
+    assert_near(capture.colors.sort(0).values, still_life.colors.sort(0).values, 5e-3)
+
+
+def test_a_blender_set(tmp_path, still_life):
+    for part, views in [("train", still_life.train), ("test", still_life.test)]:
+        (tmp_path / part).mkdir()
+        for view in views:
+            Image.new("RGBA", (64, 48), (255, 0, 0, 51)).save(tmp_path / part / f"r.{view.name}")
+        write_transforms(
+            tmp_path, views, lambda name, part=part: {"file_path": f"./{part}/r.{name[:2]}"},
+            f"transforms_{part}.json", camera_angle_x=math.pi / 2,
+        )  # fmt: skip
+    capture = load_capture(tmp_path, background=(1, 1, 1))
+    assert [view.name for view in capture.test] == ["test/r.00", "test/r.08"]
+    assert capture.train[0].image[5, 5].tolist() == [255, 204, 204]
+    assert_near(capture.train[0].camera.Ks[:2], torch.tensor([[32, 0, 32], [0, 32, 24]]))
+    assert len(Trainer(capture).gaussians.means) == 100_000
+
+
+def radial(x, y, k1, k2, p1, p2):
+    r2 = x * x + y * y
+    gain = 1 + k1 * r2 + k2 * r2 * r2
+    return (
+        x * gain + 2 * p1 * x * y + p2 * (r2 + 2 * x * x),
+        y * gain + p1 * (r2 + 2 * y * y) + 2 * p2 * x * y,
+    )
+
+
+def fisheye(x, y, k1, k2, p1, p2):
+    angle = torch.hypot(x, y).atan()
+    gain = angle * (1 + k1 * angle**2 + k2 * angle**4) / torch.hypot(x, y)
+    return x * gain, y * gain
+
+
+@pytest.mark.parametrize(
+    ("model", "lens", "k1"),
+    [("OPENCV", radial, 0.3), ("OPENCV", radial, -0.2), ("OPENCV_FISHEYE", fisheye, 0.1)],
+)
+def test_distortion_is_removed(tmp_path, still_life, model, lens, k1):
+    """The picture's red and green are its own coordinates."""
+    x, y = np.meshgrid(np.arange(64), np.arange(48))
+    (tmp_path / "images").mkdir()
+    Image.fromarray(np.dstack([4 * x + 2, 4 * y + 2, 0 * x]).astype("u1")).save(
+        tmp_path / "images/01.png"
+    )
+    terms = {"k1": k1, "k2": 0.05, "p1": 0.02, "p2": -0.03}
+    write_transforms(tmp_path, still_life.train[:1], camera_model=model, **terms, **INTRINSICS)
+    ((_, image, camera),) = load_capture(tmp_path).train
+    x, y = torch.meshgrid(torch.arange(camera.width), torch.arange(camera.height), indexing="xy")
+    x, y = lens((x + 0.5 - camera.Ks[0, 2]) / 60, (y + 0.5 - camera.Ks[1, 2]) / 60, **terms)
+    assert (image[..., :2] / 4 - torch.stack([60 * x + 34, 60 * y + 23], 2)).abs().max() < 0.5
+    assert camera.width * camera.height > 0.7 * 64 * 48
+
+
+@pytest.mark.parametrize("kind", ["cameras", "images", "points3D"])
+@pytest.mark.parametrize("share", [0, 0.5, 0.999])
+def test_a_cut_off_binary_model(colmap_project, kind, share):
+    as_binary(colmap_project)
+    data = (file := colmap_project / f"sparse/0/{kind}.bin").read_bytes()
+    file.write_bytes(data[: int(share * len(data))])
+    with pytest.raises(ValueError, match=rf"sparse/0: {kind}\.bin is cut off"):
+        load_capture(colmap_project)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("sparse/0/cameras.txt", b"PINHOLE", b"PIN", "sparse/0: its files are damaged"),
+        ("sparse/0/cameras.txt", b"\n6 ", b"\n7 ", "sparse/0: its files are damaged"),
+        ("sparse/0/cameras.txt", b"64 48", b"64 64", "png: it is 64x48, but its camera is 64x64"),
+        ("sparse/0/cameras.txt", b"60 60", b"0 60", "png: its camera's parameters"),
+        ("images/04.png", b"PNG", b"GIF", "04.png: it is not a picture"),
+        ("transforms.json", b"}]}", b"", "transforms.json: it is not valid JSON"),
+        ("transforms.json", b'"frames"', b'"views"', "a list of 'frames'"),
+        ("transforms.json", b'"fl_x": 60', b'"fl_x": NaN', "frame 0: fl_x: expected a finite"),
+        ("transforms.json", b'"fl_', b'"f_', "frame 0: it gives neither fl_x"),
+        ("transforms.json", b"[[", b"[[1, ", "frame 0: transform_matrix: expected a 4x4"),
+        ("transforms.json", b"images/", b"other/", "none of its 7 posed pictures is there"),
+    ],
+)
+def test_broken_captures(colmap_project, still_life, file, old, new, message):
+    transforms = write_transforms(colmap_project, still_life.train, **INTRINSICS)
+    edit(colmap_project / file, old, new)
+    with pytest.raises(ValueError, match=message):
+        load_capture(transforms if file == transforms.name else colmap_project)
+
+
+@pytest.mark.filterwarnings("ignore:.*finding the poses")
+def test_folders_that_are_no_capture(tmp_path):
+    with pytest.raises(ValueError, match="holds no COLMAP model"):
+        load_capture(tmp_path)
+    for number in range(3):
+        Image.new("RGB", (64, 48)).save(tmp_path / f"{number}.jpg")
+    with pytest.raises(ValueError, match="no poses were found"):
+        load_capture(tmp_path)
+
+
+def test_foxs_two_descriptions_agree():
+    fox = shared_folder("fox")
+    by_colmap, by_json = (load_capture(x, downscale=8) for x in (fox, fox / "transforms.json"))
+    assert_same_views(by_colmap, by_json)
+    assert (len(by_colmap.train), len(by_colmap.test), len(by_colmap.points)) == (43, 7, 9866)
+
+
+@pytest.mark.filterwarnings("ignore:.*no pose. DSC_0434")
+def test_gsplats_scene_fits_our_reading_of_its_capture():
+    scene = load(shared_file("data/splat_raster/scenes/banana_trained.ply"))
+    psnr, _ = evaluate(scene, load_capture(shared_folder("banana")).test)
+    assert psnr == pytest.approx(25.4, abs=0.5)
+
+
+@pytest.mark.unsanitized
+def test_bare_photographs(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for file in sorted((shared_folder("banana") / "images").iterdir())[:5]:
+        shutil.copy(file, folder)
+    with pytest.warns(UserWarning, match="finding the poses of 5 photographs"):
+        capture = load_capture(folder, holdout=0, workspace=tmp_path / "poses")
+    assert len(capture.train) >= 4
+    assert len(capture.points) > 200
+    assert_same_views(load_capture(folder, holdout=0, workspace=tmp_path / "poses"), capture)
+    assert len(list(folder.iterdir())) == 5
