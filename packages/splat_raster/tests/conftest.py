@@ -1,12 +1,8 @@
-import math
-
 import pytest
 import torch
-from PIL import Image
-from scipy.spatial.transform import Rotation
 
-from kernelyard.splat_raster import Cameras, Capture, Gaussians, View, reference, render
-from kernelyard_testing import BACKENDS, needs_gpu, use_backend
+from kernelyard.splat_raster import Cameras, reference
+from kernelyard_testing import BACKENDS, captures, needs_gpu, use_backend
 
 
 @pytest.fixture(params=[*BACKENDS, pytest.param("cuda-atomics", marks=needs_gpu)])
@@ -69,36 +65,9 @@ def make_world():
 
 @pytest.fixture
 def still_life():
-    """A capture rendered from a few large Gaussians, with points near their centres."""
-    means, colors = 0.5 * torch.randn(40, 3), torch.rand(40, 3)
-    truth = Gaussians(means, torch.randn(40, 4), 0.1 + 0.15 * torch.rand(40, 3), colors=colors)
-    views = []
-    for number, angle in enumerate(torch.linspace(0, 2.5, 9).tolist()):
-        eye = [4 * math.sin(angle), -1 - number % 2, -4 * math.cos(angle)]
-        camera = Cameras.look_at(eye, [0, 0, 0], 60, 64, 48)
-        camera.Ks[:2, 2] += torch.tensor([2, -1])
-        image = (255 * render(truth, camera).colors).round().byte()
-        views.append(View(f"{number:02}.png", image, camera))
-    points = means.repeat(5, 1) + 0.1 * torch.randn(200, 3)
-    return Capture(views[1:8], views[::8], points, colors.repeat(5, 1))
+    return captures.still_life()
 
 
 @pytest.fixture
 def colmap_project(still_life, tmp_path):
-    """That capture on disk, as a text model with a camera for each image."""
-    root = tmp_path / "my capture"
-    (root / "images").mkdir(parents=True)
-    (model := root / "sparse" / "0").mkdir(parents=True)
-    lines = {"cameras": [], "images": [], "points3D": []}
-    for number, (name, image, camera) in enumerate([*still_life.train, *still_life.test], 3):
-        Image.fromarray(image.numpy()).save(root / "images" / name)
-        *xyz, w = Rotation.from_matrix(camera.viewmats[:3, :3].numpy()).as_quat()
-        pose = " ".join(map(str, [w, *xyz, *camera.viewmats[:3, 3].tolist()]))
-        lines["cameras"].append(f"{2 * number} PINHOLE 64 48 60 60 34 23")
-        lines["images"] += [f"{number} {pose} {2 * number} {name}", ""]
-    rows = zip(still_life.points.tolist(), (255 * still_life.colors).int().tolist(), strict=True)
-    for number, (point, color) in enumerate(rows, 1):
-        lines["points3D"].append(" ".join(map(str, [number, *point, *color, 0.5])))
-    for kind, content in lines.items():
-        (model / f"{kind}.txt").write_text("\n".join(["# a comment", *content, ""]))
-    return root
+    return captures.colmap_project(still_life, tmp_path / "my capture")

@@ -68,6 +68,21 @@ def test_a_picture_is_framed(ball, options):
     assert border < 0.2
 
 
+def test_a_tilted_ground_is_seen_level_and_from_above(tmp_path):
+    normal = torch.nn.functional.normalize(torch.tensor([0.5, -1, -0.6]), dim=0)
+    ground = torch.randn(4000, 3)
+    ground -= (ground @ normal)[:, None] * normal
+    means = torch.cat([ground, torch.linspace(0, 1, 300)[:, None] * normal])  # and a red pole
+    colors = torch.tensor([[0.0, 1, 0]] * 4000 + [[1.0, 0, 0]] * 300)
+    scene = Gaussians(means, torch.randn(4300, 4), torch.full((4300, 3), 0.03), colors=colors)
+    save(tmp_path / "a.ply", scene)
+    assert command("render", tmp_path / "a.ply", "-o", tmp_path / "a.png", "--size", "99x99") == 0
+    rows, columns = (np.array(Image.open(tmp_path / "a.png"))[..., 0] > 200).nonzero()
+    assert np.ptp(rows) > 20
+    assert np.ptp(columns) < 8
+    assert rows.mean() < 45
+
+
 @pytest.mark.parametrize("size", [(64, 48), (33, 21)])
 def test_an_orbit(ball, tmp_path, size):
     options = "--frames", 5, "--size", f"{size[0]}x{size[1]}", "--background", "0.8,0.2,0.1"

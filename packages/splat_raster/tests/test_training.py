@@ -70,7 +70,7 @@ def test_cloning_splitting_and_pruning(backend, still_life):
         means2d = torch.tensor(pulls)[:, None] * torch.tensor([0.6e-4 / 32, 0.8e-4 / 24])
         seen = torch.tensor(radii).int()[:, None].repeat(1, 2)
         grads = Gradients(None, None, means2d.to(backend), seen.to(backend))
-        strategy.observe(600, cloud, grads, still_life.train[0].camera)
+        strategy.tally(600, grads, still_life.train[0].camera)
     strategy.adapt(600, cloud, 0, seeded)
     assert torch.equal(cloud.values.quats, before.quats[[0, 2, 4, 0, 1, 1]])
     assert torch.equal(cloud.values.means[:4], before.means[[0, 2, 4, 0]])

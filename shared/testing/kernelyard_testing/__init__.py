@@ -62,18 +62,26 @@ def for_reference(tensor):
     return tensor.double() if tensor.is_floating_point() else tensor.long()
 
 
-def with_gradients(function, tensors):
-    """The function's outputs, then the gradients of a fixed random loss for each float input."""
+def values_and_gradients(function, tensors):
+    """The function's outputs, and the gradients of a fixed random loss for each float input."""
     inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
     outputs = function(*inputs)
     outputs = [outputs] if isinstance(outputs, torch.Tensor) else list(outputs)
-    tracked = [y for y in outputs if y.requires_grad]
+    floats, tracked = ([x for x in part if x.requires_grad] for part in (inputs, outputs))
     if not tracked:
-        return outputs
+        return outputs, []
     generator = torch.Generator().manual_seed(1)
-    incoming = [torch.randn(y.shape, generator=generator).to(y) for y in tracked]
-    floats = [x for x in inputs if x.requires_grad]
-    return [*outputs, *torch.autograd.grad(tracked, floats, incoming, materialize_grads=True)]
+    # Every float type holds these weights exactly.
+    incoming = [
+        torch.randn(y.shape, generator=generator).mul(32).round().to(y) / 32 for y in tracked
+    ]
+    return outputs, list(torch.autograd.grad(tracked, floats, incoming, materialize_grads=True))
+
+
+def with_gradients(function, tensors):
+    """The same in one list."""
+    outputs, gradients = values_and_gradients(function, tensors)
+    return outputs + gradients
 
 
 def assert_all_near(actual, expected, tolerance=1e-5):

@@ -3,6 +3,7 @@
 import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -253,6 +254,32 @@ class OperatorContract:
             target.copy_(x)
         graph.replay()
         assert_all_near(results, step(fresh), SAME)
+
+    @needs_gpu
+    @pytest.mark.unsanitized
+    def test_works_after_running_out_of_memory(self, case):
+        """Memory comes back by degrees, so that early and late allocations both get to fail."""
+        tensors, hoard, failures = case.tensors("cuda"), [], 0
+        expected = case.run(tensors)
+        torch.cuda.empty_cache()
+        whole = torch.cuda.get_device_properties(tensors[0].device).total_memory
+        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**26) / whole)
+        try:
+            for size in (2**20, 2**14, 2**9):
+                with suppress(torch.cuda.OutOfMemoryError):
+                    while True:
+                        hoard.append(tensors[0].new_empty(size, dtype=torch.uint8))
+            while hoard:
+                with suppress(torch.cuda.OutOfMemoryError):
+                    case.run(tensors)
+                    break
+                failures += 1
+                del hoard[-failures:]
+        finally:
+            hoard.clear()
+            torch.cuda.set_per_process_memory_fraction(1.0)
+        assert failures
+        assert_all_near(case.run(tensors), expected, SAME)
 
     @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs a second GPU")
     def test_runs_on_the_tensors_gpu(self, case):

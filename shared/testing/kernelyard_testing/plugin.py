@@ -14,6 +14,8 @@ _OPT_IN = ("huge", "portability")
 def pytest_addoption(parser):
     for marker in _OPT_IN:
         parser.addoption(f"--{marker}", action="store_true", help=f"run the tests marked {marker}")
+    parser.addoption("--cases", type=int, default=25, help="for each property and back end (25)")
+    parser.addoption("--first-case", type=int, default=0, help="the number of the first of them")
 
 
 def pytest_runtest_setup(item):

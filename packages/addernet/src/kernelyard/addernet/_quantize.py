@@ -50,7 +50,7 @@ class QuantizedAdder(Windowed):
         step = max((high - low) / 255, _LEAST_STEP)
         zero = round(-low / step)
         given, bias = layer._operands()
-        weight = self._as_images(given.detach().double())
+        weight = self._as_images(given.detach().resolve_neg().double())
         clamped = weight.clamp(-zero * step, (255 - zero) * step)
         offset = (0 if bias is None else bias.detach()) - (weight - clamped).abs().sum((1, 2, 3))
         self.register_buffer("weight", ((clamped / step).round() + zero).nan_to_num().byte())

@@ -37,7 +37,7 @@ def as_points(**clouds: Tensor) -> list[Tensor]:
         require_points(name, xyz)
     first = next(iter(clouds.values())).detach()
     origin = first.amin(0) if first.dtype == torch.float64 and len(first) else None
-    points = (as_float(name, xyz.detach()) for name, xyz in clouds.items())
+    points = (as_float(name, xyz.detach().resolve_neg()) for name, xyz in clouds.items())
     return [(xyz if origin is None else xyz - origin).float() for xyz in points]
 
 

@@ -224,9 +224,8 @@ def voxel_grid(
         return pos.new_empty(0, dtype=torch.int64)
     pos = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))
     # A Python number would be inverted and multiplied on the GPU, which moves points on a face.
-    cells = (pos - (pos.amin(0) if start is None else start)) / pos.new_tensor(
-        as_positive("size", size)
-    )
+    cells = pos - (pos.amin(0) if start is None else start)
+    cells = cells / cells.new_tensor(as_positive("size", size))
     if cells.min() <= -1:
         raise ValueError("start: expected a corner that no point lies before")
     if batch is not None and batch.shape != pos.shape[:1]:

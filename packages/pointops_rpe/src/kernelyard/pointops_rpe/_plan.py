@@ -196,7 +196,7 @@ class PairPlan:
                 f"signals: expected shape [{points}, {len(lengths)}], for at most {MAX_AXES} axes"
                 f" and as many keys as queries, got {list(signals.shape)}"
             )
-        values = signals.detach().float()
+        values = signals.detach().resolve_neg().float()
         require_finite("signals", values)
         sizes, offsets = values.new_tensor(lengths), self._offsets.long()
 

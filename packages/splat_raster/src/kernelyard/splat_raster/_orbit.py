@@ -12,9 +12,9 @@ from torch.nn.functional import normalize
 
 from ._runtime import replacing
 from ._scene import Cameras, Gaussians
-from ._training.views import centre_of
+from ._training.views import centre_of, picture
 
-_USUAL_FOV, _MOST_SAMPLED = 50.0, 100_000
+_USUAL_FOV, _MOST_SAMPLED, _PLANES, _STARTS = 50.0, 100_000, 500, 8
 
 
 class Orbit(NamedTuple):
@@ -79,19 +79,48 @@ def _across(up: Tensor) -> Tensor:
     return torch.stack([first, up.cross(first, 0)])
 
 
-def around_scene(gaussians: Gaussians, up: Sequence[float]) -> Orbit:
-    """It starts on the broad side. Far background and floaters do not count."""
-    points, axis = _solid_points(gaussians), normalize(torch.tensor(up).double(), dim=0)
+def _ground(points: Tensor, size: float) -> Tensor | None:
+    """The normal of a plane that holds many of the points and faces roughly up, if there is one."""
+    picks = torch.randint(len(points), (3, _PLANES), generator=torch.Generator().manual_seed(0))
+    first, second, third = points[picks]
+    normals = normalize((second - first).cross(third - first, 1), dim=1)
+    sample = points[:: 1 + len(points) // 4000]
+    near = (sample @ normals.T - (first * normals).sum(1)).abs() < 0.05 * size
+    shares = near.double().mean(0) * (normals[:, 1].abs() > 0.3)
+    if shares.max() < 0.3:
+        return None
+    plane = sample[near[:, shares.argmax()]]
+    normal = torch.linalg.eigh(plane.T.cov(correction=0)).eigenvectors[:, 0]
+    return normal if normal[1] < 0 else -normal
+
+
+def around_scene(gaussians: Gaussians, up: Sequence[float] | None) -> Orbit:
+    """It starts where there is most to see. Far background and floaters do not count.
+
+    Structure from motion leaves -y only roughly up, so by default a ground sets the axis.
+    """
+    points = _solid_points(gaussians)
     distances = (points - points.median(0).values).norm(dim=1)
-    points = points[distances <= 4 * distances.median()]
-    target = points.quantile(points.new_tensor([0.02, 0.98]), 0).mean(0)
-    radius = float((points - target).norm(dim=1).quantile(0.98)) or 1.0
-    flat = (points - target) @ _across(axis).T
-    side = torch.linalg.eigh(flat.T @ flat).eigenvectors[:, 0] @ _across(axis)
-    side = side * side[side.abs().argmax()].sign()
-    distance = radius / math.sin(math.radians(_USUAL_FOV) / 2)
-    eye = target + distance * normalize(side + 0.3 * axis, dim=0)
-    return Orbit(eye.tolist(), target.tolist(), axis.tolist(), 360, _USUAL_FOV, 16 / 9)
+    points = points[distances <= 6 * distances.median()]
+    ground = None if up else _ground(points, float(distances.median()))
+    axis = normalize(torch.tensor(up or [0, -1, 0]).double(), dim=0) if ground is None else ground
+    # An object is shown whole. A ground runs on past its subject, so that is seen from nearer.
+    shown, rise = (0.995, 0.3) if ground is None else (0.5, 0.8)
+    target = points.quantile(points.new_tensor([1 - shown, shown]), 0).mean(0)
+    radius = float((points - target).norm(dim=1).quantile(shown)) or 1.0
+    distance = 1.05 * radius / math.sin(math.radians(_USUAL_FOV) / 2)
+
+    def starting_at(angle: float) -> Orbit:
+        eye = target + distance * normalize(
+            _turned(_across(axis)[0], axis, angle) + rise * axis, dim=0
+        )
+        return Orbit(eye.tolist(), target.tolist(), axis.tolist(), 360, _USUAL_FOV, 16 / 9)
+
+    def detail(orbit: Orbit) -> float:
+        image = picture(gaussians, orbit.camera(0, 128, 128), (0, 0, 0))
+        return sum(float(image.diff(dim=along).abs().sum()) for along in (0, 1))
+
+    return max((starting_at(math.tau * n / _STARTS) for n in range(_STARTS)), key=detail)
 
 
 def along_cameras(gaussians: Gaussians, cameras: Sequence[Cameras]) -> Orbit:

@@ -77,7 +77,7 @@ class Cameras(NamedTuple):
         down: Points = (0, 1, 0),
     ) -> "Cameras":
         """Centred pinholes at `eye` [..., 3], with a focal length in pixels."""
-        origin = torch.as_tensor(eye, dtype=torch.float64)
+        origin = torch.as_tensor(eye, dtype=torch.float64).resolve_neg()
         points = [origin, *(torch.as_tensor(x).to(origin) for x in (target, down))]
         for name, point in zip(("eye", "target", "down"), points, strict=True):
             if point.shape[-1:] != (3,):

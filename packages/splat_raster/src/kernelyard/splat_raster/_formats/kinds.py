@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from . import compressed_ply, plain_ply, splat, spz
 from .ply import read_tables
-from .stored import Stored, require_count
+from .stored import Stored
 
 Writer = Callable[[BinaryIO, Stored], None]
 _WRITERS: dict[str, Writer] = {
@@ -36,7 +36,6 @@ def read(file: BinaryIO, name: str) -> Stored:
     tables = read_tables(file, ("chunk", "vertex", "sh"))
     if "vertex" not in tables:
         raise ValueError("not a file of Gaussians: it has no 'vertex' element")
-    require_count(tables["vertex"].rows)
     if "chunk" in tables:
         return compressed_ply.read(tables["chunk"], tables["vertex"], tables.get("sh"))
     return plain_ply.read(tables["vertex"])

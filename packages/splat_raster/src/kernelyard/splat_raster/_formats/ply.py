@@ -10,7 +10,9 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 from torch import Tensor
 
-_MAX_HEADER = 2**20
+from .stored import require_count
+
+_MAX_HEADER = _MAX_LINE = 2**20
 _BLOCK_BYTES = 2**20  # a block stays in the cache while its columns are sorted out
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPES = {
@@ -97,7 +99,9 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
 
 def _read_text(file: BinaryIO, element: _Element, row: np.dtype[Any]) -> NDArray[Any]:
     lines: list[bytes] = []
-    while len(lines) < element.rows and (line := file.readline()):
+    while len(lines) < element.rows and (line := file.readline(_MAX_LINE + 1)):
+        if len(line) > _MAX_LINE:
+            raise ValueError(f"a '{element.name}' row is longer than the limit of 1 MiB")
         if line.strip():
             lines.append(line)
     if len(lines) < element.rows:
@@ -125,10 +129,12 @@ def read_tables(file: BinaryIO, names: Collection[str]) -> dict[str, Table]:
         if not element.rows or not types:
             table = Table(row, 0, np.empty(0, row))
         elif encoding == "ascii":
+            require_count(element.rows)
             table = Table(row, element.rows, _read_text(file, element, row))
         elif (present := (size - file.tell()) // row.itemsize) < element.rows:
             raise ValueError(f"cut off after {present} of {element.rows} '{element.name}' rows")
         else:
+            require_count(element.rows)
             table = Table(row, element.rows, (file, file.tell()))
             file.seek(element.rows * row.itemsize, io.SEEK_CUR)
         tables[element.name] = table

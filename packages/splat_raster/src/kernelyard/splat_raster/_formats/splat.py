@@ -10,6 +10,7 @@ from . import stored
 from .stored import Stored
 
 _ROW = np.dtype([("means", "<f4", 3), ("scales", "<f4", 3), ("rgba", "u1", 4), ("quats", "u1", 4)])
+_SAMPLE = 2**16  # rows
 
 
 def read(file: BinaryIO) -> Stored:
@@ -18,11 +19,13 @@ def read(file: BinaryIO) -> Stored:
         raise ValueError(f"cut off, or not a .splat: {spare} bytes follow {count} rows of 32")
     stored.require_count(count)
     file.seek(0)
+    # With no header, this is all that tells it from any other file.
+    sample = np.frombuffer(file.read(_SAMPLE * _ROW.itemsize), _ROW)["quats"] / 128 - 1
+    if 2 * (abs(np.linalg.norm(sample, axis=1) - 1) < 0.03).sum() < len(sample):
+        raise ValueError("not a .splat: its rotations are not of unit length")
+    file.seek(0)
     rows = np.frombuffer(file.read(), _ROW, count)
     means, scales, rgba, quats = (torch.tensor(rows[n].astype("f4")) for n in _ROW.names or ())
-    # With no header, this is all that tells it from any other file.
-    if 2 * ((((quats - 128) / 128).norm(dim=1) - 1).abs() < 0.03).sum() < count:
-        raise ValueError("not a .splat: its rotations are not of unit length")
     return Stored(
         means,
         (quats - 128) / 128,

@@ -81,7 +81,7 @@ def stored(gaussians: Gaussians) -> Stored:
 
 def require_count(count: int) -> None:
     if count > MAX_GAUSSIANS:
-        raise ValueError(f"it claims {count} Gaussians; the limit is {MAX_GAUSSIANS}")
+        raise ValueError(f"it claims {count} points; the limit is {MAX_GAUSSIANS}")
 
 
 def as_logits(opacities: Tensor) -> Tensor:
