@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from kernelyard.addernet import Adder2d, StepRescaler, models, quantize
 
+from . import ranks
 from .files import replacing
 from .idx import read_part
 
@@ -79,17 +80,21 @@ def accuracy(model: nn.Module, pictures: Pictures) -> float:
 
 
 def train(model: nn.Module, known: Pictures, test: Pictures, epochs: int) -> Iterator[Epoch]:
-    """By the recipe of AdderNet's authors."""
+    """By the recipe of AdderNet's authors. Under torchrun, the processes split each batch."""
+    if BATCH % ranks.count():
+        raise SystemExit(f"{ranks.count()} processes cannot split a batch of {BATCH} evenly")
+    ranks.share_norms(model)
+    parallel = ranks.in_parallel(model)
     optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     StepRescaler(model, optimizer)
     steps = len(known.labels) // BATCH
-    with tqdm(total=epochs * steps, desc="training", disable=None) as bar:
+    with tqdm(total=epochs * steps, desc="training", disable=ranks.rank() > 0 or None) as bar:
         for _ in range(epochs):
             batches = torch.randperm(len(known.labels))[: steps * BATCH].view(steps, BATCH)
             batches, sums = batches.to(known.images.device), known.images.new_zeros(2)
-            for rows in batches:
-                logits, labels = model.train()(known.images[rows]), known.labels[rows]
+            for rows in batches[:, ranks.rank() :: ranks.count()]:
+                logits, labels = parallel.train()(known.images[rows]), known.labels[rows]
                 loss = nn.functional.cross_entropy(logits, labels)
                 optimizer.zero_grad()
                 torch.autograd.backward(loss)
@@ -99,7 +104,7 @@ def train(model: nn.Module, known: Pictures, test: Pictures, epochs: int) -> Ite
             schedule.step()
             # Running means lag far behind an adder's large outputs, so they are measured afresh.
             torch.optim.swa_utils.update_bn([known.images[rows] for rows in batches[:20]], model)
-            mean_loss, right = (sums / steps).tolist()
+            mean_loss, right = ranks.mean(sums / steps).tolist()
             epoch = Epoch(mean_loss, 100 * right, accuracy(model, test))
             bar.set_postfix(loss=f"{epoch.loss:.3f}", test=f"{epoch.test_accuracy:.1f}%")
             yield epoch
@@ -119,7 +124,7 @@ def plot(epochs: list[Epoch], path: Path) -> None:
         figure.savefig(unfinished)
 
 
-def main() -> None:
+def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m examples.classify", description=__doc__)
     parser.add_argument(
         "data", nargs="?", type=Path, help="a folder of IDX files; by default, 5,000 of MNIST's"
@@ -131,12 +136,15 @@ def main() -> None:
     options = parser.parse_args()
     if options.epochs < 1:
         parser.error("--epochs must be positive")
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return options
+
+
+def run(options: argparse.Namespace, device: torch.device) -> None:
     known, test = load(options.data, device)
     try:
         options.output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        parser.error(f"--output: {error}")
+        raise SystemExit(f"--output: {error}") from None
 
     torch.manual_seed(options.seed)
     classes = int(known.labels.max()) + 1
@@ -144,12 +152,19 @@ def main() -> None:
     epochs = list(train(model.to(device), known, test, options.epochs))
     if not math.isfinite(epochs[-1].loss):
         raise SystemExit("the training diverged")
+    if ranks.rank():
+        return
     with replacing(options.output / "model.pt") as unfinished:
         torch.save(model.state_dict(), unfinished)
     plot(epochs, options.output / "curves.png")
     small = quantize(model, known.images[torch.randperm(len(known.images))[:500]].split(BATCH))
     print(f"test accuracy {epochs[-1].test_accuracy:.1f}%, {accuracy(small, test):.1f}% in 8 bits")
     print(f"saved model.pt and curves.png in {options.output}")
+
+
+def main() -> None:
+    with ranks.own_device() as device:
+        run(parse(), device)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-MAX_BYTES = 2**31
+MAX_BYTES, _PIECE = 2**31, 2**24
 
 
 def _read(path: Path, axes: int) -> Tensor:
@@ -20,7 +20,9 @@ def _read(path: Path, axes: int) -> Tensor:
             shape = [int.from_bytes(file.read(4), "big") for _ in range(axes)]
             if not 0 < math.prod(shape) <= MAX_BYTES:
                 raise ValueError(f"its shape is {shape}; expected 1 byte to 2 GiB")
-            data = bytearray(file.read(math.prod(shape)))
+            data = bytearray()  # in pieces, since the header may lie
+            while piece := file.read(min(math.prod(shape) - len(data), _PIECE)):
+                data += piece
         if len(data) < math.prod(shape):
             raise ValueError("it is cut off")
     except (OSError, EOFError, ValueError, zlib.error) as error:

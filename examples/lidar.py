@@ -14,6 +14,7 @@ from tqdm import trange
 
 from kernelyard.pointops_rpe import StratifiedTransformer, knn, voxel_grid
 
+from . import ranks
 from .files import replacing
 from .pictures import save_panels
 
@@ -21,6 +22,7 @@ from .pictures import save_panels
 SPACING = 0.03985
 RARE = 0.002  # a class with a smaller share of the training points counts as unclassified
 UNCLASSIFIED = 1
+MAX_POINTS, MOST_POINTS_A_BYTE = 2**28, 100  # laspy allocates whatever a header claims
 
 
 class Tile(NamedTuple):
@@ -34,7 +36,11 @@ class Tile(NamedTuple):
 
 def read(path: Path, voxel: float) -> tuple[Any, Tile]:
     try:
-        las = laspy.read(path)
+        with laspy.open(path) as reader:
+            claimed = reader.header.point_count
+            if claimed > min(MAX_POINTS, MOST_POINTS_A_BYTE * path.stat().st_size):
+                raise ValueError(f"it claims {claimed} points, past its size or the limit of 2^28")
+            las = reader.read()
     except (OSError, RuntimeError, ValueError, laspy.LaspyException) as error:
         raise SystemExit(f"{path}: cannot read it as LAS or LAZ: {error}") from None
     if not len(las.points) or len(las.points) != las.header.point_count:
@@ -54,18 +60,19 @@ def thinned(tile: Tile) -> Tile:
     return tile.rows(order[cells.diff(prepend=cells[:1] - 1) != 0])
 
 
-def train(tiles: Sequence[Tile], classes: int, steps: int) -> StratifiedTransformer:
-    """One tile a step. Their labels count from 0."""
+def train(tiles: Sequence[Tile], classes: int, steps: int, batch: int = 1) -> StratifiedTransformer:
+    """`batch` tiles a step, which torchrun's processes split. Their labels count from 0."""
     model = StratifiedTransformer(3, classes, depths=[4], stem="linear", drop_path=0)
-    model.to(tiles[0].xyz.device)
+    parallel = ranks.in_parallel(model.to(tiles[0].xyz.device))
     layouts = [model.prepare(tile.xyz, torch.tensor([len(tile.xyz)])) for tile in tiles]
     optimizer = torch.optim.AdamW(model.parameters(), 6e-3, weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    for step in (bar := trange(steps, desc="training", disable=None)):
-        tile, layout = tiles[step % len(tiles)], layouts[step % len(tiles)]
-        loss = torch.nn.functional.cross_entropy(model(tile.features, layout), tile.labels)
+    for step in (bar := trange(steps, desc="training", disable=ranks.rank() > 0 or None)):
         optimizer.zero_grad()
-        loss.backward()
+        for turn in range(step * batch + ranks.rank(), (step + 1) * batch, ranks.count()):
+            tile, layout = tiles[turn % len(tiles)], layouts[turn % len(tiles)]
+            loss = torch.nn.functional.cross_entropy(parallel(tile.features, layout), tile.labels)
+            torch.autograd.backward(loss * (ranks.count() / batch))
         optimizer.step()
         schedule.step()
         bar.set_postfix(loss=f"{loss.item():.3f}")
@@ -106,10 +113,13 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--test", required=True, type=Path, help="the tile to label")
     parser.add_argument("-o", "--output", required=True, type=Path, help="a .las or .laz file")
     parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--batch", type=int, default=ranks.count(), help="tiles a step")
     parser.add_argument("--voxel", type=float, default=0.5, help="in the files' unit of length")
     options = parser.parse_args()
     if options.steps < 1 or not 0 < options.voxel < float("inf"):
         parser.error("--steps and --voxel must be positive")
+    if options.batch < 1 or options.batch % ranks.count():
+        parser.error("--batch must be a positive multiple of the number of processes")
     if options.output.suffix.lower() not in (".las", ".laz") or not options.output.parent.is_dir():
         parser.error("--output must be a .las or .laz file in a folder that exists")
     if options.output.resolve() in [path.resolve() for path in (*options.tiles, options.test)]:
@@ -120,8 +130,7 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
-    options, device = parse(), torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def run(options: argparse.Namespace, device: torch.device) -> None:
     torch.manual_seed(0)
     las, whole = read(options.test, options.voxel)
     tiles = [thinned(read(path, options.voxel)[1]) for path in options.tiles]
@@ -136,10 +145,10 @@ def main() -> None:
         features = (tile.features - mean) / spread.clamp(min=1)
         return Tile(*(x.to(device) for x in (tile.xyz, features, numbers[tile.labels])))
 
-    model, test = (
-        train([ready(tile) for tile in tiles], len(codes), options.steps),
-        ready(thinned(whole)),
-    )
+    model = train([ready(tile) for tile in tiles], len(codes), options.steps, options.batch)
+    if ranks.rank():
+        return
+    test = ready(thinned(whole))
     with torch.no_grad():
         classes = model(test.features, test.xyz).argmax(1).cpu()
     ends, all_ends = torch.tensor([len(test.xyz)]), torch.tensor([len(whole.xyz)])
@@ -153,6 +162,11 @@ def main() -> None:
     scores = overlaps(found, truth)
     print("IoU by class:", ", ".join(f"{int(codes[c])}: {iou:.2f}" for c, iou in scores.items()))
     print(f"mIoU {sum(scores.values()) / len(scores):.3f}; saved {options.output} and {picture}")
+
+
+def main() -> None:
+    with ranks.own_device() as device:
+        run(parse(), device)
 
 
 if __name__ == "__main__":

@@ -29,11 +29,8 @@ def run(device: torch.device) -> Panels:
         points, quats, log_scales, logits, colors, log_scales=True, logit_opacity=True
     )
 
-    beside, turned = torch.eye(4, device=device).repeat(2, 1, 1)
+    beside, turned = torch.eye(4, device=device), stereo.turned(0.3).to(device)
     beside[0, 3] = -stereo.BASELINE
-    cos, sin, pivot = math.cos(0.3), math.sin(0.3), points.new_tensor([0, 0, 2.6])
-    turned[:3, :3] = points.new_tensor([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
-    turned[:3, 3] = pivot - turned[:3, :3] @ pivot
     left = _camera(torch.eye(4, device=device), width, height)
 
     before = psnr(render(gaussians, left).colors, scene.left)

@@ -1,5 +1,6 @@
 """The motorcycle of the Middlebury 2014 stereo benchmark (Scharstein et al.), from scikit-image."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -27,6 +28,14 @@ class Stereo(NamedTuple):
         known = self.disparity[::step, ::step].isfinite()
         points = torch.cat([rays * depth, depth], -1)
         return points[::step, ::step][known], self.left[::step, ::step][known]
+
+
+def turned(angle: float) -> Tensor:
+    """The view matrix of the left camera, swung about the motorcycle."""
+    cos, sin, pivot = math.cos(angle), math.sin(angle), torch.tensor([0, 0, 2.6])
+    viewmat = torch.tensor([[cos, 0, -sin, 0], [0, 1, 0, 0], [sin, 0, cos, 0], [0, 0, 0, 1]])
+    viewmat[:3, 3] = pivot - viewmat[:3, :3] @ pivot
+    return viewmat
 
 
 def load(device: torch.device) -> Stereo:

@@ -1,12 +1,11 @@
 """The example that trains an adder network on IDX files."""
 
-import gzip
 import re
 import sys
 
 import pytest
 
-from kernelyard_testing import ROOT, shared_file
+from kernelyard_testing import ROOT, inputs, shared_file
 from kernelyard_testing.processes import run
 
 
@@ -14,24 +13,9 @@ def example(*arguments, **options):
     return run(sys.executable, "-m", "examples.classify", *arguments, cwd=ROOT, **options)
 
 
-def idx(shape, values):
-    return bytes([0, 0, 8, len(shape)]) + b"".join(n.to_bytes(4, "big") for n in shape) + values
-
-
 @pytest.fixture
 def stripes(tmp_path):
-    """Tall pictures that are bright on the left or on the right, under MNIST's two namings."""
-    images = bytes(
-        200 * (x // 10 == n % 2) for n in range(100) for _ in range(40) for x in range(20)
-    )
-    (folder := tmp_path / "my data" / "raw").mkdir(parents=True)
-    for kind, data in [
-        ("images-idx3", idx([100, 40, 20], images)),
-        ("labels-idx1", idx([100], bytes([0, 1] * 50))),
-    ]:
-        (folder / f"train-{kind}-ubyte.GZ").write_bytes(gzip.compress(data))
-        (folder / f"t10k-{kind.replace('-', '.')}-ubyte").write_bytes(data)
-    return folder
+    return inputs.stripes(tmp_path / "my data" / "raw")
 
 
 def test_the_published_recipe_on_mnist(tmp_path):

@@ -8,21 +8,9 @@ import numpy as np
 import pytest
 
 from kernelyard_testing import ROOT
+from kernelyard_testing.inputs import survey
 
 laspy = pytest.importorskip("laspy")
-
-
-def survey(path, seed):
-    """Ground with roofs above it, far from the origin, in one of the older point formats."""
-    random = np.random.default_rng(seed)
-    x, y = random.uniform(0, 12, (2, 1500))
-    roof = (x > 4) & (x < 9)
-    las = laspy.create(point_format=1)
-    las.header.scales, las.header.offsets = [0.01] * 3, [770_000, 6_277_000, 0]
-    las.x, las.y, las.z = x + 770_500, y + 6_277_500, 20 + roof * (9 - abs(x - 6.5))
-    las.classification, las.intensity = np.where(roof, 6, 2), 300 + 200 * roof
-    las.write(path)
-    return path
 
 
 def example(*arguments):

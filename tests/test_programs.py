@@ -1,4 +1,4 @@
-"""The demo, the benchmark and the code in the READMEs."""
+"""The demos and the benchmark."""
 
 import re
 import sys
@@ -12,12 +12,13 @@ from kernelyard_testing.processes import PLUGINS, run
 RESULTS = {
     "addernet": ("test accuracy", 90),
     "fastblend": ("PSNR of the video", 28),
+    "pipeline": ("PSNR of the picture", 20),
     "pointops_rpe": ("PSNR of held-out colours", 22),
     "splat_raster": ("PSNR of the fitted view", 26),
 }
 
 
-@pytest.mark.parametrize("plugin", PLUGINS)
+@pytest.mark.parametrize("plugin", ["pipeline", *PLUGINS])
 def test_demo_does_its_job(plugin, tmp_path):
     pytest.importorskip("mlxtend" if plugin == "addernet" else "skimage")
     said = run(sys.executable, "-m", "examples", plugin, "--output", tmp_path / "new", cwd=ROOT)
@@ -41,11 +42,3 @@ def test_benchmark_runs_and_says_what_it_lacks(tmp_path):
     assert re.search(r"\| tiny \| dot forward \+ backward \| [\d.]+ \| [\d.]+ \| [\d.]+x \|", said)
     assert "Skipped S3: needs data/pointops_rpe/bench_stages.npz" in said
     assert "No peer: gsplat needs a GPU." in said
-
-
-@pytest.mark.parametrize("plugin", PLUGINS)
-def test_readme_examples_run(plugin):
-    readme = (ROOT / "packages" / plugin / "README.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

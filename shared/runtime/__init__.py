@@ -22,13 +22,16 @@ from .files import replacing, staging
 from .indices import IndexGuard, as_int32, first_outside
 from .native import Kernel, Native
 from .operators import Operators
+from .ranks import Group, Ranks, launched
 
 __all__ = [
     "MAX_ROWS",
+    "Group",
     "IndexGuard",
     "Kernel",
     "Native",
     "Operators",
+    "Ranks",
     "alert_nondeterministic",
     "as_float",
     "as_int",
@@ -38,6 +41,7 @@ __all__ = [
     "empty_like",
     "first_outside",
     "keep_freed_memory",
+    "launched",
     "replacing",
     "require_choice",
     "require_not_capturing",

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 
 import torch
+from torch import distributed
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
@@ -26,6 +27,8 @@ def run_command(name: str, job: Callable[[], None], *, extra: str, less_memory: 
     """Returns the exit status. `extra` has the job's libraries, and `less_memory` is advice."""
 
     def show(message: object, *_: object, **__: object) -> None:
+        if distributed.is_available() and distributed.is_initialized() and distributed.get_rank():
+            return  # the first process has the same to say
         bars = sys.modules.get("tqdm")
         line = f"{name}: note: {message}"
         bars.tqdm.write(line, sys.stderr) if bars else print(line, file=sys.stderr)

@@ -80,7 +80,9 @@ def compile_module(output: Path, workspace: Path) -> None:
     archive = subprocess.check_output([*cxx, "-print-file-name=libstdc++.a"], text=True).strip()
     if Path(archive).is_absolute():
         libraries.append("-static-libstdc++")
-    link = ["-shared", "-s", "-fopenmp", f"-Wl,--version-script={SHARED / 'tools' / 'exports.map'}"]
+    link = ["-shared", "-fopenmp", f"-Wl,--version-script={SHARED / 'tools' / 'exports.map'}"]
+    if not any(flag.startswith("-g") for flag in flags_from("CXXFLAGS")):
+        link.append("-s")
     run([*cxx, *link, *flags_from("LDFLAGS"), *objects, *libraries, "-o", str(output)])
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 
 from . import Settings, iter_deflicker, iter_interpolate
 from ._plugin import choose_device
-from ._runtime import keep_freed_memory, run_command
+from ._runtime import Ranks, keep_freed_memory, launched, run_command
 
 _NAME = "kernelyard-fastblend"
 _CLIP = "a video, or a folder of numbered pictures"
@@ -61,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(options: argparse.Namespace) -> None:
+def _run(options: argparse.Namespace, ranks: Ranks, device: torch.device) -> None:
     from tqdm import tqdm
 
     from ._media.clips import as_rate, in_step, open_clip
@@ -69,14 +70,14 @@ def _run(options: argparse.Namespace) -> None:
     from ._media.output import writing
 
     keep_freed_memory()  # frames pass between threads by the gigabyte
-    if choose_device(options.device).type == "cuda":
+    if device.type == "cuda":
         torch.set_num_threads(1)  # idle threads would spin on the cores that the codecs need
     settings = Settings(patch_size=options.patch_size, vote=options.vote, seed=options.seed)
     rate = None if options.fps is None else as_rate(options.fps)
     guide = open_clip(options.guide)
     like = open_clip(options.style) if options.command == "deflicker" else guide
     guide.resize_to(like)
-    shared = {"cuts": options.cuts, "settings": settings, "device": options.device}
+    shared = {"cuts": options.cuts, "settings": settings, "device": device, "group": ranks.group}
     inputs = [guide]
     if options.mask:
         inputs.append(mask := open_clip(options.mask))
@@ -89,6 +90,9 @@ def _run(options: argparse.Namespace) -> None:
         if options.output.exists() and options.output.samefile(options.keys):
             raise ValueError(f"{options.output}: it is an input too; choose another output")
         frames = iter_interpolate(guide, read_keys(options.keys, guide), **shared)
+    if ranks.rank:  # the first process writes
+        deque(frames, 0)
+        return
     total = min((clip.count for clip in (guide, like) if clip.count), default=None)
     with (
         writing(options.output, like, inputs, rate, options.crf) as write,
@@ -100,8 +104,12 @@ def _run(options: argparse.Namespace) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    advice = "a smaller --window, or --device cpu"
-    return run_command(_NAME, lambda: _run(options), extra="video", less_memory=advice)
+
+    def job() -> None:
+        with launched(choose_device(options.device)) as (ranks, device):
+            _run(options, ranks, device)
+
+    return run_command(_NAME, job, extra="video", less_memory="a smaller --window, or --device cpu")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Steadying a flickering video with the motion of its steady original."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, groupby
 from typing import Literal
 
@@ -19,37 +20,48 @@ from ._frames import (
 )
 from ._pairs import Puller
 from ._plugin import choose_device
-from ._runtime import as_int, require_choice
+from ._runtime import Group, Ranks, as_int, require_choice
 from ._scenes import Cuts, checked_cuts, with_scenes
 from ._settings import DEFAULTS, Settings, require_settings
+from ._sharing import Result, exchanged, owns
 from ._windows import Frame, Windows
 
 Mode = Literal["fast", "balanced", "accurate"]
+_ALONE = Ranks()
 
 
 def steadied(
     guide: Frames, style: Frames, mode: str, window: int, settings: Settings,
     device: torch.device | str | None, *, masks: Masks, cuts: frozenset[int] | None,
-    batch_size: int | None = None,
+    batch_size: int | None = None, ranks: Ranks = _ALONE,
 ) -> Iterator[Tensor]:  # fmt: skip
     pairs = beside(frames_of("guide", guide), "style", frames_of("style", style))
     first = next(pairs, None)
     if first is None:
         return
-    where, home = choose_device(device, first[0]), first[1].device
+    where, home, shape = choose_device(device, first[0]), first[1].device, first[1].shape
     puller = Puller(settings, "mean" if mode == "accurate" else "own", batch_size)
     # The copies are made before the cut detector reads ahead; it looks at the frame as given.
     copies = ((g, uploaded(g, where), uploaded(s, where)) for g, s in chain([first], pairs))
-    for _, scene in groupby(with_scenes(copies, cuts), lambda numbered: numbered[0]):
-        frames = (Frame(*frame[1:]) for _, frame in scene)
-        for means, styles, sizes in Windows(frames, window, puller, mode == "fast").averages():
-            if settings.vote == "sharp" and max(sizes) > 1:
-                means = restore_detail(
-                    means, styles, uploaded(torch.tensor(sizes, device="cpu"), where)
-                )
-            results = [masks.applied(*both) for both in zip(means, styles, strict=True)]
-            del means, styles
-            yield from (result.to(home) for result in results)
+
+    def finished(means: Tensor, styles: Tensor, sizes: list[int]) -> list[Tensor]:
+        if settings.vote == "sharp" and max(sizes) > 1:
+            means = restore_detail(
+                means, styles, uploaded(torch.tensor(sizes, device="cpu"), where)
+            )
+        return [masks.applied(*both) for both in zip(means, styles, strict=True)]
+
+    def results() -> Iterator[Result]:
+        done = 0
+        for _, scene in groupby(with_scenes(copies, cuts), lambda numbered: numbered[0]):
+            windows = Windows((Frame(*x[1:]) for _, x in scene), window, puller, mode == "fast")
+            for averages in windows.averages(partial(owns, ranks, done)):
+                made = finished(*averages) if averages else [masks.skipped(shape)]
+                done += len(made)
+                del averages  # before the next take their memory
+                yield from made
+
+    yield from (frame.to(home) for frame in exchanged(results(), ranks, where))
 
 
 def iter_deflicker(
@@ -62,12 +74,15 @@ def iter_deflicker(
     cuts: Cuts = "detect",
     settings: Settings = DEFAULTS,
     device: torch.device | str | None = None,
+    group: Group | None = None,
 ) -> Iterator[Tensor]:
     """Yields the frames of `deflicker`, in memory that does not depend on their number."""
     require_choice("mode", mode, "fast", "balanced", "accurate")
     require_settings(settings)
     options = mode, as_int("window", window), settings, device
-    return steadied(guide, style, *options, masks=Masks(mask), cuts=checked_cuts(cuts))
+    return steadied(
+        guide, style, *options, masks=Masks(mask), cuts=checked_cuts(cuts), ranks=Ranks(group)
+    )
 
 
 def deflicker(
@@ -80,6 +95,7 @@ def deflicker(
     cuts: Cuts = "detect",
     settings: Settings = DEFAULTS,
     device: torch.device | str | None = None,
+    group: Group | None = None,
 ) -> Tensor:
     """Averages each frame of `style` with its neighbours, moved as `guide` moves.
 
@@ -92,6 +108,8 @@ def deflicker(
         mask: one picture or one for each frame, white where the result replaces `style`.
         cuts: the frames that start a scene, which no window crosses. `[]` is one scene.
         device: where the work is done; by default, on a GPU if there is one.
+        group: `torch.distributed` processes that all make this call. They share the work by
+            ranges of 64 frames, and each gets the whole result.
 
     Returns:
         [n, H, W, C] uint8, on the device of `style`.
@@ -99,6 +117,6 @@ def deflicker(
     return collected(
         iter_deflicker(
             guide, style, mode=mode, window=window, mask=mask, cuts=cuts, settings=settings,
-            device=device,
+            device=device, group=group,
         )
     )  # fmt: skip

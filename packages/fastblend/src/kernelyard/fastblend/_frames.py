@@ -107,6 +107,12 @@ class Masks:
         if given is not None:
             self._masks = repeat(as_frame("mask", given)) if single else frames_of("mask", given)
 
+    def skipped(self, shape: torch.Size) -> torch.Size:
+        """For a frame that another process makes."""
+        if self._masks is not None:
+            next(self._masks, None)
+        return shape
+
     def applied(self, changed: Tensor, unchanged: Tensor) -> Tensor:
         """The next frame, rounded to uint8."""
         if self._masks is not None:

@@ -21,9 +21,10 @@ from ._frames import (
 )
 from ._pairs import Pair, Puller
 from ._plugin import choose_device
-from ._runtime import as_int
+from ._runtime import Group, Ranks, as_int
 from ._scenes import Cuts, checked_cuts, with_scenes
 from ._settings import DEFAULTS, Settings, require_settings
+from ._sharing import Result, exchanged, owns
 
 _MAX_FRAMES = 16  # in a batch
 
@@ -92,26 +93,33 @@ def _survey(guide: Frames, keys: dict[int, Tensor], cuts: frozenset[int] | None)
 
 def _stylised(
     guide: Frames, keys: dict[int, Tensor], masks: Masks, cuts: frozenset[int] | None,
-    settings: Settings, device: torch.device | str | None,
+    settings: Settings, device: torch.device | str | None, ranks: Ranks,
 ) -> Iterator[Tensor]:  # fmt: skip
     survey, puller = _survey(guide, keys, cuts), Puller(settings)
     first = next(iter(survey.key_guides.values()))
     where, size = choose_device(device, first), min(puller.most_pairs(first), _MAX_FRAMES)
     guides = (uploaded(frame, where) for frame in frames_of("guide", guide))
     numbered = enumerate(zip(survey.sources(), guides, strict=True))
-    for (sources, is_key), run in groupby(numbered, lambda x: (x[1][0], x[0] in keys)):
-        held = [[uploaded(x[key], where) for x in (survey.key_guides, keys)] for key in sources]
-        while batch := {number: frame for number, (_, frame) in islice(run, size)}:
-            if is_key:
-                styles = held[0][1][None].float()
-            else:
-                pulled = [puller.pull([Pair(g, x, s) for x in batch.values()]) for g, s in held]
-                styles = pulled[0][0]
-                if len(sources) == 2:
-                    styles = _mixed(pulled, sources, next(iter(batch)), settings.vote == "sharp")
-                del pulled
-            results = [masks.applied(*both) for both in zip(styles, batch.values(), strict=True)]
-            yield from (result.to(first.device) for result in results)
+
+    def results() -> Iterator[Result]:
+        runs = groupby(numbered, lambda x: (x[1][0], x[0] in keys, owns(ranks, x[0])))
+        for (sources, is_key, own), run in runs:
+            if not own:
+                yield from (masks.skipped(keys[sources[0]].shape) for _ in run)
+                continue
+            held = [[uploaded(x[key], where) for x in (survey.key_guides, keys)] for key in sources]
+            while batch := {number: frame for number, (_, frame) in islice(run, size)}:
+                if is_key:
+                    styles = held[0][1][None].float()
+                else:
+                    pulled = [puller.pull([Pair(g, x, s) for x in batch.values()]) for g, s in held]
+                    styles = pulled[0][0]
+                    if len(sources) == 2:
+                        styles = _mixed(pulled, sources, min(batch), settings.vote == "sharp")
+                    del pulled
+                yield from [masks.applied(*x) for x in zip(styles, batch.values(), strict=True)]
+
+    yield from (frame.to(first.device) for frame in exchanged(results(), ranks, where))
 
 
 def _mixed(
@@ -134,6 +142,7 @@ def iter_interpolate(
     cuts: Cuts = "detect",
     settings: Settings = DEFAULTS,
     device: torch.device | str | None = None,
+    group: Group | None = None,
 ) -> Iterator[Tensor]:
     """Yields the frames of `interpolate`, in memory that does not depend on their number.
 
@@ -143,7 +152,7 @@ def iter_interpolate(
     keys, masks, given_cuts = checked_keys(keyframes), Masks(mask), checked_cuts(cuts)
     if isinstance(guide, Iterator):
         guide = [frame.clone() for frame in frames_of("guide", guide)]
-    return _stylised(guide, keys, masks, given_cuts, settings, device)
+    return _stylised(guide, keys, masks, given_cuts, settings, device, Ranks(group))
 
 
 def interpolate(
@@ -154,6 +163,7 @@ def interpolate(
     cuts: Cuts = "detect",
     settings: Settings = DEFAULTS,
     device: torch.device | str | None = None,
+    group: Group | None = None,
 ) -> Tensor:
     """Paints every frame of `guide` as the keyframes on either side of it are painted.
 
@@ -164,5 +174,7 @@ def interpolate(
         [n, H, W, C] uint8, on the device of `guide`.
     """
     return collected(
-        iter_interpolate(guide, keyframes, mask=mask, cuts=cuts, settings=settings, device=device)
+        iter_interpolate(
+            guide, keyframes, mask=mask, cuts=cuts, settings=settings, device=device, group=group
+        )
     )

@@ -1,7 +1,7 @@
 """The average of each frame's window, with the other frames' styles remapped to it."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from ._pairs import Pair, Puller
 
 _MAX_TARGETS = 8
+_Averages = tuple[Tensor, Tensor, list[int]]  # with the frames' styles and their windows' sizes
 
 
 class Frame(NamedTuple):
@@ -44,28 +45,30 @@ class Windows:
         self._frames: dict[int, Frame] = dict(islice(self._unread, 1))
         self._blocks: dict[_Block, Tensor] = {}  # each one's mean style, remapped to its start
 
-    def averages(self) -> Iterator[tuple[Tensor, Tensor, list[int]]]:
-        """For a few frames at a time: their averages, their styles, and their windows' sizes."""
-        count = max(1, min(self._puller.most_pairs(self._frames[0].guide) // 4, _MAX_TARGETS))
+    def averages(self, wanted: Callable[[int], bool]) -> Iterator[_Averages | None]:
+        """Of a few frames at a time, and None for each frame that is not wanted."""
+        most = max(1, min(self._puller.most_pairs(self._frames[0].guide) // 4, _MAX_TARGETS))
         first = 0
         while True:
-            wanted = first + count + self._window - 1
-            self._frames.update(islice(self._unread, max(0, wanted - max(self._frames))))
-            last = max(self._frames)
+            needed = first + most + self._window - 1
+            self._frames.update(islice(self._unread, max(0, needed - max(self._frames))))
+            if first > (last := max(self._frames)):
+                return
             spans = {
                 t: range(max(t - self._window, 0), min(t + self._window, last) + 1)
-                for t in range(first, min(first + count, last + 1))
+                for t in takewhile(wanted, range(first, min(first + most, last + 1)))
             }
-            if not spans:
-                return
-            sizes = [len(span) for span in spans.values()]
-            sums = self._by_blocks(spans) if self._fast else self._by_frames(spans)
-            means = [total / n for total, n in zip(sums, sizes, strict=True)]
-            yield torch.stack(means), torch.stack([self._frames[t].style for t in spans]), sizes
-            first += count
+            yield self._averaged(spans) if spans else None
+            first += max(1, len(spans))
             oldest = min(first - self._window, last)
             self._frames = {n: x for n, x in self._frames.items() if n >= oldest}
             self._blocks = {b: x for b, x in self._blocks.items() if b.start >= oldest}
+
+    def _averaged(self, spans: dict[int, range]) -> _Averages:
+        sizes = [len(span) for span in spans.values()]
+        sums = self._by_blocks(spans) if self._fast else self._by_frames(spans)
+        means = [total / n for total, n in zip(sums, sizes, strict=True)]
+        return torch.stack(means), torch.stack([self._frames[t].style for t in spans]), sizes
 
     def _pair(self, source: int, target: int, style: Tensor | None = None) -> Pair:
         guide, own = self._frames[source]

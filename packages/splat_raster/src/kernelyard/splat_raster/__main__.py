@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--strategy", choices=["default", "mcmc"], default="default", type=str.lower)
     add("--max-gaussians", type=int, metavar="N", help="(none; a million for mcmc)")
     add("--sh-degree", type=int, default=3, metavar="N", help="0 to 4 (3)")
+    add("--batch", type=int, metavar="N", help="views a step (one for each process)")
     add("--seed", type=int, default=0)
     add("--checkpoint-seconds", type=float, default=60, metavar="S", help="(60)")
     add("--deterministic", action="store_true", help="repeat to the bit on a GPU too; slower")

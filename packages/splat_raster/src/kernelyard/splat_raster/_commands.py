@@ -16,7 +16,7 @@ from ._files import load, save
 from ._formats.kinds import writer_for
 from ._orbit import Orbit, along_cameras, around_scene
 from ._plugin import choose_device
-from ._runtime import as_int, staging
+from ._runtime import as_int, launched, staging
 from ._scene import Cameras, Gaussians
 from ._training.recipe import Recipe
 from ._training.run import train
@@ -58,18 +58,24 @@ def _report(gaussians: Gaussians, capture: Capture, antialiased: bool, path: Pat
 
 
 def run_train(options: Namespace) -> None:
-    names = ("steps", "strategy", "max_gaussians", "sh_degree", "seed")
-    recipe, output = Recipe(**{n: getattr(options, n) for n in names}), options.output
+    output = options.output
     writer_for(str(output))
     _require_file_name(output)
-    device, capture = choose_device(options.device), _capture(options, output)
-    checkpoint, start = _beside(output, ".checkpoint"), time.monotonic()
     if options.deterministic:
         torch.use_deterministic_algorithms(True)
-    gaussians = train(
-        capture, recipe, device=device, checkpoint=checkpoint,
-        checkpoint_seconds=options.checkpoint_seconds, progress=not options.quiet,
-    )  # fmt: skip
+    with launched(choose_device(options.device)) as (ranks, device):
+        names = ("steps", "strategy", "max_gaussians", "sh_degree", "seed")
+        batch = ranks.count if options.batch is None else options.batch
+        recipe = Recipe(batch=batch, **{name: getattr(options, name) for name in names})
+        with ranks.first_ahead(device):  # it may have poses to find, which the others then read
+            capture = _capture(options, output)
+        checkpoint, start = _beside(output, ".checkpoint"), time.monotonic()
+        gaussians = train(
+            capture, recipe, device=device, checkpoint=checkpoint, group=ranks.group,
+            checkpoint_seconds=options.checkpoint_seconds, progress=not options.quiet,
+        )  # fmt: skip
+    if ranks.rank:
+        return
     save(output, gaussians)
     checkpoint.unlink(missing_ok=True)
     print(f"{output}: {len(gaussians.means):,} Gaussians, in {time.monotonic() - start:.0f} s")
@@ -100,7 +106,7 @@ def _orbit(options: Namespace, gaussians: Gaussians) -> Orbit:
     saved = _beside(options.scene, ".orbit.json")
     if saved.is_file() and not options.up:
         return Orbit.load(saved)
-    return around_scene(gaussians, options.up or [0, -1, 0])
+    return around_scene(gaussians, options.up)
 
 
 def run_render(options: Namespace) -> None:

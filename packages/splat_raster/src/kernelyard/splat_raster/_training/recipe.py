@@ -22,6 +22,8 @@ class Recipe:
     ssim_weight: float = 0.2
     grow_gradient: float = 2e-4
     """The mean gradient on the screen above which the default strategy clones or splits."""
+    batch: int = 1
+    """The views of a step. The learning rates grow with its square root."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -33,6 +35,7 @@ class Recipe:
             "sh_degree": as_int("sh_degree", self.sh_degree, 0, 4),
             "ssim_weight": as_number("ssim_weight", self.ssim_weight),
             "grow_gradient": as_number("grow_gradient", self.grow_gradient),
+            "batch": as_int("batch", self.batch, 1, 2**16),
             "seed": as_int("seed", self.seed),
         }
         for name, value in checked.items():

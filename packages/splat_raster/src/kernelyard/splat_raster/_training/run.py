@@ -13,7 +13,7 @@ import torch
 
 from .._captures.capture import Capture
 from .._files import PathName, require_libraries
-from .._runtime import as_number, replacing
+from .._runtime import Group, Ranks, as_number, replacing
 from .._scene import Gaussians
 from .recipe import DEFAULTS, Recipe
 from .trainer import Trainer
@@ -59,6 +59,7 @@ def train(
     checkpoint: PathName | None = None,
     checkpoint_seconds: float = 60,
     progress: bool = True,
+    group: Group | None = None,
 ) -> Gaussians:
     """Runs a `Trainer` to its end. By default it uses a GPU if there is one.
 
@@ -66,25 +67,30 @@ def train(
         checkpoint: a file to resume from, if it exists. It is written every `checkpoint_seconds`
             and on Ctrl-C, and is left for you to delete.
         progress: whether to show a bar on a terminal.
+        group: as for `Trainer`. Its first process writes the checkpoint, and all read it.
     """
     require_libraries("train", "tqdm")
     from tqdm import tqdm
 
     period = as_number("checkpoint_seconds", checkpoint_seconds)
-    trainer, path = Trainer(capture, recipe, device=device), checkpoint and Path(checkpoint)
-    if path and Path(path).exists():
-        _resume(trainer, Path(path))
+    trainer, ranks = Trainer(capture, recipe, device=device, group=group), Ranks(group)
+    path = None if checkpoint is None else Path(checkpoint)
+    if path and path.exists():
+        _resume(trainer, path)
+    ranks.require_same(checkpoint=trainer.steps_done)
+    progress = progress and not ranks.rank
     saved = reported = time.monotonic()
     options = {"initial": trainer.steps_done, "unit": "step", "disable": not progress or None}
     with tqdm(total=recipe.steps, **options) as bar, _holding_interrupts() as interrupted:
         while trainer.steps_done < recipe.steps:
-            loss, now, stopping = trainer.step(), time.monotonic(), interrupted.is_set()
+            loss, now = trainer.step(), time.monotonic()
+            stopping = ranks.any(interrupted.is_set(), trainer.device)
             if now - reported > _REPORT_SECONDS:
                 count, reported = len(trainer.gaussians.means), now
                 bar.set_postfix_str(f"loss {float(loss):.4f}, {count:,} Gaussians", refresh=False)
             bar.update()
-            if path and (stopping or now - saved > period):
-                with replacing(Path(path)) as unfinished:
+            if path and not ranks.rank and (stopping or now - saved > period):
+                with replacing(path) as unfinished:
                     torch.save(trainer.state_dict(), unfinished)
                 saved = time.monotonic()
             if stopping:

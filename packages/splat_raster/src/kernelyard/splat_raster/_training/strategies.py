@@ -1,7 +1,7 @@
 """Where Gaussians are added and removed. Steps count from 0."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -34,8 +34,11 @@ class Strategy:
     def begin(self, values: Fields) -> Fields:
         return values
 
-    def observe(self, step: int, cloud: Cloud, grads: Gradients, camera: Cameras) -> None:
-        """Before the optimiser, and may add to the gradients."""
+    def tally(self, step: int, grads: Gradients, camera: Cameras) -> None:
+        """Takes note of one view, in `totals`."""
+
+    def penalise(self, cloud: Cloud, grads: Sequence[Tensor | None]) -> None:
+        """Adds to a step's gradients."""
 
     def adapt(self, step: int, cloud: Cloud, means_rate: float, random: Random) -> None:
         """After the optimiser."""
@@ -50,7 +53,7 @@ class CloneAndSplit(Strategy):
 
     _LAST, _RESET_EVERY, _RECOVERY = 15_000, 3000, 1000
 
-    def observe(self, step: int, cloud: Cloud, grads: Gradients, camera: Cameras) -> None:
+    def tally(self, step: int, grads: Gradients, camera: Cameras) -> None:
         if step >= self._LAST:
             return
         if self.totals is None:
@@ -100,9 +103,9 @@ class Mcmc(Strategy):
         opacities = torch.zeros_like(values.opacities)
         return values._replace(scales=values.scales + math.log(0.1), opacities=opacities)
 
-    def observe(self, step: int, cloud: Cloud, grads: Gradients, camera: Cameras) -> None:
+    def penalise(self, cloud: Cloud, grads: Sequence[Tensor | None]) -> None:
         """Adds the gradient of 0.01 * (the mean opacity + the mean scale)."""
-        of_scales, of_opacities = grads.fields[2:4]
+        of_scales, of_opacities = grads[2:4]
         assert of_scales is not None
         assert of_opacities is not None
         opacities, weight = cloud.values.opacities.sigmoid(), self._PENALTY / len(cloud)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from .._captures.capture import Capture, View, as_colour
-from .._plugin import choose_device
-from .._runtime import require_shape
+from .._plugin import backend, choose_device
+from .._runtime import Group, Ranks, require_shape
 from .._scene import Gaussians
 from .cloud import Cloud, Fields, first_values
 from .gradients import gradients
@@ -39,10 +39,13 @@ def _digest(capture: Capture) -> str:
 
 
 class Trainer:
-    """Fits Gaussians to a capture, one view a step.
+    """Fits Gaussians to a capture, `recipe.batch` views a step.
 
     Each step's random numbers follow from the seed and the step's number. So a run repeats to the
     bit, resumed or not: on the CPU always, and on a GPU in torch's deterministic mode.
+
+    With a `torch.distributed` group, each process keeps the whole scene and renders a share of
+    each batch. All must make the same calls, on the same kind of device.
     """
 
     def __init__(
@@ -51,6 +54,7 @@ class Trainer:
         recipe: Recipe = DEFAULTS,
         *,
         device: torch.device | str | None = None,
+        group: Group | None = None,
     ) -> None:
         if not isinstance(capture, Capture):
             raise TypeError(f"capture: expected a Capture, got {type(capture).__name__}")
@@ -62,6 +66,10 @@ class Trainer:
                 require_shape(f"capture.{name}", given, len(capture.points), 3)
         self.recipe, self.device, self.steps_done = recipe, choose_device(device), 0
         self._views, self._digest = _on_device(views, self.device), _digest(capture)
+        self._ranks = Ranks(group)
+        self._ranks.require_same(capture=self._digest, recipe=recipe, device=backend(self.device))
+        if recipe.batch < (count := self._ranks.count):
+            raise ValueError(f"batch: expected a view for each of {count} processes")
         colour = as_colour(capture.background)
         self._background = torch.tensor(colour, device=self.device) if any(colour) else None
         eyes = torch.stack([centre_of(view.camera).cpu() for view in views])
@@ -80,23 +88,44 @@ class Trainer:
         return self._cloud.values.gaussians()
 
     def step(self) -> Tensor:
-        """Takes one step, and returns its image's loss without waiting for it."""
+        """Takes one step, and returns its images' loss without waiting for it."""
         step, cloud, recipe = self.steps_done, self._cloud, self.recipe
         if not len(cloud):
             raise ValueError("capture: every Gaussian was pruned; are its poses right?")
         degree = min(step // _DEGREE_EVERY, recipe.sh_degree)
         cloud.raise_degree(degree)
-        _, image, camera = self._view_for(step)
-        target = as_target(image, self.device)
-        grads = gradients(
-            cloud.values, degree, camera, target, self._background, recipe.ssim_weight
+        loss, grads = (
+            self._batch_gradients(degree) if recipe.batch > 1 else self._gradients(step, degree)
         )
-        self._strategy.observe(step, cloud, grads, camera)
+        self._strategy.penalise(cloud, grads)
         rate = _MEANS_RATE * self._extent * 0.01 ** min(1, step / recipe.steps)
-        cloud.adam(grads.fields, (rate, *_OTHER_RATES), step + 1)
+        cloud.adam(grads, [x * recipe.batch**0.5 for x in (rate, *_OTHER_RATES)], step + 1)
         self._strategy.adapt(step, cloud, rate, lambda device: self._random(device, "step", step))
         self.steps_done += 1
-        return grads.loss
+        return loss
+
+    def _gradients(self, turn: int, degree: int) -> tuple[Tensor, Sequence[Tensor | None]]:
+        _, image, camera = self._view_for(turn)
+        target, weight = as_target(image, self.device), self.recipe.ssim_weight
+        grads = gradients(self._cloud.values, degree, camera, target, self._background, weight)
+        self._strategy.tally(self.steps_done, grads, camera)
+        return grads.loss, grads.fields
+
+    def _batch_gradients(self, degree: int) -> tuple[Tensor, Sequence[Tensor | None]]:
+        """The means over a step's views, which the processes take in turn."""
+        batch, ranks, strategy = self.recipe.batch, self._ranks, self._strategy
+        earlier, strategy.totals, sums = strategy.totals, None, list[Tensor]()
+        first = self.steps_done * batch
+        for turn in range(first + ranks.rank, first + batch, ranks.count):
+            loss, grads = self._gradients(turn, degree)
+            own = [loss, *(x for x in grads if x is not None)]
+            sums = [a.add_(b) for a, b in zip(own, sums, strict=True)] if sums else own
+        ranks.add_up(sums if strategy.totals is None else [*sums, strategy.totals])
+        if earlier is not None:
+            strategy.totals = earlier if strategy.totals is None else earlier + strategy.totals
+        for total in sums:  # these are the last view's own tensors
+            total /= batch
+        return loss, grads
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values, for `torch.save`. Further steps change the tensors."""
@@ -132,9 +161,9 @@ class Trainer:
         digest = hashlib.sha256(repr((self.recipe.seed, purpose)).encode()).digest()
         return torch.Generator(device).manual_seed(int.from_bytes(digest[:7], "little"))
 
-    def _view_for(self, step: int) -> View:
+    def _view_for(self, turn: int) -> View:
         """Every view once, then all again in another order."""
-        epoch, place = divmod(step, len(self._views))
+        epoch, place = divmod(turn, len(self._views))
         if self._order[0] != epoch:
             random = self._random("cpu", "epoch", epoch)
             self._order = epoch, torch.randperm(len(self._views), generator=random).tolist()
