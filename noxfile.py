@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -34,6 +35,14 @@ TEST_TOOLS = [
 BUILD_TOOLS = ["build", "setuptools>=77", "pybind11>=3,<4"]
 DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "tqdm"]
 BUILD_SETTINGS = ["KERNELYARD_CUDA", "CUDA_HOME", "CXX", "CXXFLAGS", "LDFLAGS"]
+SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+CUDA_12 = [
+    "cuda-version=12.8",
+    "cuda-nvcc-impl",
+    "cuda-cudart-static",
+    "cuda-cudart-dev",
+    "cuda-cccl",
+]
 
 
 def digest(*parts: object) -> str:
@@ -105,6 +114,14 @@ class Environment:
             self.pip_once(plugin, state, *options, TORCH_CUDA_ARCH_LIST=archs)
         return self
 
+    def sanitized(self, plugin: str) -> Path:
+        """A folder for PYTHONPATH, with a CPU build of the plugin under ASan and UBSan."""
+        folder = self.root / "sanitized" / plugin
+        options = ("--no-deps", "--upgrade", f"--target={folder}", f"./packages/{plugin}")
+        flags = {"CXXFLAGS": f"{SANITIZERS} -O1 -g1", "LDFLAGS": SANITIZERS, "KERNELYARD_CUDA": "0"}
+        self.pip_once(f"sanitized-{plugin}", digest(sources_of(plugin), flags), *options, **flags)
+        return folder
+
     def module(self, *arguments: str, **env: str) -> None:
         self.session.run(self.python, "-m", *arguments, env=env)
 
@@ -152,18 +169,67 @@ def test(session: nox.Session, plugin: str) -> None:
 @nox.session
 def integration(session: nox.Session) -> None:
     """Test the plugins together, the ways to install them, the demo and the benchmark."""
-    env = Environment(session, *TEST_TOOLS, *BUILD_TOOLS, *DEMO_LIBRARIES).with_plugins(*PLUGINS)
-    env.module("pytest", "-q", "tests", *session.posargs)
+    env = Environment(session, *TEST_TOOLS, *BUILD_TOOLS, *DEMO_LIBRARIES, "nox")
+    env.with_plugins(*PLUGINS).module("pytest", "-q", "tests", *session.posargs)
+
+
+@nox.session
+@each_plugin
+def sanitize(session: nox.Session, plugin: str) -> None:
+    """Run the property tests on the CPU under ASan and UBSan. `-- --cases=N` runs more."""
+    env, cxx = Environment(session, *TEST_TOOLS), os.environ.get("CXX") or "g++"
+    # Python is not instrumented, so ASan must load first, with the library whose throws it hooks.
+    first = [ask(*cxx.split(), f"-print-file-name=lib{name}.so") for name in ("asan", "stdc++")]
+    env.module(
+        *("pytest", "-q", "--capture=sys", f"packages/{plugin}/tests/test_properties.py"),
+        *("-k", "not cuda", *session.posargs),
+        PYTHONPATH=str(env.sanitized(plugin)),
+        LD_PRELOAD=" ".join(first),
+        ASAN_OPTIONS="detect_leaks=0",
+        UBSAN_OPTIONS="print_stacktrace=1",
+    )
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Fuzz our file parsers, a minute each. Arguments go to `python -m tests.fuzz`."""
+    env = Environment(session, *TEST_TOOLS, "atheris>=3").with_plugins("splat_raster")
+    env.module("tests.fuzz", *session.posargs, PYTHONPATH="shared/testing")
+
+
+def cuda_12(session: nox.Session) -> dict[str, str]:
+    """Variables that choose CUDA 12's compiler, whose code both 12's and 13's drivers run."""
+    home = Path(".nox", "cuda12").resolve()
+    chosen = Path(os.environ.get("CUDA_HOME", home), "bin", "nvcc")
+    if os.environ.get("KERNELYARD_CUDA") == "0":
+        return {}
+    if "release 12" in ask(str(chosen), "--version"):
+        return {"CUDA_HOME": str(chosen.parents[1])}
+    if not chosen.exists() and "release 12" in ask("nvcc", "--version"):
+        return {}
+    if not (home / "bin" / "nvcc").exists():
+        if not (conda := next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)):
+            session.warn("Without conda or a CUDA 12 nvcc, the wheels will need a CUDA 13 driver.")
+            return {}
+        channel = ("--override-channels", "--channel=conda-forge")
+        session.run(conda, "create", "--yes", "--quiet", f"--prefix={home}", *channel, *CUDA_12)
+    return {"CUDA_HOME": str(home)}
 
 
 @nox.session
 @each_plugin
 def build(session: nox.Session, plugin: str) -> None:
-    """Put an sdist, and a wheel for every GPU architecture, in dist/."""
-    for old in Path("dist").glob(f"kernelyard_{plugin}-*"):
-        old.unlink()
-    env = Environment(session, *BUILD_TOOLS, torch=False)
-    env.module("build", "--outdir=dist", f"packages/{plugin}")
+    """Put an sdist, and a manylinux wheel for every GPU architecture, in dist/."""
+    env = Environment(session, *BUILD_TOOLS, "auditwheel>=6.4", "patchelf", torch=False)
+    with tempfile.TemporaryDirectory() as staged:
+        env.module("build", f"--outdir={staged}", f"packages/{plugin}", **cuda_12(session))
+        (wheel,), (sdist,) = (Path(staged).glob(kind) for kind in ("*.whl", "*.tar.gz"))
+        for old in Path("dist").glob(f"kernelyard_{plugin}-*"):
+            old.unlink()
+        # The kernels use the OpenMP that torch has loaded; a copy would start a second pool.
+        repair = ("repair", "--exclude=libgomp.so.1", "--wheel-dir=dist", str(wheel))
+        env.module("auditwheel", *repair, PATH=f"{env.root / 'bin'}:{os.environ['PATH']}")
+        shutil.copy(sdist, "dist")
 
 
 @nox.session(requires=["build"])
@@ -183,8 +249,9 @@ def bench(session: nox.Session, plugin: str) -> None:
 
 
 @nox.session
-@each_plugin
+@nox.parametrize("plugin", ["pipeline", *PLUGINS], ids=["pipeline", *PLUGINS])
 def demo(session: nox.Session, plugin: str) -> None:
-    """Run a plugin on real data and save a picture. Arguments go to `python -m examples`."""
-    env = Environment(session, *DEMO_LIBRARIES).with_plugins(plugin)
+    """Run all plugins or one on real data, and save a picture. Arguments go to `-m examples`."""
+    used = [plugin] if plugin in PLUGINS else PLUGINS
+    env = Environment(session, *DEMO_LIBRARIES).with_plugins(*used)
     env.module("examples", plugin, *session.posargs)

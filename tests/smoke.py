@@ -1,6 +1,8 @@
-"""Run as `python smoke.py DEVICE PLUGIN...`: checks one kernel of each against its reference."""
+"""Run as `python smoke.py MODE PLUGIN...`: checks one kernel of each against its reference."""
 
 import importlib
+import itertools
+import os
 import sys
 
 import torch
@@ -38,7 +40,7 @@ def check(plugin, device, run=lambda function: function()):
     name, arguments, options = call(plugin, device)
     actual = run(lambda: getattr(module, name)(*arguments, **options))
     torch.testing.assert_close(actual, getattr(module.reference, name)(*arguments, **options))
-    print(module.__file__)
+    print(module.__file__, flush=True)
 
 
 def in_a_graph(function):
@@ -49,9 +51,20 @@ def in_a_graph(function):
     return result
 
 
+def in_every_order(plugins):
+    """Each in a child that has imported only torch."""
+    for order in itertools.permutations(plugins):
+        if not (child := os.fork()):
+            for plugin in order:
+                check(plugin, "cpu")
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0, order
+
+
 if __name__ == "__main__":
-    for plugin in sys.argv[2:]:
-        if sys.argv[1] == "cuda-graph":
-            check(plugin, "cuda", in_a_graph)
-        else:
-            check(plugin, sys.argv[1])
+    mode, *plugins = sys.argv[1:]
+    if mode == "every-order":
+        in_every_order(plugins)
+    else:
+        for plugin in plugins:
+            check(plugin, "cuda", in_a_graph) if mode == "cuda-graph" else check(plugin, mode)

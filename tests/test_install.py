@@ -1,6 +1,6 @@
 """The ways to install a plugin. Each builds with isolation, into an environment without torch."""
 
-import itertools
+import math
 import sys
 import zipfile
 
@@ -31,9 +31,9 @@ def dist(tmp_path_factory):
 def smoke(environment, torch_path):
     """Runs plugins with no GPU, and no compiler or other program on PATH."""
 
-    def run_plugins(*plugins, **options):
+    def run_plugins(*plugins, mode="cpu", **options):
         variables = {"PYTHONPATH": torch_path, "PATH": "", "CUDA_VISIBLE_DEVICES": ""}
-        return run(environment.python, SMOKE, "cpu", *plugins, **variables, **options)
+        return run(environment.python, SMOKE, mode, *plugins, **variables, **options)
 
     return run_plugins
 
@@ -48,13 +48,21 @@ def test_each_wheel_owns_only_its_own_folder(dist):
         assert {package + n for n in ("py.typed", "_C.pyi", "_runtime/native.py")} <= set(names)
 
 
-def test_removing_one_plugin_leaves_the_rest_working(dist, environment, smoke):
+@pytest.mark.parametrize("plugin", PLUGINS)
+def test_each_plugin_alone_and_all_but_it(dist, environment, smoke, plugin):
+    environment.pip("install", "--no-deps", *dist.glob(f"*{plugin}*.whl"))
+    assert str(environment.folder) in smoke(plugin)
     environment.pip("install", "--no-deps", *dist.glob("*.whl"))
-    assert smoke(*PLUGINS).count(str(environment.folder)) == len(PLUGINS)
-    for number, (removed, _) in enumerate(itertools.pairwise(PLUGINS), 1):
-        environment.pip("uninstall", "--yes", f"kernelyard-{removed.replace('_', '-')}")
-        assert f"No module named 'kernelyard.{removed}'" in smoke(removed, fails=True)
-        smoke(*PLUGINS[number:])
+    environment.pip("uninstall", "--yes", f"kernelyard-{plugin.replace('_', '-')}")
+    said = smoke(*(other for other in PLUGINS if other != plugin), plugin, fails=True)
+    assert said.count(f"{environment.folder}/lib") == len(PLUGINS) - 1
+    assert f"No module named 'kernelyard.{plugin}'" in said
+
+
+def test_all_plugins_in_every_order(dist, environment, smoke):
+    environment.pip("install", "--no-deps", *dist.glob("*.whl"))
+    said = smoke(*PLUGINS, mode="every-order")
+    assert said.count(str(environment.folder)) == len(PLUGINS) * math.factorial(len(PLUGINS))
 
 
 def test_a_cpu_only_build_says_so(dist, environment, torch_path):

@@ -19,26 +19,35 @@ def wheel(plugin):
     return path
 
 
+def cuobjdump(*arguments):
+    tools = (tool for entry in sys.path for tool in Path(entry).glob("nvidia/*/bin/cuobjdump"))
+    return run(next(tools), *arguments)
+
+
 def architectures(binary, kind):
-    cuobjdump = next(
-        tool for entry in sys.path for tool in Path(entry).glob("nvidia/*/bin/cuobjdump")
-    )
-    return set(re.findall(r"\.sm_(\d+)\.", run(cuobjdump, f"--list-{kind}", binary)))
+    return set(re.findall(r"\.sm_(\d+)\.", cuobjdump(f"--list-{kind}", binary)))
 
 
 @pytest.mark.parametrize("plugin", PLUGINS)
-def test_machine_code_for_every_family_and_ptx_for_later_ones(plugin, tmp_path):
+def test_cuda_12_code_for_every_family_and_ptx_for_later_ones(plugin, tmp_path):
     with zipfile.ZipFile(wheel(plugin)) as archive:
-        (name,) = (name for name in archive.namelist() if name.endswith(".so"))
+        (name,) = (name for name in archive.namelist() if ".so" in name)  # no library is copied in
         binary = archive.extract(name, tmp_path)
     assert architectures(binary, "elf") == {"75", "80", "86", "89", "90", "100", "120"}
     assert architectures(binary, "ptx") == {"120"}
+    assert set(re.findall(r"\.version (\d+)", cuobjdump("--dump-ptx", binary))) == {
+        "8"
+    }  # 13 writes 9
+    assert "manylinux" in wheel(plugin).name
 
 
 @pytest.mark.parametrize("torch", ["torch==2.4.*", "torch"])
 def test_the_same_wheels_pass_on_the_oldest_and_newest_torch(torch, environment):
-    environment.pip("install", torch, "numpy", "pytest", "setuptools", *map(wheel, PLUGINS))
-    said = run(environment.python, "-m", "pytest", "-q", "packages", cwd=ROOT, PYTHONPATH=None)
+    extras = {"fastblend": "[video]", "splat_raster": "[train]"}
+    wheels = (f"{wheel(plugin)}{extras.get(plugin, '')}" for plugin in PLUGINS)
+    environment.pip("install", torch, "pytest", "setuptools", *wheels)
+    tests = "packages", "tests/test_modules.py"
+    said = run(environment.python, "-m", "pytest", "-q", *tests, cwd=ROOT, PYTHONPATH=None)
     assert " passed" in said
 
 

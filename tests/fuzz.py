@@ -1,0 +1,180 @@
+"""Fuzzes the file parsers that this project wrote. Each must read its input, or refuse it."""
+
+import argparse
+import gzip
+import io
+import json
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import pycolmap
+import torch
+import zstandard
+from examples import idx
+
+from kernelyard.splat_raster import Gaussians, load, load_capture, save
+from kernelyard.splat_raster._orbit import Orbit
+from kernelyard_testing import captures, inputs
+
+PARSERS = {}
+
+
+def parser(name):
+    """Registers `make(folder)`, which writes sound files and returns them with their reader."""
+    return lambda make: PARSERS.setdefault(name, make)
+
+
+def saved(path):
+    fields = (torch.rand(3, *shape) for shape in ([3], [4], [3], []))
+    save(path, Gaussians(*fields, sh=torch.rand(3, 4, 3)))
+    return path
+
+
+for _ending in ("ply", "compressed.ply", "splat"):
+    parser(_ending)(lambda folder, end=_ending: (saved(folder / f"a.{end}"), load))
+
+
+@parser("text.ply")
+def text_ply(folder):
+    header, rows = saved(path := folder / "a.ply").read_bytes().split(b"end_header\n")
+    rows = torch.frombuffer(bytearray(rows), dtype=torch.float32).view(3, -1).tolist()
+    lines = [" ".join(f"{x:.2f}" for x in row) for row in rows]
+    header = header.decode().replace("binary_little_endian", "ascii")
+    path.write_text("\n".join([header + "end_header", *lines]))
+    return path, load
+
+
+@parser("spz")
+def spz(folder):
+    """Unpacked, since hardly any change to a gzip stream gets past its checksum."""
+
+    def read(path):
+        (packed := folder / "packed.spz").write_bytes(gzip.compress(path.read_bytes(), 1))
+        load(packed)
+
+    path = saved(folder / "a.spz")
+    path.write_bytes(gzip.decompress(path.read_bytes()))
+    return path, read
+
+
+@parser("zstd.spz")
+def zstd_spz(folder):
+    plain = io.BytesIO((path := spz(folder)[0]).read_bytes())
+    header, arrays = bytearray(plain.read(16)), [plain.read(3 * n) for n in (9, 1, 3, 3, 4, 9)]
+    header[4], header[15], streams = 4, len(arrays), list(map(zstandard.compress, arrays))
+    sizes = [len(x) for pair in zip(streams, arrays, strict=True) for x in pair]
+    table = b"".join(n.to_bytes(8, "little") for n in sizes)
+    path.write_bytes(header + (20).to_bytes(4, "little") + table + b"".join(streams))
+    return path, load
+
+
+def small_project(folder):
+    views, _, points, colors, _ = whole = captures.still_life()
+    small = whole._replace(train=views[:2], test=[], points=points[:3], colors=colors[:3])
+    return captures.colmap_project(small, folder) / "sparse" / "0"
+
+
+def colmap(folder, name):
+    model = small_project(folder)
+    if name.endswith(".bin"):
+        pycolmap.Reconstruction(model).write_binary(model)
+    return model / name, lambda _: load_capture(folder)
+
+
+for _name in (f"{n}.{end}" for n in ("cameras", "images", "points3D") for end in ("bin", "txt")):
+    parser(_name)(lambda folder, name=_name: colmap(folder, name))
+
+
+@parser("transforms.json")
+def transforms(folder):
+    small_project(folder)
+    saved(folder / "points.ply")
+    frame = {"file_path": "images/01.png", "transform_matrix": torch.eye(4).int().tolist()}
+    lens = {"w": 64, "h": 48, "fl_x": 60, "camera_angle_y": 0.8, "cx": 34, "k1": 0.1, "p1": 0}
+    whole = lens | {"camera_model": "OPENCV", "ply_file_path": "points.ply", "frames": [frame]}
+    (path := folder / "transforms.json").write_text(json.dumps(whole))
+    return path, load_capture
+
+
+@parser("orbit.json")
+def orbit(folder):
+    Orbit([0, 0, -3], [0, 0, 0], [0, -1, 0], 90, 50, 1.5).save(path := folder / "a.orbit.json")
+    return path, lambda path: Orbit.load(path).camera(0.3, 64, 48)
+
+
+@parser("idx")
+def digits(folder):
+    (folder / "train-labels-idx1-ubyte").write_bytes(inputs.idx([2], bytes(2)))
+    (path := folder / "train-images-idx3-ubyte").write_bytes(inputs.idx([2, 3, 3], bytes(18)))
+    return path, lambda _: idx.read_part(folder, "train")
+
+
+def prepared(name, folder):
+    """Sound content, and a function that says whether some content is accepted."""
+    torch.manual_seed(0)
+    path, read = PARSERS[name](folder)
+
+    def accepts(content):
+        path.write_bytes(content)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", UserWarning)
+                read(path)
+        except (ValueError, OSError, SystemExit) as refusal:
+            if str(folder) not in str(refusal):
+                raise AssertionError("a refusal must name the file") from refusal
+            return False
+        return True
+
+    return path.read_bytes(), accepts
+
+
+def fuzz(name, seconds, findings):
+    import atheris
+
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as temporary:
+        for folder in (files := Path(temporary, "files"), corpus := Path(temporary, "corpus")):
+            folder.mkdir()
+        sound, accepts = prepared(name, files)
+        assert accepts(sound)  # which also imports the parser
+        (corpus / "sound").write_bytes(sound)
+        ours = ("kernelyard.splat_raster._", "examples.idx")
+        for module in [module for n, module in sys.modules.items() if n.startswith(ours)]:
+            for value in vars(module).values():
+                if getattr(value, "__module__", None) == module.__name__:
+                    for function in [value, *(vars(value).values() if type(value) is type else ())]:
+                        if hasattr(function, "__code__"):
+                            atheris.instrument_func(function)
+        limits = [f"-max_total_time={seconds}", "-timeout=10", "-malloc_limit_mb=512"]
+        report = [f"-artifact_prefix={findings / name}-", "-verbosity=0", "-print_final_stats=1"]
+        atheris.Setup(
+            [name, str(corpus), *limits, *report], lambda content: accepts(content) and None
+        )
+        atheris.Fuzz()
+
+
+def main():
+    options = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+    options.add_argument("parsers", nargs="*", help=f"any of {', '.join(PARSERS)}")
+    options.add_argument("--seconds", type=int, default=60, help="for each (60)")
+    options.add_argument("--findings", type=Path, default=Path(".nox", "findings"))
+    given = options.parse_args()
+    given.findings.mkdir(parents=True, exist_ok=True)
+    if len(given.parsers) == 1:
+        fuzz(given.parsers[0], given.seconds, given.findings)
+    shared = [f"--seconds={given.seconds}", f"--findings={given.findings}"]
+    failed = []
+    for name in given.parsers or PARSERS:  # libFuzzer ends its process
+        print(f"fuzzing {name}", flush=True)
+        failed += [name] * bool(
+            subprocess.call([sys.executable, "-m", "tests.fuzz", name, *shared])
+        )
+    sys.exit(f"failed: {', '.join(failed)}; see {given.findings}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

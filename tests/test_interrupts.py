@@ -1,0 +1,61 @@
+"""Ctrl-C ends every program with one line, and leaves no output."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from kernelyard.splat_raster import Gaussians, save
+from kernelyard_testing import ROOT, captures, inputs
+
+# Reports the program's first kernel, by which time it is at work.
+ANNOUNCING = """
+import importlib, runpy, sys
+from kernelyard import addernet, fastblend, pointops_rpe, splat_raster
+for plugin in (addernet, fastblend, pointops_rpe, splat_raster):
+    def announce(*arguments, native=plugin._plugin.native, **options):
+        del native.run
+        print("working", flush=True)
+        return native.run(*arguments, **options)
+    plugin._plugin.native.run = announce
+runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
+"""
+
+
+def long_job(name, folder, out):
+    if name == "train":
+        project = captures.colmap_project(captures.still_life(), folder)
+        return "kernelyard.splat_raster", "train", project, "--steps", 10**8, "-o", out / "a.ply"
+    if name == "render":
+        fields = (torch.rand(99, n) for n in (3, 4, 3))
+        save(scene := folder / "a.ply", Gaussians(*fields, colors=torch.rand(99, 3)))
+        return "kernelyard.splat_raster", "render", scene, "--frames", 10**4, "-o", out / "a.mp4"
+    if name == "deflicker":
+        clips = inputs.pan(folder, 300, 64, 64)
+        return "kernelyard.fastblend", "deflicker", *clips, "--mode=accurate", "-o", out / "a.mp4"
+    if name == "classify":
+        return "examples.classify", inputs.stripes(folder), "--epochs", 10**6, "-o", out
+    if name == "lidar":
+        known, test = (inputs.survey(folder.with_name(f"{n}.las"), n) for n in range(2))
+        return "examples.lidar", known, "--test", test, "--steps", 10**7, "-o", out / "a.las"
+    return "examples", "--output", out
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", ["train", "render", "deflicker", "classify", "lidar", "demo"])
+def test_ctrl_c(name, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    command = [sys.executable, "-c", ANNOUNCING, *map(str, long_job(name, tmp_path / "in", out))]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as program:
+        assert "working\n" in program.stdout
+        program.send_signal(signal.SIGINT)
+        try:
+            (line,) = program.communicate(timeout=120)[1].splitlines()
+        finally:
+            program.kill()
+    assert "stopped" in line
+    assert program.returncode == 130
+    assert [file.name for file in out.iterdir()] == ["a.checkpoint"] * (name == "train")
