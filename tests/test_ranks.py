@@ -77,10 +77,17 @@ def test_splat_training(both, tmp_path, strategy):
 
 
 def test_the_adder_example(both, tmp_path):
-    outputs = both("examples.classify", "--epochs", 1)
+    """One step, because further ones magnify rounding."""
+    pixels = np.random.default_rng(0).bytes(100 * 28 * 28)
+    for part in ("train", "t10k"):
+        (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(inputs.idx([100, 28, 28], pixels))
+        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(
+            inputs.idx([100], bytes(range(10)) * 10)
+        )
+    outputs = both("examples.classify", tmp_path, "--epochs", 1)
     alone, shared = (torch.load(output / "model.pt") for output in outputs)
     for name, tensor in alone.items():
-        print(name, (shared[name] - tensor).float().norm() / tensor.float().norm())
+        assert (shared[name] - tensor).float().norm() <= 1e-3 * tensor.float().norm(), name
 
 
 def test_the_point_cloud_example(both, tmp_path):
