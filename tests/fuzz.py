@@ -29,7 +29,7 @@ def parser(name):
 
 def saved(path):
     fields = (torch.rand(3, *shape) for shape in ([3], [4], [3], []))
-    save(path, Gaussians(*fields, sh=torch.rand(3, 4, 3)))
+    save(path, Gaussians(*fields, sh=torch.rand(3, 1 if path.suffix == ".splat" else 4, 3)))
     return path
 
 

@@ -78,12 +78,13 @@ def test_splat_training(both, tmp_path, strategy):
 
 def test_the_adder_example(both, tmp_path):
     """One step, because further ones magnify rounding."""
-    pixels = np.random.default_rng(0).bytes(100 * 28 * 28)
+    pixels, labels = (
+        np.random.default_rng(0).bytes(100 * 28 * 28),
+        bytes(n * n % 7 for n in range(100)),
+    )
     for part in ("train", "t10k"):
         (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(inputs.idx([100, 28, 28], pixels))
-        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(
-            inputs.idx([100], bytes(range(10)) * 10)
-        )
+        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(inputs.idx([100], labels))
     outputs = both("examples.classify", tmp_path, "--epochs", 1)
     alone, shared = (torch.load(output / "model.pt") for output in outputs)
     for name, tensor in alone.items():

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from kernelyard_testing import ROOT, captures, inputs
 from kernelyard_testing.processes import PLUGINS, QUICK_BUILD, copy_sources, run
@@ -35,9 +36,10 @@ def clone(tmp_path):
         inputs.survey(tmp_path / "tiles" / f"{name}.laz", seed)
     clips, av = inputs.pan(tmp_path, 6), pytest.importorskip("av")
     for folder, name in zip(clips, ["original.mp4", "stylised.mp4"], strict=True):
-        with av.open(folder / "%d.png") as frames, av.open(tmp_path / name, "w") as video:
+        frames = [av.VideoFrame.from_image(Image.open(file)) for file in sorted(folder.iterdir())]
+        with av.open(tmp_path / name, "w") as video:
             stream = video.add_stream("libx264", 25, width=32, height=24)
-            for frame in [*frames.decode(video=0), None]:
+            for frame in [*frames, None]:
                 video.mux(stream.encode(frame))
     (tmp_path / "keys").mkdir()
     shutil.copy(clips[1] / "2.png", tmp_path / "keys")

@@ -223,3 +223,19 @@ def test_bad_clips(changes, error, message):
 def test_bad_keys(keys, error, message):
     with pytest.raises(error, match=message):
         next(iter_interpolate(flat([1, 2, 3]), keys))
+
+
+@pytest.mark.unsanitized
+def test_the_compiler_passes_over_the_loops(device):
+    def all_forms(clip):
+        keys = {0: clip[0]}
+        streams = iter_deflicker(clip, clip), iter_interpolate(clip, keys)
+        return deflicker(clip, clip), interpolate(clip, keys), *map(torch.stack, map(list, streams))
+
+    def counting(graph, _):
+        traced.extend(node.target for node in graph.graph.nodes if node.op.startswith("call"))
+        return graph
+
+    clip, traced = torch.rand(8, 8, 3, device=device).expand(3, -1, -1, -1), []
+    assert all(map(torch.equal, torch.compile(all_forms, backend=counting)(clip), all_forms(clip)))
+    assert 0 < len(traced) < 10

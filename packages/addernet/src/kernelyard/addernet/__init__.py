@@ -4,7 +4,7 @@ from . import compat, models, reference
 from ._convert import convert
 from ._functional import adder2d
 from ._layers import Adder1d, Adder2d, AdderLinear
-from ._ops import backend
+from ._plugin import backend
 from ._quantize import QuantizedAdder, quantize
 from ._rescaling import StepRescaler
 

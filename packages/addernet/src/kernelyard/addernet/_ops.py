@@ -6,11 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from . import _C
-from ._runtime import Native, Operators, empty_like, require_rank
-
-_native = Native(_C)
-_operators = Operators("kernelyard_addernet")
-backend = _native.backend
+from ._plugin import native, operators
+from ._runtime import empty_like, require_rank
 
 _WINDOW = "int[2] stride, int[2] padding, int[2] dilation, int groups"
 
@@ -36,7 +33,7 @@ def _empty_output(input: Tensor, weight: Tensor, bias: Tensor | None, *options: 
 
 def _forward(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     output = _empty_output(input, weight, bias, *options)
-    _native.run(_C.forward, input, input, weight, bias, options[:4], output)
+    native.run(_C.forward, input, input, weight, bias, options[:4], output)
     return output
 
 
@@ -56,7 +53,7 @@ def _backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     )
 
 
-adder2d = _operators.define(
+adder2d = operators.define(
     f"adder2d(Tensor input, Tensor weight, Tensor? bias, {_WINDOW}, float? eta) -> Tensor",
     kernel=_forward,
     fake=_empty_output,
@@ -71,11 +68,11 @@ def _empty_quantized(input: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
 
 def _quantized(input: Tensor, *arguments: Any) -> Tensor:
     output = _empty_quantized(input, *arguments)
-    _native.run(_C.quantized_forward, input, input, *arguments[:4], arguments[4:], output)
+    native.run(_C.quantized_forward, input, input, *arguments[:4], arguments[4:], output)
     return output
 
 
-quantized_adder2d = _operators.define(
+quantized_adder2d = operators.define(
     "_quantized_adder2d(Tensor input, Tensor weight, Tensor step, Tensor zero_point, Tensor offset,"
     f" {_WINDOW}) -> Tensor",
     kernel=_quantized,
@@ -85,11 +82,11 @@ quantized_adder2d = _operators.define(
 
 def _backward_input(grad_output: Tensor, input: Tensor, weight: Tensor, *window: Any) -> Tensor:
     result = empty_like(input)
-    _native.run(_C.backward_input, input, grad_output, input, weight, window, result)
+    native.run(_C.backward_input, input, grad_output, input, weight, window, result)
     return result
 
 
-backward_input = _operators.define(
+backward_input = operators.define(
     f"_backward_input(Tensor grad_output, Tensor input, Tensor weight, {_WINDOW}) -> Tensor",
     kernel=_backward_input,
     fake=lambda grad_output, input, *_: empty_like(input),
@@ -99,11 +96,11 @@ backward_input = _operators.define(
 def _backward_weight(grad_output: Tensor, input: Tensor, weight: Tensor, *options: Any) -> Tensor:
     result = empty_like(weight)
     window, eta = options[:4], options[4]
-    _native.run(_C.backward_weight, input, grad_output, input, weight, window, eta, result)
+    native.run(_C.backward_weight, input, grad_output, input, weight, window, eta, result)
     return result
 
 
-backward_weight = _operators.define(
+backward_weight = operators.define(
     f"_backward_weight(Tensor grad_output, Tensor input, Tensor weight, {_WINDOW}, float? eta)"
     " -> Tensor",
     kernel=_backward_weight,

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ._detail import restore_detail
+from ._eager import eager, eagerly
 from ._frames import (
     Frames,
     Masks,
@@ -64,6 +65,7 @@ def steadied(
     yield from (frame.to(home) for frame in exchanged(results(), ranks, where))
 
 
+@eager
 def iter_deflicker(
     guide: Frames,
     style: Frames,
@@ -80,11 +82,11 @@ def iter_deflicker(
     require_choice("mode", mode, "fast", "balanced", "accurate")
     require_settings(settings)
     options = mode, as_int("window", window), settings, device
-    return steadied(
-        guide, style, *options, masks=Masks(mask), cuts=checked_cuts(cuts), ranks=Ranks(group)
-    )
+    masks, given_cuts, ranks = Masks(mask), checked_cuts(cuts), Ranks(group)
+    return eagerly(steadied(guide, style, *options, masks=masks, cuts=given_cuts, ranks=ranks))
 
 
+@eager
 def deflicker(
     guide: Frames,
     style: Frames,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._eager import eager, eagerly
 from ._frames import (
     Frames,
     Masks,
@@ -134,6 +135,7 @@ def _mixed(
     return before.lerp_(after, share[..., None])
 
 
+@eager
 def iter_interpolate(
     guide: Frames,
     keyframes: Mapping[int, Picture],
@@ -152,9 +154,10 @@ def iter_interpolate(
     keys, masks, given_cuts = checked_keys(keyframes), Masks(mask), checked_cuts(cuts)
     if isinstance(guide, Iterator):
         guide = [frame.clone() for frame in frames_of("guide", guide)]
-    return _stylised(guide, keys, masks, given_cuts, settings, device, Ranks(group))
+    return eagerly(_stylised(guide, keys, masks, given_cuts, settings, device, Ranks(group)))
 
 
+@eager
 def interpolate(
     guide: Frames,
     keyframes: Mapping[int, Picture],

@@ -90,10 +90,11 @@ def _reconstruction(folder: Path) -> Any:
 
 
 def _points(model: Any) -> tuple[Tensor, Tensor] | tuple[None, None]:
-    rows = np.array([(*p.xyz, *p.color) for _, p in sorted(model.points3D.items())], np.float32)
+    listed = np.array([(*p.xyz, *p.color) for _, p in sorted(model.points3D.items())])
+    rows = torch.from_numpy(listed).float()
     if not len(rows):
         return None, None
-    return torch.tensor(rows[:, :3]), torch.tensor(rows[:, 3:]) / 255
+    return rows[:, :3].contiguous(), rows[:, 3:] / 255
 
 
 def read(folder: Path, images: Path) -> Survey:
