@@ -12,7 +12,7 @@ from kernelyard_testing.processes import PLUGINS, run
 RESULTS = {
     "addernet": ("test accuracy", 90),
     "fastblend": ("PSNR of the video", 28),
-    "pipeline": ("PSNR of the picture", 20),
+    "pipeline": ("PSNR of the picture", 23),
     "pointops_rpe": ("PSNR of held-out colours", 22),
     "splat_raster": ("PSNR of the fitted view", 26),
 }
