@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 
 from kernelyard.splat_raster import Trainer, evaluate, load, load_capture
 from kernelyard_testing import assert_near, shared_file
+from kernelyard_testing.processes import run
 
 pycolmap = pytest.importorskip("pycolmap")
 
@@ -47,6 +49,10 @@ def from_windows(root):
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().rstrip().replace(b"\n", b"\r\n"))
 
 
+def with_carriage_returns(root):
+    edit(root / "sparse/0/points3D.txt", b"\n", b"\r")
+
+
 def with_spaces(root):
     for file in sorted((root / "images").iterdir()):
         file.rename(file.with_name(f"café 1 ({file.stem}).png"))
@@ -74,7 +80,16 @@ def tagged_upright(root):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "change",
-    [str, as_binary, from_windows, with_spaces, beside_a_scrap, under_colmap, tagged_upright],
+    [
+        str,
+        as_binary,
+        from_windows,
+        with_carriage_returns,
+        with_spaces,
+        beside_a_scrap,
+        under_colmap,
+        tagged_upright,
+    ],
 )
 def test_colmap_as_people_have_it(colmap_project, still_life, change):
     change(colmap_project)
@@ -82,6 +97,24 @@ def test_colmap_as_people_have_it(colmap_project, still_life, change):
     assert_same_views(capture, still_life)
     assert_near(capture.points, still_life.points)
     assert_near(capture.colors, still_life.colors, 5e-3)
+
+
+def test_a_model_without_points_says_so(colmap_project):
+    (colmap_project / "sparse/0/points3D.txt").unlink()
+    with pytest.warns(UserWarning, match="has no points"):
+        assert load_capture(colmap_project).points is None
+
+
+@pytest.mark.unsanitized
+def test_the_program_keeps_its_handler_of_sigterm(colmap_project):
+    program = f"""
+import signal
+from kernelyard.splat_raster import load_capture
+signal.signal(signal.SIGTERM, lambda *_: print("heard"))
+load_capture({str(colmap_project)!r})
+signal.raise_signal(signal.SIGTERM)
+"""
+    assert "heard" in run(sys.executable, "-c", program)
 
 
 def test_the_models_own_folder_will_do(colmap_project, still_life):

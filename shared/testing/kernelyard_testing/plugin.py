@@ -1,5 +1,7 @@
 """The pytest plugin: fixtures for devices, and options for the tests that are off by default."""
 
+import signal
+
 import pytest
 import torch
 
@@ -16,6 +18,11 @@ def pytest_addoption(parser):
         parser.addoption(f"--{marker}", action="store_true", help=f"run the tests marked {marker}")
     parser.addoption("--cases", type=int, default=25, help="for each property and back end (25)")
     parser.addoption("--first-case", type=int, default=0, help="the number of the first of them")
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -1,5 +1,8 @@
 """A capture, ready to train on."""
 
+import importlib
+import signal
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +38,14 @@ class Capture(NamedTuple):
     """What is drawn behind the Gaussians, in 0..1."""
 
 
+def _import_pycolmap() -> None:
+    """Its logger takes SIGTERM from the program, to print a stack and abort."""
+    importlib.import_module("pycolmap")
+    handler = signal.getsignal(signal.SIGTERM)  # Python does not see that change
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
+
+
 def load_capture(
     path: PathName,
     *,
@@ -57,6 +68,7 @@ def load_capture(
         workspace: a folder that keeps the poses found for bare photographs, for the next call.
     """
     require_libraries("load_capture", "numpy", "PIL", "pycolmap")
+    _import_pycolmap()
     from .layouts import survey
     from .pictures import views_of
 

@@ -3,6 +3,7 @@
 import re
 import struct
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,7 +66,7 @@ def _tidied(text: bytes) -> bytes:
         return line[1] + line[2].replace(b" ", _SPACE.encode())
 
     text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\t", b" ")
-    return _NAMED_LINE.sub(guarded, text) + b"\n\n"
+    return _NAMED_LINE.sub(guarded, re.sub(rb"\r\n?", b"\n", text)) + b"\n\n"
 
 
 def _reconstruction(folder: Path) -> Any:
@@ -116,4 +117,6 @@ def read(folder: Path, images: Path) -> Survey:
         file.name for each in sorted(folders) for file in pictures_in(each) if file not in used
     ]
     note_left_out(images, spare, "for having no pose")
+    if not model.num_points3D():
+        warnings.warn(f"{folder} has no points, so training starts from random ones", stacklevel=2)
     return Survey(shots, *_points(model))
