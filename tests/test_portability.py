@@ -35,9 +35,8 @@ def test_cuda_12_code_for_every_family_and_ptx_for_later_ones(plugin, tmp_path):
         binary = archive.extract(name, tmp_path)
     assert architectures(binary, "elf") == {"75", "80", "86", "89", "90", "100", "120"}
     assert architectures(binary, "ptx") == {"120"}
-    assert set(re.findall(r"\.version (\d+)", cuobjdump("--dump-ptx", binary))) == {
-        "8"
-    }  # 13 writes 9
+    versions = re.findall(r"\.version (\d+)", cuobjdump("--dump-ptx", binary))
+    assert set(versions) == {"8"}  # CUDA 13 writes 9
     assert "manylinux" in wheel(plugin).name
 
 

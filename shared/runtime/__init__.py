@@ -18,7 +18,7 @@ from .arguments import (
     write_into,
 )
 from .commands import keep_freed_memory, run_command
-from .files import replacing, staging
+from .files import filling, replacing, staging
 from .indices import IndexGuard, as_int32, first_outside
 from .native import Kernel, Native
 from .operators import Operators
@@ -39,6 +39,7 @@ __all__ = [
     "as_number",
     "dtype_name",
     "empty_like",
+    "filling",
     "first_outside",
     "keep_freed_memory",
     "launched",

@@ -24,3 +24,13 @@ def replacing(path: Path) -> Iterator[Path]:
         with unfinished.open("rb") as file:
             os.fsync(file.fileno())
         unfinished.replace(path)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Yields a folder whose files move into this one on success. Its other files stay."""
+    with staging(folder) as staged:
+        yield staged
+        folder.mkdir(exist_ok=True)
+        for file in staged.iterdir():
+            file.replace(folder / file.name)

@@ -66,7 +66,7 @@ def _empty_neighbours(_: Tensor, new_xyz: Tensor, *arguments: Any) -> tuple[Tens
 def _padded(indices: Tensor, squares: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
     """Fills the places that a small cloud leaves over, as pointops2 does."""
     starts = torch.nn.functional.pad(ends, (1, 0))
-    firsts = starts[torch.bucketize(indices[:, :1].contiguous(), ends, right=True)]
+    firsts = starts[torch.bucketize(indices[:, :1].contiguous(), ends.contiguous(), right=True)]
     return torch.where(indices < 0, firsts, indices), torch.where(indices < 0, _FAR**2, squares)
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from ._captures.capture import View
-from ._runtime import replacing, staging
+from ._runtime import filling, replacing
 from ._scene import Gaussians
 from ._training.views import picture
 
@@ -26,13 +26,9 @@ def save_picture(path: Path, image: Tensor) -> None:
 
 
 def save_folder(path: Path, images: Iterable[tuple[str, Tensor]]) -> None:
-    """The PNGs arrive once all are written. Other files of the folder stay."""
-    with staging(path) as staged:
+    with filling(path) as staged:
         for stem, image in images:
             Image.fromarray(image.numpy()).save(staged / f"{stem}.png", compress_level=1)
-        path.mkdir(exist_ok=True)
-        for file in staged.iterdir():
-            file.replace(path / file.name)
 
 
 def save_video(path: Path, images: Iterable[Tensor], width: int, height: int) -> None:

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from .._frames import as_frame
-from .._runtime import staging
+from .._runtime import filling
 from .source import Clip, MediaError, note, require_size, resized
 from .threads import WORKERS, mapped_ahead, working_behind
 
@@ -113,18 +113,13 @@ def as_image(frame: Tensor) -> Image.Image:
 
 @contextmanager
 def writing_folder(path: Path, stems: Sequence[str] = ()) -> Iterator[Callable[[Tensor], None]]:
-    """The PNGs arrive once all are written. Other files of the folder stay."""
     if path.exists() and not path.is_dir():
         raise MediaError(path, "it is not a folder")
     numbers = count()
-    with staging(path) as staged:
-        with working_behind(WORKERS) as submit:
+    with filling(path) as staged, working_behind(WORKERS) as submit:
 
-            def save(frame: Tensor, number: int) -> None:
-                stem = stems[number] if stems else f"{number:05d}"
-                as_image(frame).save(staged / f"{stem}.png", compress_level=1)
+        def save(frame: Tensor, number: int) -> None:
+            stem = stems[number] if stems else f"{number:05d}"
+            as_image(frame).save(staged / f"{stem}.png", compress_level=1)
 
-            yield lambda frame: submit(save, frame, next(numbers))
-        path.mkdir(exist_ok=True)
-        for file in staged.iterdir():
-            file.replace(path / file.name)
+        yield lambda frame: submit(save, frame, next(numbers))
