@@ -221,3 +221,12 @@ def test_bad_shapes(device, name, shape, message):
             **{**tensors, name: torch.ones(shape, device=device)},
             plan=PairPlan.from_pairs(*indices, 13, 17),
         )
+
+
+@pytest.mark.unsanitized
+def test_no_tables_through_the_dispatcher(device):
+    indices, tensors = make(device=device)
+    plan = PairPlan.from_pairs(*indices, len(tensors["q"]), len(tensors["k"]))
+    bare = {name: tensors[name] for name in "qkv"}
+    compiled = torch.compile(rpe_attention, fullgraph=True, backend="aot_eager")
+    assert_all_near(run(compiled, bare, plan=plan), run(rpe_attention, bare, plan=plan))

@@ -49,12 +49,13 @@ def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> 
 
 
 def _gradient(ctx: Any, grad_out: Tensor | None, _: object) -> Any:
-    # The dispatcher wants a list of gradients for a list of tensors, and a plain call wants none.
-    of_plan = [None] * len(ctx.plan) if isinstance(ctx.needs_input_grad[_FLOATS], list) else None
+    # The dispatcher wants a list for a list of tensors or an empty one; a plain call wants none.
+    lists = ctx.needs_input_grad[_FLOATS:]
+    of_lists = [[None] * len(x) if isinstance(x, list) else None for x in lists]
     if grad_out is None:
-        return *[None] * _FLOATS, of_plan, None
+        return *[None] * _FLOATS, *of_lists
     *floats, out, normalizer = ctx.saved_tensors
-    return *_backward(*floats, ctx.plan, ctx.lengths, out, normalizer, grad_out), of_plan, None
+    return *_backward(*floats, ctx.plan, ctx.lengths, out, normalizer, grad_out), *of_lists
 
 
 _forward = operators.define(
