@@ -55,7 +55,8 @@ class Pipeline(nn.Module):
         self.logits = nn.Parameter(torch.full([len(depths)], 2.0))
         self.critic = nn.Sequential(
             *(Adder2d(3, 8, 4, 4, bias=False), nn.BatchNorm2d(8), nn.ReLU()),
-            *(Adder2d(8, 16, 3, 2, bias=False), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 1, 1)),
+            *(Adder2d(8, 16, 3, 2, bias=False), nn.BatchNorm2d(16), nn.ReLU()),
+            nn.Conv2d(16, 1, 1, bias=False),  # a bias would cancel out of the score
         )
 
     def colours(self, noisy: Tensor) -> Tensor:

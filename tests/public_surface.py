@@ -1,6 +1,7 @@
 """Lists what is public. After an addition, run `python -m tests.public_surface` to pin it."""
 
 import argparse
+import enum
 import importlib
 import inspect
 import pkgutil
@@ -26,7 +27,11 @@ def described(name, value):
     if not callable(value) or not is_ours(value):
         yield name
         return
-    yield name + signature(value)
+    if isinstance(value, enum.EnumMeta):
+        yield from (f"{name}.{member}" for member in value.__members__)
+        return
+    made_privately = signature(value).startswith("(_")
+    yield name if made_privately else name + signature(value)
     owners = filter(is_ours, value.__mro__) if inspect.isclass(value) else ()
     for member in sorted({n for owner in owners for n in vars(owner) if not n.startswith("_")}):
         found = getattr(value, member)
@@ -58,7 +63,7 @@ def arguments_of(parser):
                 yield from arguments_of(command)
         else:
             name = " ".join(action.option_strings) or action.dest
-            choices = f" of {', '.join(map(str, action.choices))}" if action.choices else ""
+            choices = f" of {action.choices}" if action.choices else ""
             default = "" if action.default is None else f" = {action.default}"
             yield f"{parser.prog} {name}{default}{choices}"
 
