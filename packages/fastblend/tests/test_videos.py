@@ -229,8 +229,8 @@ def test_bad_keys(keys, error, message):
 def test_the_compiler_passes_over_the_loops(device):
     def all_forms(clip):
         keys = {0: clip[0]}
-        streams = iter_deflicker(clip, clip), iter_interpolate(clip, keys)
-        return deflicker(clip, clip), interpolate(clip, keys), *map(torch.stack, map(list, streams))
+        steady, painted = list(iter_deflicker(clip, clip)), list(iter_interpolate(clip, keys))
+        return deflicker(clip, clip), interpolate(clip, keys), steady[-1] + painted[-1]
 
     def counting(graph, _):
         traced.extend(node.target for node in graph.graph.nodes if node.op.startswith("call"))

@@ -50,7 +50,8 @@ def differentiated(function, world, **options):
 
 
 def images(*arguments, **options):
-    return render(*arguments, **options)[:3]
+    colors, alphas, depths, *_ = render(*arguments, **options)  # torch 2.4 miscompiles a slice
+    return colors, alphas, depths
 
 
 def with_depth(*arguments, **options):
