@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -21,12 +22,14 @@ def owns(ranks: Ranks, start: int, frame: int = 0) -> bool:
 
 def exchanged(results: Iterator[Result], ranks: Ranks, device: torch.device) -> Iterator[Tensor]:
     """Every process gets every frame."""
-    while held := list(islice(results, _RANGE * ranks.count if ranks.count > 1 else 1)):
+    if ranks.count == 1:  # it owns them all
+        yield from cast("Iterator[Tensor]", results)
+        return
+    while held := list(islice(results, _RANGE * ranks.count)):
         ranks.require_same(guide=[x.shape if isinstance(x, Tensor) else x for x in held])
         for number, frame in enumerate(held):
             if not isinstance(frame, Tensor):
                 frame = torch.empty(frame, dtype=torch.uint8, device=device)
-            if ranks.count > 1:
-                ranks.send_to_all(frame, number // _RANGE)
+            ranks.send_to_all(frame, number // _RANGE)
             yield frame
     ranks.require_same(guide=[])

@@ -90,11 +90,9 @@ def _reconstruction(folder: Path) -> Any:
             raise ValueError(f"its files are damaged, or do not agree: {reason}") from None
 
 
-def _points(model: Any) -> tuple[Tensor, Tensor] | tuple[None, None]:
+def _points(model: Any) -> tuple[Tensor, Tensor]:
     listed = np.array([(*p.xyz, *p.color) for _, p in sorted(model.points3D.items())])
     rows = torch.from_numpy(listed).float()
-    if not len(rows):
-        return None, None
     return rows[:, :3].contiguous(), rows[:, 3:] / 255
 
 
@@ -119,4 +117,5 @@ def read(folder: Path, images: Path) -> Survey:
     note_left_out(images, spare, "for having no pose")
     if not model.num_points3D():
         warnings.warn(f"{folder} has no points, so training starts from random ones", stacklevel=2)
+        return Survey(shots, None, None)
     return Survey(shots, *_points(model))
