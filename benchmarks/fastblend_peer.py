@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -81,6 +82,7 @@ def in_memory(mode: str, guide: Tensor, style: Tensor) -> Tensor:
     return torch.from_numpy(np.stack([frames[path] for path in sorted(frames)]))
 
 
+@redirect_stdout(sys.stderr)  # its messages would break the table
 def front_end(mode: str, inputs: Sequence[Path], output: Path) -> None:
     """From two videos, or from folders of frames and of keys, to PNGs and a video."""
     api, (guide, style), (*_, batch, changes) = upstream("api"), map(str, inputs), _RUNNERS[mode]

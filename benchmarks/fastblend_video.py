@@ -40,6 +40,8 @@ RECORDED_MODES = {
     "cockatoo": dict(zip(peer.MODES, (0.391, 0.507, 0.757, 0.123, 0.129), strict=True)),
     "bunny": dict(zip(peer.MODES, (0.371, 0.483, 0.857, 0.121, 0.124), strict=True)),
 }
+# The same on cockatoo with the PNGs. Its front end also decodes and encodes, so it takes longer.
+RECORDED_FILES = dict(zip(peer.MODES, (0.511, 0.627, 0.877, 0.232, 0.234), strict=True))
 
 
 def _peer_runs() -> bool:
@@ -184,7 +186,10 @@ def files_table() -> Iterator[Row]:
                 theirs = timed(partial(peer.front_end, mode, inputs, folder / f"by {mode}"))[1]
             scale = 1e3 / len(parts["guide"])
             ours = statistics.median(seconds for _, seconds in runs)
-            yield [mode, *_versus(scale * ours, theirs and scale * theirs)]
+            yield [
+                mode,
+                *_versus(scale * ours, theirs and scale * theirs, 1e3 * RECORDED_FILES[mode]),
+            ]
 
 
 def encoder_table() -> Iterator[Row]:
