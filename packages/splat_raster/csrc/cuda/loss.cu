@@ -104,7 +104,8 @@ __global__ void __launch_bounds__(kThreads)
         const int y = tile.top + row, x = tile.left + column;
         if (y >= job.rows() || x >= job.columns()) return;
         float own[kSlopes];
-        sum += similarity(moments, own);
+        // Never fused, or the loss would round otherwise where the slopes are not needed.
+        sum = __fadd_rn(sum, similarity(moments, own));
         if (!job.gradient) return;
 #pragma unroll
         for (int i = 0; i < kSlopes; ++i) slopes[tile.slope(job, i, y, x)] = own[i];
