@@ -36,7 +36,8 @@ LAYERS = {
 }
 SMALL_LAYERS = {"c3, N = 32": (32, 32, 16, 32, 3, 1), "tiny": (2, 4, 8, 6, 3, 1)}
 SMALL_LAYERS |= {"i3, N = 4": (4, 256, 14, 256, 3, 1), "depthwise": (8, 96, 28, 96, 3, 1)}
-GPU_WORKLOADS = [*LAYERS, "depthwise", "tiny", "ResNet-20"]
+OTHER_LAYERS = {"depthwise, N = 32": (32, 96, 56, 96, 3, 1), "c3 in float64": LAYERS["c3"][0]}
+GPU_WORKLOADS = [*LAYERS, *OTHER_LAYERS, "tiny", "ResNet-20"]
 CPU_WORKLOADS = [*SMALL_LAYERS, "ResNet-20"]
 RECORDED_STEP, RECORDED_GRAPHED_STEP = 11.5, 8.7
 
@@ -129,14 +130,16 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
     if workload == "ResNet-20":
         yield from _network_cases(device)
         return
-    shape, recorded = LAYERS.get(workload) or (SMALL_LAYERS[workload], (None, None, None))
+    shape, recorded = LAYERS.get(workload) or ((SMALL_LAYERS | OTHER_LAYERS)[workload], [None] * 3)
     batch, channels, side, filters, kernel, stride = shape
-    padding, groups = kernel // 2, channels if workload == "depthwise" else 1
+    padding, groups = kernel // 2, channels if "depthwise" in workload else 1
     options = stride, padding, 1, groups
-    x = torch.randn(batch, channels, side, side, device=device).relu()
-    w = torch.randn(filters, channels // groups, kernel, kernel, device=device)
+    dtype = torch.float64 if "float64" in workload else torch.float32
+    x = torch.randn(batch, channels, side, side, device=device, dtype=dtype).relu()
+    w = torch.randn(filters, channels // groups, kernel, kernel, device=device, dtype=dtype)
     g = torch.randn_like(adder2d(x, w, None, *options))
     terms, moved = g.numel() * w[0].numel(), size_of(x, w, g)
+    terms *= dtype.itemsize // 4  # Hopper runs float64 at half the rate
     if workload == "tiny":
         yield _training_step(x, w, g, stride, padding, Work(3 * moved, 5 * terms))
         return
@@ -165,5 +168,5 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
     )
     if device.type == "cuda":
         yield _beside_cudnn(x, w, g, window, Work(moved, terms))
-    if groups == 1:  # an instruction takes four terms, at half the rate
+    if groups == 1 and dtype == torch.float32:  # an instruction takes four terms, at half the rate
         yield _in_8_bits(x, w, window, Work(moved, terms / 2))

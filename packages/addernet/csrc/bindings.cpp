@@ -108,32 +108,24 @@ void quantized_forward(const Call& call, const Tensor& input, const Tensor& weig
   if (in.layer.output_pixels() && in.filters) call.submit(job);
 }
 
-void backward_input(const Call& call, const Tensor& grad_output, const Tensor& input,
-                    const Tensor& weight, const Window& window, const Tensor& grad_input) {
+void backward(const Call& call, const Tensor& grad_output, const Tensor& input,
+              const Tensor& weight, const Window& window, std::optional<double> eta,
+              const MaybeTensor& grad_input, const MaybeTensor& grad_weight) {
   with_float_type(input, "input", [&](auto zero) {
     using T = decltype(zero);
     Operands<T> in(call, input, weight, window);
-    const Gather<T, true> job{in.layer,  in.like_output(grad_output, "grad_output"),
-                              in.weight, in.input,
-                              nullptr,   in.like_input(grad_input, "grad_input")};
-    if (job.results()) call.submit(job);
-  });
-}
-
-void backward_weight(const Call& call, const Tensor& grad_output, const Tensor& input,
-                     const Tensor& weight, const Window& window, std::optional<double> eta,
-                     const Tensor& grad_weight) {
-  with_float_type(input, "input", [&](auto zero) {
-    using T = decltype(zero);
-    Operands<T> in(call, input, weight, window);
-    const WeightGradient<T> job{in.layer,
-                                in.like_output(grad_output, "grad_output"),
-                                in.input,
-                                in.weight,
-                                eta.has_value(),
-                                eta.value_or(0),
-                                in.like_weight(grad_weight, "grad_weight")};
-    if (in.layer.weights()) call.submit(job);
+    const T* grad = in.like_output(grad_output, "grad_output");
+    if (grad_input) {
+      T* result = in.like_input(*grad_input, "grad_input");
+      const Gather<T, true> job{in.layer, grad, in.weight, in.input, nullptr, result};
+      if (job.results()) call.submit(job);
+    }
+    if (grad_weight) {
+      T* result = in.like_weight(*grad_weight, "grad_weight");
+      const WeightGradient<T> job{in.layer,        grad,  in.input, in.weight, eta.has_value(),
+                                  eta.value_or(0), result};
+      if (in.layer.weights()) call.submit(job);
+    }
   });
 }
 
@@ -143,8 +135,7 @@ PYBIND11_MODULE(_C, module) {
   define_runtime(module);
   define_kernel(module, "forward", forward);
   define_kernel(module, "quantized_forward", quantized_forward);
-  define_kernel(module, "backward_input", backward_input);
-  define_kernel(module, "backward_weight", backward_weight);
+  define_kernel(module, "backward", backward);
 }
 
 }  // namespace kernelyard::addernet

@@ -62,6 +62,58 @@ def test_every_tile_shape(backend, filters, channels, kernel):
     check(backend, 3, channels, filters, (7, 6), (kernel, kernel), padding=kernel // 2)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_3x3_layers(backend, seed):
+    draw = random.Random(seed)
+    groups, size = draw.choice([1, 1, 2]), [draw.choice([7, 8, 13, 14, 16, 23]) for _ in "yx"]
+    channels, filters = (groups * draw.choice([3, 14, 16, 30, 70]) for _ in range(2))
+    window = {"stride": draw.choice([1, 1, 2]), "padding": draw.choice([1, 1, 1, 0, (2, 1)])}
+    check(
+        backend,
+        draw.choice([1, 7, 8, 14]),
+        channels,
+        filters,
+        size,
+        (3, 3),
+        groups=groups,
+        **window,
+    )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_1x1_layers(backend, seed):
+    draw = random.Random(seed)
+    groups, size = draw.choice([1, 1, 2]), [draw.choice([1, 7, 8, 14]) for _ in "yx"]
+    channels, filters = (groups * draw.choice(n) for n in ([4, 12, 72, 320], [3, 9, 70, 330]))
+    window = {"stride": draw.choice([1, 1, 2, (1, 3)]), "groups": groups}
+    check(backend, draw.choice([1, 5]), channels, filters, size, (1, 1), **window)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("size", [(1, 3), (8, 8), (19, 37)])
+@pytest.mark.parametrize("padding", [1, 2])
+def test_depthwise_layers(backend, stride, size, padding):
+    check(backend, 3, 5, 5, size, (3, 3), groups=5, stride=stride, padding=padding)
+
+
+@pytest.mark.parametrize("side", [14, 32])
+def test_a_batch_that_fills_a_gpu_gives_its_parts_results(device, side):
+    """It gets other tiles, and long sums, in which tensor cores' truncation would show."""
+    x, w = torch.rand(8, 16, side, side, device=device), torch.rand(16, 16, 3, 3, device=device) - 1
+    copies = 2**15 // side**2 + 1
+
+    def results(x):
+        y = adder2d(x.requires_grad_(), w.requires_grad_(), padding=1, eta=None)
+        return y, *torch.autograd.grad(y, (x, w), x.detach())
+
+    whole, (y, gx, gw) = results(x.repeat(copies, 1, 1, 1)), results(x)
+    assert_all_near(whole, [*(t.repeat(copies, 1, 1, 1) for t in (y, gx)), copies * gw], 3e-6)
+
+
+def test_a_window_of_many_taps(backend):
+    check(backend, 2, 3, 5, (1, 90), (1, 40), padding=(0, 7))
+
+
 @pytest.mark.parametrize("groups", [5, 16, 37])
 @pytest.mark.parametrize(("channels", "filters"), [(1, 1), (1, 3), (2, 1), (4, 4), (9, 2)])
 def test_narrow_groups(backend, groups, channels, filters):

@@ -11,11 +11,16 @@ def any_layer(draw, least=0):
     channels, filters = (draw.size(max(2, 36 // groups)) for _ in range(2))
     kernel, stride, dilation = ([draw.choice([1, 1, 2, 3, n]) for _ in "yx"] for n in (5, 4, 1))
     padding = [draw.choice([0, 1, 1, 3]) for _ in "yx"]
+    if usual := draw.chance(0.4):  # these have kernels of their own
+        side = draw.choice([1, 3, 3])
+        kernel, stride, dilation = [side] * 2, [draw.choice([1, 1, 2])] * 2, [1, 1]
+        padding = [side // 2] * 2
     sides = (
         max(1, d * (k - 1) + 1 - 2 * p) for k, d, p in zip(kernel, dilation, padding, strict=True)
     )
-    size = [side + draw.size(most, 0) for side, most in zip(sides, (5, 18), strict=True)]
-    shapes = (draw.size(3, least), groups * channels, *size), (groups * filters, channels, *kernel)
+    size = [side + draw.size(n, 0) for side, n in zip(sides, (15 if usual else 5, 18), strict=True)]
+    batch = 7 if usual and draw.chance(0.2) else draw.size(3, least)
+    shapes = (batch, groups * channels, *size), (groups * filters, channels, *kernel)
     return *shapes, (stride, padding, dilation, groups)
 
 

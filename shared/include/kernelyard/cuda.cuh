@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <set>
 #include <stdexcept>
 #include <string>
 
@@ -38,6 +39,16 @@ struct Grid {
   size_t shared_bytes = 0;
 };
 
+// Lets a kernel have the device's most shared memory, so that concurrent launches cannot lower each
+// other's limit. That takes as long as a launch, so a thread does it once.
+inline void allow_most_shared(const Cuda& cuda, const void* kernel) {
+  thread_local std::set<std::pair<int, const void*>> allowed;
+  if (allowed.count({cuda.device, kernel})) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             attribute(cuda, cudaDevAttrMaxSharedMemoryPerBlockOptin)));
+  allowed.insert({cuda.device, kernel});
+}
+
 template <class... Parameters, class... Arguments>
 void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
             const Arguments&... arguments) {
@@ -45,9 +56,7 @@ void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
   if (grid.blocks == 0) return;
   if (grid.blocks > INT32_MAX) throw std::invalid_argument("the input is too large for one launch");
   if (grid.shared_bytes > kSharedWithoutOptIn) {
-    // The device's maximum, so that concurrent launches cannot lower each other's limit.
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               attribute(cuda, cudaDevAttrMaxSharedMemoryPerBlockOptin)));
+    allow_most_shared(cuda, reinterpret_cast<const void*>(kernel));
   }
   kernel<<<unsigned(grid.blocks), grid.threads, grid.shared_bytes, stream_of(cuda)>>>(arguments...);
   check(cudaGetLastError());

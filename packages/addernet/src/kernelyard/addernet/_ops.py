@@ -39,18 +39,13 @@ def _forward(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) 
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:2])
-    *ctx.window, ctx.eta = inputs[3:]
+    ctx.options = inputs[3:]
 
 
 def _backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    wants_input, wants_weight, wants_bias = ctx.needs_input_grad[:3]
-    arguments = (grad_output.contiguous(), *ctx.saved_tensors, *ctx.window)
-    return (
-        backward_input(*arguments) if wants_input else None,
-        backward_weight(*arguments, ctx.eta) if wants_weight else None,
-        grad_output.sum((0, 2, 3)) if wants_bias else None,
-        *[None] * 5,
-    )
+    wanted = ctx.needs_input_grad
+    grads = gradients(grad_output, *ctx.saved_tensors, *ctx.options, wanted[0], wanted[1])
+    return *grads, grad_output.sum((0, 2, 3)) if wanted[2] else None, None, None, None, None, None
 
 
 adder2d = operators.define(
@@ -80,29 +75,28 @@ quantized_adder2d = operators.define(
 )
 
 
-def _backward_input(grad_output: Tensor, input: Tensor, weight: Tensor, *window: Any) -> Tensor:
-    result = empty_like(input)
-    native.run(_C.backward_input, input, grad_output, input, weight, window, result)
-    return result
+def _empty_gradients(_: Tensor, input: Tensor, weight: Tensor, *options: Any) -> tuple[Any, Any]:
+    return empty_like(input) if options[5] else None, empty_like(weight) if options[6] else None
 
 
-backward_input = operators.define(
-    f"_backward_input(Tensor grad_output, Tensor input, Tensor weight, {_WINDOW}) -> Tensor",
-    kernel=_backward_input,
-    fake=lambda grad_output, input, *_: empty_like(input),
+def _gradients(*arguments: Any) -> tuple[Any, Any]:
+    grads = _empty_gradients(*arguments)
+    native.run(_C.backward, arguments[1], *arguments[:3], arguments[3:7], arguments[7], *grads)
+    return grads
+
+
+# One call for both, because in a small network the host's time bounds a step.
+gradients = operators.define(
+    f"_backward(Tensor grad_output, Tensor input, Tensor weight, {_WINDOW}, float? eta,"
+    " bool of_input, bool of_weight) -> (Tensor?, Tensor?)",
+    kernel=_gradients,
+    fake=_empty_gradients,
 )
 
 
-def _backward_weight(grad_output: Tensor, input: Tensor, weight: Tensor, *options: Any) -> Tensor:
-    result = empty_like(weight)
-    window, eta = options[:4], options[4]
-    native.run(_C.backward_weight, input, grad_output, input, weight, window, eta, result)
-    return result
+def backward_input(grad_output: Tensor, input: Tensor, weight: Tensor, *window: Any) -> Tensor:
+    return gradients(grad_output, input, weight, *window, None, True, False)[0]
 
 
-backward_weight = operators.define(
-    f"_backward_weight(Tensor grad_output, Tensor input, Tensor weight, {_WINDOW}, float? eta)"
-    " -> Tensor",
-    kernel=_backward_weight,
-    fake=lambda grad_output, input, weight, *_: empty_like(weight),
-)
+def backward_weight(grad_output: Tensor, input: Tensor, weight: Tensor, *options: Any) -> Tensor:
+    return gradients(grad_output, input, weight, *options, False, True)[1]

@@ -1,0 +1,42 @@
+// Copies from global to shared memory, which run in the background from Ampere on. They read
+// nothing where `wanted` is zero.
+#pragma once
+
+#include "kernelyard/cuda.cuh"
+
+namespace kernelyard::addernet {
+
+template <class Word>
+__device__ __forceinline__ void start_copy_if(Word* to, const Word* from, unsigned wanted) {
+  static_assert(sizeof(Word) == 4);
+#if __CUDA_ARCH__ >= 800
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4; }"
+               :
+               : "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(wanted));
+#else
+  if (wanted) *to = *from;
+#endif
+}
+
+// Of a float, or of an aligned quad of them.
+template <class T>
+__device__ __forceinline__ void start_copy_or_zero(T* to, const float* from, unsigned wanted) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p; }"
+      :
+      : "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(wanted), "n"(sizeof(T)));
+#else
+  *to = wanted ? *reinterpret_cast<const T*>(from) : T{};
+#endif
+}
+
+// Those of the whole block.
+__device__ __forceinline__ void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+}  // namespace kernelyard::addernet
