@@ -5,9 +5,11 @@ import importlib
 import importlib.util
 import multiprocessing
 import resource
+import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +37,11 @@ RUNS = {
     "half": ("banana", 2, 3100, None),
 }
 WARM_UP_STEPS, LARGE_SCENE = 20, 3_000_000
+SEEDS = range(3 if DEVICE.type == "cuda" else 1)
 
 
-def _ours(capture: Capture, steps: int) -> Gaussians:
-    trainer = Trainer(capture, Recipe(steps=steps), device=DEVICE)
+def _ours(capture: Capture, steps: int, seed: int) -> Gaussians:
+    trainer = Trainer(capture, Recipe(steps=steps, seed=seed), device=DEVICE)
     for _ in range(steps):
         trainer.step()
     return trainer.gaussians
@@ -75,7 +78,7 @@ def _by_gsplat(capture: Capture, steps: int) -> Gaussians:
         drawn, _, meta = gsplat.rasterization(
             means, quats, scales.exp(), opacities.sigmoid(), torch.cat(list(sh), 1),
             camera.viewmats[None], camera.Ks[None], camera.width, camera.height,
-            sh_degree=min(step // 1000, 3), packed=False,
+            camera.near, sh_degree=min(step // 1000, 3), packed=False,
         )  # fmt: skip
         strategy.step_pre_backward(tensors, optimizers, state, step, meta)
         torch.autograd.backward(_plain_loss(drawn[0], image / 255, bell))
@@ -96,15 +99,20 @@ def training_table(name: str) -> Iterator[Row]:
     root = shared_file(f"data/splat_raster/{folder}/sparse/0/cameras.bin").parents[2]
     capture = load_capture(root, downscale=downscale)
     yield [f"{name}, {steps} steps", "s", "PSNR", "SSIM", "Gaussians", "ratio"]
-    own_seconds = 0.0
-    for label, fit in [("ours", _ours), *[("gsplat", _by_gsplat)] * _peer_runs()]:
+
+    def measured(fit: Callable[[Capture, int], Gaussians]) -> tuple[float, Row]:
         fit(capture, WARM_UP_STEPS)
-        gaussians, seconds = timed(lambda fit=fit: fit(capture, steps))  # type: ignore[misc]
+        gaussians, seconds = timed(partial(fit, capture, steps))
         psnr, ssim = evaluate(gaussians, capture.test)
-        on_h200 = DEVICE.type == "cuda" and "H200" in torch.cuda.get_device_name()
-        best = min(seconds, recorded) if recorded and on_h200 else seconds
-        ratio, own_seconds = f"{best / own_seconds:.1f}x" if own_seconds else "-", seconds
-        yield [label, f"{seconds:.1f}", f"{psnr:.2f}", f"{ssim:.3f}", len(gaussians.means), ratio]
+        return seconds, [f"{seconds:.1f}", f"{psnr:.2f}", f"{ssim:.3f}", len(gaussians.means)]
+
+    ours = [measured(partial(_ours, seed=seed)) for seed in SEEDS]
+    yield from ([f"ours, seed {seed}", *row, "-"] for seed, (_, row) in enumerate(ours))
+    if _peer_runs():
+        seconds, row = measured(_by_gsplat)
+        if recorded and "H200" in torch.cuda.get_device_name():
+            seconds = min(seconds, recorded)
+        yield ["gsplat", *row, f"{seconds / statistics.median(own for own, _ in ours):.1f}x"]
 
 
 def _cost_of(read: Callable[[Path], Any], path: Path) -> tuple[float, int]:
