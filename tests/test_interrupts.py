@@ -10,9 +10,9 @@ import torch
 from kernelyard.splat_raster import Gaussians, save
 from kernelyard_testing import ROOT, captures, inputs
 
-# Reports the program's first kernel, by which time it is at work.
+# Reports the program's first kernel, or its search for poses, by which time it is at work.
 ANNOUNCING = """
-import importlib, runpy, sys
+import importlib, runpy, sys, threading
 from kernelyard import addernet, fastblend, pointops_rpe, splat_raster
 for plugin in (addernet, fastblend, pointops_rpe, splat_raster):
     def announce(*arguments, native=plugin._plugin.native, **options):
@@ -20,6 +20,10 @@ for plugin in (addernet, fastblend, pointops_rpe, splat_raster):
         print("working", flush=True)
         return native.run(*arguments, **options)
     plugin._plugin.native.run = announce
+def on_start(event, details):
+    if event == "subprocess.Popen" and "reconstruction" in str(details[1]):
+        threading.Timer(1, print, ["working"], {"flush": True}).start()
+sys.addaudithook(on_start)
 runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
 """
 
@@ -28,6 +32,9 @@ def long_job(name, folder, out):
     if name == "train":
         project = captures.colmap_project(captures.still_life(), folder)
         return "kernelyard.splat_raster", "train", project, "--steps", 10**8, "-o", out / "a.ply"
+    if name == "poses":
+        clip, _ = inputs.pan(folder, 40, 480, 640)
+        return "kernelyard.splat_raster", "train", clip, "-o", out / "a.ply"
     if name == "render":
         fields = (torch.rand(99, n) for n in (3, 4, 3))
         save(scene := folder / "a.ply", Gaussians(*fields, colors=torch.rand(99, 3)))
@@ -44,7 +51,9 @@ def long_job(name, folder, out):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("name", ["train", "render", "deflicker", "classify", "lidar", "demo"])
+@pytest.mark.parametrize(
+    "name", ["train", "poses", "render", "deflicker", "classify", "lidar", "demo"]
+)
 def test_ctrl_c(name, tmp_path):
     (out := tmp_path / "out").mkdir()
     command = [sys.executable, "-c", ANNOUNCING, *map(str, long_job(name, tmp_path / "in", out))]
@@ -53,9 +62,10 @@ def test_ctrl_c(name, tmp_path):
         assert "working\n" in program.stdout
         program.send_signal(signal.SIGINT)
         try:
-            (line,) = program.communicate(timeout=120)[1].splitlines()
+            *notes, line = program.communicate(timeout=120)[1].splitlines()
         finally:
             program.kill()
     assert "stopped" in line
+    assert len(notes) == (name == "poses")
     assert program.returncode == 130
     assert [file.name for file in out.iterdir()] == ["a.checkpoint"] * (name == "train")

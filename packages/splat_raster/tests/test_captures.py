@@ -305,6 +305,16 @@ def test_gsplats_scene_fits_our_reading_of_its_capture():
 
 
 @pytest.mark.unsanitized
+def test_photographs_of_nothing(tmp_path):
+    for number in range(3):
+        Image.new("RGB", (64, 48)).save(tmp_path / f"{number}.png")
+    with (
+        pytest.warns(UserWarning, match="finding"),
+        pytest.raises(ValueError, match="no poses were"),
+    ):
+        load_capture(tmp_path)
+
+
 def test_bare_photographs(tmp_path):
     (folder := tmp_path / "photos").mkdir()
     for file in sorted((shared_folder("banana") / "images").iterdir())[:5]:

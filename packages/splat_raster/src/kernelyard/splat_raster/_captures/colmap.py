@@ -31,7 +31,7 @@ def suffix_in(folder: Path) -> str | None:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def _quietly() -> Iterator[None]:
     before, pycolmap.logging.minloglevel = pycolmap.logging.minloglevel, 3
     try:
         yield
@@ -72,7 +72,7 @@ def _tidied(text: bytes) -> bytes:
 def _reconstruction(folder: Path) -> Any:
     """From checked copies of the three files. Rigs and frames add nothing to the images' poses."""
     suffix = suffix_in(folder) or ".bin"
-    with tempfile.TemporaryDirectory() as copies, quietly():
+    with tempfile.TemporaryDirectory() as copies, _quietly():
         for kind in ("cameras", "images", "points3D"):
             file = folder / f"{kind}{suffix}"
             if file.is_file() and file.stat().st_size > _MAX_BYTES:

@@ -1,15 +1,16 @@
 """Poses for bare photographs, by structure from motion."""
 
 import hashlib
+import json
+import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-import pycolmap
 import torch
 
 from .._runtime import staging
@@ -17,47 +18,47 @@ from . import colmap
 from .pictures import size_of
 from .shots import Survey
 
-_LEAST_PHOTOGRAPHS, _FEATURE_SIDE = 3, 1600
-_MOST_FOR_ALL_PAIRS = 150  # more are taken to be in the order that they were shot in
+_LEAST_PHOTOGRAPHS = 3
 
 
-def _reconstruct(files: Sequence[Path], scratch: Path, token: Any) -> Any:
-    database, folder, threads = scratch / "database.db", files[0].parent, torch.get_num_threads()
-    # Without tags that tell cameras apart, each frame of a video would get a lens of its own.
-    alike = len(set(map(size_of, files))) == 1 and not all(
-        pycolmap.infer_camera_from_image(file).has_prior_focal_length for file in files[:3]
-    )
-    pycolmap.extract_features(
-        database, folder, [file.name for file in files],
-        pycolmap.CameraMode.SINGLE if alike else pycolmap.CameraMode.AUTO,
-        extraction_options={"max_image_size": _FEATURE_SIDE, "num_threads": min(threads, 8)},
-        cancellation_token=token,
-    )  # fmt: skip
-    few = len(files) <= _MOST_FOR_ALL_PAIRS
-    match = pycolmap.match_exhaustive if few else pycolmap.match_sequential
-    match(database, {"num_threads": threads}, cancellation_token=token)
-    options = {"num_threads": threads, "min_model_size": _LEAST_PHOTOGRAPHS, "random_seed": 0}
-    models = pycolmap.incremental_mapping(
-        database, folder, scratch, options, cancellation_token=token
-    )
-    return max(models.values(), key=lambda model: model.num_reg_images(), default=None)
+def _reconstruct(files: Sequence[Path], model: Path) -> None:
+    job = {
+        "folder": str(files[0].parent),
+        "names": [file.name for file in files],
+        "same_size": len(set(map(size_of, files))) == 1,
+        "least": _LEAST_PHOTOGRAPHS,
+        "threads": torch.get_num_threads(),
+        "model": str(model),
+    }
+    with subprocess.Popen(
+        [sys.executable, Path(__file__).with_name("reconstruction.py")],
+        stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        text=True, errors="replace", start_new_session=True,
+    ) as program:  # fmt: skip
+        assert program.stdin
+        assert program.stdout
+        try:
+            print(json.dumps(job), file=program.stdin, flush=True)
+            said, status = program.stdout.read().strip(), program.wait()
+        finally:
+            program.kill()
+            program.wait()
+    if status:
+        cause = said.splitlines()[-1] if said and status > 0 else f"it ended with status {status}"
+        raise ValueError(f"{job['folder']}: pycolmap failed to find the poses: {cause}")
 
 
 def _find_poses(files: Sequence[Path], model: Path) -> None:
-    folder, token = files[0].parent, pycolmap.CancellationToken()
+    folder = files[0].parent
     warnings.warn(f"{folder}: finding the poses of {len(files)} photographs", stacklevel=2)
-    # On a thread of its own, so that this one can hear Ctrl-C.
-    with staging(model) as scratch, colmap.quietly(), ThreadPoolExecutor(1) as pool:
-        try:
-            found = pool.submit(_reconstruct, files, scratch, token).result()
-        finally:
-            token.cancel()
-        if found is None:
+    with staging(model.parent) as scratch:
+        _reconstruct(files, best := scratch / "best")
+        if not best.exists():
             raise ValueError(f"{folder}: no poses were found; the photographs must overlap more")
-        (scratch / "best").mkdir()
-        found.write(scratch / "best")
         shutil.rmtree(model, ignore_errors=True)
-        (scratch / "best").replace(model)
+        model.parent.mkdir(exist_ok=True)
+        best.replace(model)
 
 
 def read(files: Sequence[Path], workspace: Path | None) -> Survey:
