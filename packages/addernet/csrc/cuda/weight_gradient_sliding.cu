@@ -14,7 +14,6 @@ constexpr int kImages = 8, kStretch = 8, kSpan = kStretch + kSide - 1;
 constexpr int kChannelWarps = 2, kChannels = kChannelWarps * kProductColumns;
 constexpr int kColumns = kChannels * kTaps;
 constexpr int kRing = 2 * kSide;  // rows of inputs
-constexpr int kGradsPixel = 2;
 
 // One pixel of so many lines, as [image / 4][line][image % 4]. The spare quad spreads a row's
 // pixels over the banks.
@@ -50,7 +49,7 @@ template <class Shared>
 __global__ void __launch_bounds__(Shared::kThreads, Shared::kResidentBlocks)
     sliding_kernel(WeightGradient<float> job, Plan plan, Partials<float> partials) {
 #if __CUDA_ARCH__ >= 800
-  constexpr int kThreads = Shared::kThreads, kDown = Shared::kDown;
+  constexpr int kThreads = Shared::kThreads, kDown = Shared::kDown, kGradsPixel = 2;
   extern __shared__ Pack<float, 4> memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const Layer& layer = job.layer;
