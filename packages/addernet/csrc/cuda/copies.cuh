@@ -18,16 +18,16 @@ __device__ __forceinline__ void start_copy_if(Word* to, const Word* from, unsign
 #endif
 }
 
-// Of a float, or of an aligned quad of them.
+// Of 4, 8 or 16 aligned bytes.
 template <class T>
-__device__ __forceinline__ void start_copy_or_zero(T* to, const float* from, unsigned wanted) {
+__device__ __forceinline__ void start_copy_or_zero(T* to, const void* from, unsigned wanted) {
 #if __CUDA_ARCH__ >= 800
   asm volatile(
       "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p; }"
       :
       : "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(wanted), "n"(sizeof(T)));
 #else
-  *to = wanted ? *reinterpret_cast<const T*>(from) : T{};
+  *to = wanted ? *static_cast<const T*>(from) : T{};
 #endif
 }
 

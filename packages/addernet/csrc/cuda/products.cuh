@@ -1,4 +1,4 @@
-// A warp's float32 matrix product, on the tensor cores from Ampere on.
+// A warp's matrix product. From Ampere on, float32 runs on the tensor cores.
 //
 // They take 10 bits of mantissa at most, so each factor is split into a high part of that size and
 // a low remainder. high * high is one TF32 instruction. high * low + low * high needs few bits, and
@@ -11,8 +11,10 @@
 namespace kernelyard::addernet {
 
 constexpr int kProductRows = 16, kProductColumns = 8, kProductDepth = 32;
-constexpr int kProductPitch = kProductDepth + 4;  // a quarter warp's quads then cover all banks
-using ProductLine = float[kProductPitch];
+
+// With 16 spare bytes, so that eight lines cover all banks.
+template <class T>
+using ProductLine = T[kProductDepth + 16 / sizeof(T)];
 
 // Where a lane's four sums lie in a tile.
 __device__ __forceinline__ int product_row(int i) { return threadIdx.x % kWarp / 4 + i / 2 * 8; }
@@ -52,13 +54,12 @@ __device__ __forceinline__ void multiply(float (&sums)[4], const Factor (&a)[4],
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(a[0].high), "r"(a[1].high), "r"(a[2].high), "r"(a[3].high), "r"(b0.high), "r"(b1.high));
 }
-#endif
 
-// Adds the dot product of every left line with every right line, for kDown by kAcross tiles.
+// The overload for tensor cores.
 template <int kDown, int kAcross>
 __device__ __forceinline__ void add_products(float (&sums)[kDown][kAcross][4],
-                                             const ProductLine* left, const ProductLine* right) {
-#if __CUDA_ARCH__ >= 800
+                                             const ProductLine<float>* left,
+                                             const ProductLine<float>* right) {
   const int lane = threadIdx.x % kWarp;
 #pragma unroll 1
   for (int at = 0; at < kProductDepth; at += 16) {
@@ -82,19 +83,26 @@ __device__ __forceinline__ void add_products(float (&sums)[kDown][kAcross][4],
       }
     }
   }
-#else
-#pragma unroll 1
-  for (int at = 0; at < kProductDepth; at += 4) {
+}
+#endif
+
+// Adds the dot product of every left line with every right line, for kDown by kAcross tiles.
+template <int kDown, int kAcross, class T>
+__device__ __forceinline__ void add_products(T (&sums)[kDown][kAcross][4],
+                                             const ProductLine<T>* left,
+                                             const ProductLine<T>* right) {
+  constexpr int kRun = 16 / sizeof(T);
+#pragma unroll 2
+  for (int at = 0; at < kProductDepth; at += kRun) {
 #pragma unroll
     for (int j = 0; j < kDown * kAcross * 4; ++j) {
       const int m = j / 4 % kDown, n = j / 4 / kDown, i = j % 4;
-      const auto a = load_pack<4>(&left[m * kProductRows + product_row(i)][at]);
-      const auto b = load_pack<4>(&right[n * kProductColumns + product_column(i)][at]);
+      const auto a = load_pack<kRun>(&left[m * kProductRows + product_row(i)][at]);
+      const auto b = load_pack<kRun>(&right[n * kProductColumns + product_column(i)][at]);
 #pragma unroll
-      for (int k = 0; k < 4; ++k) sums[m][n][i] += a.at[k] * b.at[k];
+      for (int k = 0; k < kRun; ++k) sums[m][n][i] += a.at[k] * b.at[k];
     }
   }
-#endif
 }
 
 }  // namespace kernelyard::addernet

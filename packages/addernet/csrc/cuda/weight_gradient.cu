@@ -100,9 +100,9 @@ void in_splits(const Cuda& cuda, const WeightGradient<T>& job, int64_t tiles, in
 template <class T>
 void run(const Cuda& cuda, const WeightGradient<T>& job) {
   if constexpr (std::is_same_v<T, float>) {
-    if (try_depthwise(cuda, job) || try_sliding(cuda, job) || try_tiled(cuda, job)) return;
+    if (try_depthwise(cuda, job) || try_sliding(cuda, job)) return;
   }
-  run_direct(cuda, job);
+  if (!try_tiled(cuda, job)) run_direct(cuda, job);
 }
 
 template void in_splits(const Cuda&, const WeightGradient<float>&, int64_t, int,

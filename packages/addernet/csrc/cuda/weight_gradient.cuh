@@ -33,7 +33,8 @@ void in_splits(const Cuda& cuda, const WeightGradient<T>& job, int64_t tiles, in
 // These do nothing and return false for a layer that does not suit them.
 bool try_depthwise(const Cuda& cuda, const WeightGradient<float>& job);
 bool try_sliding(const Cuda& cuda, const WeightGradient<float>& job);
-bool try_tiled(const Cuda& cuda, const WeightGradient<float>& job);
+template <class T>
+bool try_tiled(const Cuda& cuda, const WeightGradient<T>& job);
 
 template <class T>
 void run_direct(const Cuda& cuda, const WeightGradient<T>& job);

@@ -1,4 +1,4 @@
-// Float64, and layers that do not suit tiles. A block is one warp, whose lanes take the pixels in
+// Layers that do not suit tiles. A block is one warp, whose lanes take the pixels in
 // turn and keep the sums of a few filters and columns.
 #include "weight_gradient.cuh"
 

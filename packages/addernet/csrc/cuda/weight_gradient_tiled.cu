@@ -19,13 +19,13 @@ struct alignas(8) Column {
 };
 
 // A block's warps are kFilterWarps down, and each owns kDown by kAcross tiles of the product.
-template <int kFilterWarps_, int kDown_, int kAcross_>
+template <class T, int kFilterWarps_, int kDown_, int kAcross_>
 struct alignas(16) Stages {
   static constexpr int kFilterWarps = kFilterWarps_, kDown = kDown_, kAcross = kAcross_;
   static constexpr int kFilters = kFilterWarps * kDown * kProductRows;
   static constexpr int kColumns = kWarps / kFilterWarps * kAcross * kProductColumns;
   Column columns[kColumns];
-  ProductLine grads[2][kFilters], inputs[2][kColumns];
+  ProductLine<T> grads[2][kFilters], inputs[2][kColumns];
 };
 
 struct Plan {
@@ -42,9 +42,9 @@ __device__ __forceinline__ unsigned lines_outside(const Axis& axis, int first) {
   return bits;
 }
 
-template <class Shared>
+template <class T, class Shared>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    tiled_kernel(WeightGradient<float> job, Plan plan, Partials<float> partials) {
+    tiled_kernel(WeightGradient<T> job, Plan plan, Partials<T> partials) {
   extern __shared__ Pack<float, 4> memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const Layer& layer = job.layer;
@@ -70,11 +70,11 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const int number = step * kWarp + lane;
     const Place pixel(number, plan.rows, plan.columns);
     const int64_t planes = int64_t(pixel.image) * layer.groups + group;
-    const float* grad = job.grad_output +
-                        (planes * layer.filters + first_filter + warp * kOwnFilters) * plane +
-                        (pixel.row * layer.x.output + pixel.column);
+    const T* grad = job.grad_output +
+                    (planes * layer.filters + first_filter + warp * kOwnFilters) * plane +
+                    (pixel.row * layer.x.output + pixel.column);
     const int available = number < pixels ? filters - warp * kOwnFilters : 0;
-    ProductLine* grads = shared.grads[step & 1] + warp * kOwnFilters;
+    ProductLine<T>* grads = shared.grads[step & 1] + warp * kOwnFilters;
 #pragma unroll
     for (int i = 0; i < kOwnFilters; ++i) {
       start_copy_or_zero(&grads[i][lane], advanced(grad, plane, i), i < available);
@@ -82,11 +82,11 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
     const int top = layer.y.forward().source(pixel.row, 0);
     const int left = layer.x.forward().source(pixel.column, 0);
-    const float* corner =
+    const T* corner =
         job.input + planes * (layer.channels * input_plane) + (top * layer.x.input + left);
     const unsigned outside = (number < pixels ? 0 : kEveryTap) | lines_outside(layer.y, top) |
                              lines_outside(layer.x, left) << layer.y.kernel;
-    ProductLine* inputs = shared.inputs[step & 1] + warp * kOwnColumns;
+    ProductLine<T>* inputs = shared.inputs[step & 1] + warp * kOwnColumns;
     // A copy holds back later reads of shared memory, so all the columns are read first.
     Pack<Column, 2> pairs[kOwnColumns / 2];
 #pragma unroll
@@ -104,27 +104,27 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int own_filter = warp % Shared::kFilterWarps * Shared::kDown * kProductRows;
   const int own_column = warp / Shared::kFilterWarps * Shared::kAcross * kProductColumns;
   const bool sums_grads = tile.column == 0 && threadIdx.x < Shared::kFilters;
-  float sums[Shared::kDown][Shared::kAcross][4] = {}, grad_sum = 0;
+  T sums[Shared::kDown][Shared::kAcross][4] = {}, grad_sum = 0;
   const auto [begin, end] = Share(ceil_div(pixels, kWarp), split, plan.splits);
   if (begin < end) fetch(begin);
   for (int step = begin; step < end; ++step) {
     finish_copies();
     if (step + 1 < end) fetch(step + 1);
-    const ProductLine* grads = shared.grads[step & 1];
+    const ProductLine<T>* grads = shared.grads[step & 1];
     add_products(sums, grads + own_filter, shared.inputs[step & 1] + own_column);
     if (sums_grads) {
-      float step_sum = 0;
+      constexpr int kRun = 16 / sizeof(T);
+      T step_sum = 0;
 #pragma unroll
-      for (int p = 0; p < kWarp; p += 4) {
-        const auto grad = load_pack<4>(&grads[threadIdx.x][p]);
-        step_sum += (grad.at[0] + grad.at[1]) + (grad.at[2] + grad.at[3]);
+      for (int p = 0; p < kWarp; p += kRun) {
+        for (const T grad : load_pack<kRun>(&grads[threadIdx.x][p]).at) step_sum += grad;
       }
       grad_sum += step_sum;
     }
   }
 
   const int pitch = partials.pitch;
-  float* const rows = partials.row(layer, split, group, first_filter);
+  T* const rows = partials.row(layer, split, group, first_filter);
   if (sums_grads && int(threadIdx.x) < filters) rows[threadIdx.x * pitch + fan_in] = grad_sum;
 #pragma unroll
   for (int j = 0; j < Shared::kDown * Shared::kAcross * 4; j += 2) {
@@ -132,48 +132,54 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const int filter = own_filter + m * kProductRows + product_row(i);
     const int column = first_column + own_column + n * kProductColumns + product_column(i);
     if (filter >= filters) continue;
-    float* const to = rows + (filter * pitch + column);
+    T* const to = rows + (filter * pitch + column);
     if (column + 1 < fan_in) {
-      *reinterpret_cast<Pack<float, 2>*>(to) = {sums[m][n][i], sums[m][n][i + 1]};
+      *reinterpret_cast<Pack<T, 2>*>(to) = {sums[m][n][i], sums[m][n][i + 1]};
     } else if (column < fan_in) {
       *to = sums[m][n][i];
     }
   }
 }
 
-template <int kFilterWarps, int kDown, int kAcross>
-void run_shape(const Cuda& cuda, const WeightGradient<float>& job) {
-  using Shared = Stages<kFilterWarps, kDown, kAcross>;
+template <class T, int kFilterWarps, int kDown, int kAcross>
+void run_shape(const Cuda& cuda, const WeightGradient<T>& job) {
+  using Shared = Stages<T, kFilterWarps, kDown, kAcross>;
   const Layer& layer = job.layer;
   const int down = ceil_div(layer.filters, Shared::kFilters);
   const int across = ceil_div(layer.fan_in(), Shared::kColumns);
   const int64_t tiles = int64_t(layer.groups) * down * across;
-  in_splits<float>(cuda, job, tiles, kResidentBlocks, [&](const Partials<float>& partials) {
+  in_splits<T>(cuda, job, tiles, kResidentBlocks, [&](const Partials<T>& partials) {
     const Plan plan{down,           across,         partials.splits, layer.y.output,
                     layer.x.output, layer.y.kernel, layer.x.kernel};
     const Grid grid{tiles * partials.splits, kThreads, sizeof(Shared)};
-    launch(cuda, tiled_kernel<Shared>, grid, job, plan, partials);
+    launch(cuda, tiled_kernel<T, Shared>, grid, job, plan, partials);
   });
 }
 
 template <int kDown>
 void choose_columns(const Cuda& cuda, const WeightGradient<float>& job) {
   const int fan_in = job.layer.fan_in();
-  if (fan_in <= 64) return run_shape<2, kDown, 2>(cuda, job);
+  if (fan_in <= 64) return run_shape<float, 2, kDown, 2>(cuda, job);
   // 144 columns are exactly 16 channels of a 3x3 kernel.
-  if (round_up(fan_in, 144) <= round_up(fan_in, 128)) return run_shape<2, kDown, 9>(cuda, job);
-  run_shape<2, kDown, 8>(cuda, job);
+  if (round_up(fan_in, 144) <= round_up(fan_in, 128))
+    return run_shape<float, 2, kDown, 9>(cuda, job);
+  run_shape<float, 2, kDown, 8>(cuda, job);
 }
 
 void choose_shape(const Cuda& cuda, const WeightGradient<float>& job) {
   const Layer& layer = job.layer;
-  if (layer.filters <= 16 && layer.fan_in() > 64) return run_shape<1, 1, 5>(cuda, job);
+  if (layer.filters <= 16 && layer.fan_in() > 64) return run_shape<float, 1, 1, 5>(cuda, job);
   layer.filters <= 32 ? choose_columns<1>(cuda, job) : choose_columns<2>(cuda, job);
+}
+
+void choose_shape(const Cuda& cuda, const WeightGradient<double>& job) {
+  run_shape<double, 2, 1, 4>(cuda, job);  // the largest that fits every GPU's shared memory
 }
 
 }  // namespace
 
-bool try_tiled(const Cuda& cuda, const WeightGradient<float>& job) {
+template <class T>
+bool try_tiled(const Cuda& cuda, const WeightGradient<T>& job) {
   // Pixels, and offsets within an image or a tile, have to fit an int.
   constexpr double kMost = 1 << 30, kMostColumns = 1 << 24;
   const Layer& layer = job.layer;
@@ -185,5 +191,8 @@ bool try_tiled(const Cuda& cuda, const WeightGradient<float>& job) {
   choose_shape(cuda, job);
   return true;
 }
+
+template bool try_tiled(const Cuda&, const WeightGradient<float>&);
+template bool try_tiled(const Cuda&, const WeightGradient<double>&);
 
 }  // namespace kernelyard::addernet
