@@ -1,4 +1,6 @@
+import copy
 import math
+import pickle
 import random
 
 import pytest
@@ -230,3 +232,13 @@ def test_no_tables_through_the_dispatcher(device):
     bare = {name: tensors[name] for name in "qkv"}
     compiled = torch.compile(rpe_attention, fullgraph=True, backend="aot_eager")
     assert_all_near(run(compiled, bare, plan=plan), run(rpe_attention, bare, plan=plan))
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_plan_compiles(device, duplicate):
+    indices, tensors = make(device=device)
+    plan = PairPlan.from_pairs(*indices, 13, 17)
+    compiled = torch.compile(rpe_attention, fullgraph=True)
+    expected = run(rpe_attention, tensors, plan=plan)
+    assert_all_near(run(compiled, tensors, plan=duplicate(plan)), expected)

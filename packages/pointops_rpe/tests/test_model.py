@@ -78,6 +78,17 @@ def test_clouds_of_a_batch_do_not_mix(device):
     )
 
 
+@pytest.mark.unsanitized
+def test_a_layer_compiles_with_the_building_of_its_plan(device):
+    layer = WindowAttention(16, 0.2, 2, 0.01).to(device)
+    feats, xyz = torch.randn(300, 16, device=device), torch.rand(300, 3, device=device)
+
+    def attend(feats, xyz):
+        return layer(feats, PairPlan.from_windows(xyz, torch.tensor([300]), 0.2, 0.01))
+
+    assert_near(torch.compile(attend, backend="aot_eager")(feats, xyz), attend(feats, xyz))
+
+
 def test_it_learns_shape_from_positions_alone(device):
     """A floor and a wall, with no features to tell them apart."""
     xyz, labels = torch.rand(400, 3, device=device) * 0.6, (torch.arange(400, device=device) % 2)

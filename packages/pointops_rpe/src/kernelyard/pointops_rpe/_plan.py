@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import _C
 from ._arguments import as_indices, as_points, as_positive, require_finite, sizes_from_ends
-from ._plugin import native
+from ._plugin import native, operators
 from ._runtime import MAX_ROWS, as_int, as_int32, require_rank, require_same_device, require_tensors
 from ._windows import Binning, Windows, plain_binning, relative_binning, table_length
 
@@ -39,7 +39,8 @@ def _offsets_of(name: str, counts: Tensor) -> Tensor:
 class PairPlan:
     """Checked pairs of a query and a key, sorted and packed for `rpe_attention`.
 
-    Build one with `from_windows` or `from_pairs`, and share it between layers and steps.
+    Build one with `from_windows` or `from_pairs`, and share it between layers and steps. After
+    `torch.load` onto a GPU, keep the result of `to(device)`; or else each call sorts it again.
     """
 
     _offsets: Tensor
@@ -65,6 +66,9 @@ class PairPlan:
         """Without the views, whose types differ: `torch.save` refuses those."""
         plain = {"_columns": self._columns.contiguous(), "_bins": self._bins.clone()}
         return self.__dict__ | plain | {"_arranged": None} if self._arranged else self.__dict__
+
+    def __deepcopy__(self, _: object) -> "PairPlan":
+        return self  # it never changes, and a copy would lose what a GPU reads
 
     def __repr__(self) -> str:
         return f"PairPlan({self.num_queries} queries, {self.num_keys} keys, {self.num_pairs} pairs)"
@@ -209,13 +213,35 @@ class PairPlan:
         return _build(offsets, points, keys_of, Binning(lengths, bins))
 
 
+def _empty_arrangement(
+    offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int
+) -> tuple[Tensor, Tensor]:
+    pairs, axes = bins.shape
+    records = columns.new_empty(2, pairs, 1 + (axes * bins.element_size() + 3) // 4)
+    return records, columns.new_empty(2 * (offsets.shape[0] + num_keys))
+
+
+def _run_arrange(
+    offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int
+) -> tuple[Tensor, Tensor]:
+    results, queries = _empty_arrangement(offsets, columns, bins, num_keys), len(offsets) - 1
+    native.run(_C.arrange, offsets, (offsets, columns, bins), queries, num_keys, results)
+    return results
+
+
+# An operator, because compiled attention may be handed a plan that was loaded from a file.
+_arrange = operators.define(
+    "_arrange(Tensor offsets, Tensor columns, Tensor bins, SymInt num_keys) -> (Tensor, Tensor)",
+    kernel=_run_arrange,
+    fake=_empty_arrangement,
+)
+
+
 def _for_gpu(
     offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int, lengths: tuple[int, ...]
 ) -> PairPlan:
-    queries, (pairs, axes) = offsets.shape[0] - 1, bins.shape
-    records = columns.new_empty(2, pairs, 1 + (axes * bins.element_size() + 3) // 4)
-    rows = columns.new_empty(2 * (queries + num_keys + 1))
-    native.run(_C.arrange, rows, (offsets, columns, bins), queries, num_keys, (records, rows))
+    queries, axes = offsets.shape[0] - 1, bins.shape[1]
+    records, rows = _arrange(offsets, columns, bins, num_keys)
     own, first_bin = records[0], 4 // bins.element_size()
     bins = own.view(bins.dtype)[:, first_bin : first_bin + axes]
     offsets, order = rows[: queries + 1], rows[queries + 1 : 2 * queries + 1]
