@@ -78,7 +78,7 @@ def _by_gsplat(capture: Capture, steps: int) -> Gaussians:
         drawn, _, meta = gsplat.rasterization(
             means, quats, scales.exp(), opacities.sigmoid(), torch.cat(list(sh), 1),
             camera.viewmats[None], camera.Ks[None], camera.width, camera.height,
-            camera.near, sh_degree=min(step // 1000, 3), packed=False,
+            sh_degree=min(step // 1000, 3), packed=False,
         )  # fmt: skip
         strategy.step_pre_backward(tensors, optimizers, state, step, meta)
         torch.autograd.backward(_plain_loss(drawn[0], image / 255, bell))

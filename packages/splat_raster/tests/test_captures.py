@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from kernelyard.splat_raster import Gaussians, Trainer, evaluate, load, load_capture, render
+from kernelyard.splat_raster import Trainer, evaluate, load, load_capture
 from kernelyard_testing import assert_near, shared_file
 from kernelyard_testing.processes import run
 
@@ -97,15 +97,6 @@ def test_colmap_as_people_have_it(colmap_project, still_life, change):
     assert_same_views(capture, still_life)
     assert_near(capture.points, still_life.points)
     assert_near(capture.colors, still_life.colors, 5e-3)
-
-
-def test_a_gaussian_beside_a_camera_does_not_veil_it(colmap_project):
-    camera = load_capture(colmap_project).test[0].camera
-    assert 0.25 < camera.near < 0.45  # the scene is about 4 away
-    means = (torch.tensor([[1.0, 0, 0.02]]) - camera.viewmats[:3, 3]) @ camera.viewmats[:3, :3]
-    ball = Gaussians(means, torch.ones(1, 4), torch.full((1, 3), 0.5), colors=torch.ones(1, 3))
-    assert render(ball, camera._replace(near=0.01)).colors.min() > 0.01
-    assert not render(ball, camera).colors.any()
 
 
 def test_a_model_without_points_says_so(colmap_project):

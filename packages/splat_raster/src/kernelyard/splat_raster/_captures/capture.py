@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from .._files import PathName, require_libraries
 from .._runtime import as_int, as_number
 from .._scene import Cameras
-
-_SAMPLED_POINTS, _NEAR_QUANTILE, _NEAR_SHARE = 10_000, 0.05, 0.1
 
 
 class View(NamedTuple):
@@ -49,24 +46,6 @@ def _import_pycolmap() -> None:
         signal.signal(signal.SIGTERM, handler)
 
 
-def _with_near_plane(view: View, points: Tensor | None) -> View:
-    """Well in front of the points that it sees.
-
-    A Gaussian that lies beside a camera, almost in its plane, projects to a veil over the whole
-    picture. Training clears these from its own views, but not from others.
-    """
-    if points is None:
-        return view
-    camera, sample = view.camera, points[:: len(points) // _SAMPLED_POINTS + 1]
-    local = sample.to(camera.Ks) @ camera.viewmats[:3, :3].T + camera.viewmats[:3, 3]
-    pixels, depths = local @ camera.Ks[:2].T / local[:, 2:], local[:, 2]
-    inside = (pixels > 0) & (pixels < torch.tensor([camera.width, camera.height]))
-    if not len(seen := depths[inside.all(1) & (depths > 0)]):
-        return view
-    near = _NEAR_SHARE * float(seen.quantile(_NEAR_QUANTILE))
-    return view._replace(camera=camera._replace(near=near))
-
-
 def load_capture(
     path: PathName,
     *,
@@ -78,8 +57,7 @@ def load_capture(
     """Reads a COLMAP project, a `transforms.json` or its folder, or a bare folder of photographs.
 
     Lens distortion is removed, and each picture is cropped to what is left of it. Pictures that
-    are missing or have no pose are left out with a warning. A camera's near plane is at a tenth of
-    the depth of the nearer points that it sees.
+    are missing or have no pose are left out with a warning.
 
     Args:
         downscale: what the cameras' sizes are divided by. A folder such as `images_4` is used if
@@ -102,7 +80,6 @@ def load_capture(
     found = survey(Path(path), None if workspace is None else Path(workspace))
     shots = sorted(found.shots, key=lambda shot: shot.name)
     views = views_of(Path(path), shots, downscale, colour)
-    views = [(shot, _with_near_plane(view, found.points)) for shot, view in views]
     tested = [shot.tested for shot, _ in views]
     if not any(tested):
         tested = [holdout > 0 and len(views) > 1 and n % holdout == 0 for n in range(len(views))]
