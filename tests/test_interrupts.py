@@ -55,6 +55,8 @@ def long_job(name, folder, out):
     "name", ["train", "poses", "render", "deflicker", "classify", "lidar", "demo"]
 )
 def test_ctrl_c(name, tmp_path):
+    if name in ("render", "deflicker"):
+        pytest.importorskip("av")
     (out := tmp_path / "out").mkdir()
     command = [sys.executable, "-c", ANNOUNCING, *map(str, long_job(name, tmp_path / "in", out))]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -18,6 +18,7 @@ from .arguments import (
     write_into,
 )
 from .commands import keep_freed_memory, run_command
+from .eager import eager, eagerly
 from .files import filling, replacing, staging
 from .indices import IndexGuard, as_int32, first_outside
 from .native import Kernel, Native
@@ -38,6 +39,8 @@ __all__ = [
     "as_int32",
     "as_number",
     "dtype_name",
+    "eager",
+    "eagerly",
     "empty_like",
     "filling",
     "first_outside",

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from ._detail import restore_detail
-from ._eager import eager, eagerly
 from ._frames import (
     Frames,
     Masks,
@@ -21,7 +20,7 @@ from ._frames import (
 )
 from ._pairs import Puller
 from ._plugin import choose_device
-from ._runtime import Group, Ranks, as_int, require_choice
+from ._runtime import Group, Ranks, as_int, eager, eagerly, require_choice
 from ._scenes import Cuts, checked_cuts, with_scenes
 from ._settings import DEFAULTS, Settings, require_settings
 from ._sharing import Result, exchanged, owns

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._eager import eager, eagerly
 from ._frames import (
     Frames,
     Masks,
@@ -22,7 +21,7 @@ from ._frames import (
 )
 from ._pairs import Pair, Puller
 from ._plugin import choose_device
-from ._runtime import Group, Ranks, as_int
+from ._runtime import Group, Ranks, as_int, eager, eagerly
 from ._scenes import Cuts, checked_cuts, with_scenes
 from ._settings import DEFAULTS, Settings, require_settings
 from ._sharing import Result, exchanged, owns

@@ -10,7 +10,15 @@ from torch import Tensor
 from . import _C
 from ._arguments import as_indices, as_points, as_positive, require_finite, sizes_from_ends
 from ._plugin import native, operators
-from ._runtime import MAX_ROWS, as_int, as_int32, require_rank, require_same_device, require_tensors
+from ._runtime import (
+    MAX_ROWS,
+    as_int,
+    as_int32,
+    eager,
+    require_rank,
+    require_same_device,
+    require_tensors,
+)
 from ._windows import Binning, Windows, plain_binning, relative_binning, table_length
 
 MAX_AXES = 9
@@ -128,6 +136,7 @@ class PairPlan:
         return _finished(offsets, columns[order], bins, num_keys, tuple(lengths))
 
     @staticmethod
+    @eager
     def from_windows(
         xyz: Tensor,
         offset: Tensor,

@@ -1,4 +1,4 @@
-"""Keeping `torch.compile` out of the loops over frames, which it would trace for minutes."""
+"""Keeping `torch.compile` out of long loops, and out of kernels' calls that are no operator."""
 
 import sys
 from collections.abc import Callable, Iterator
