@@ -82,16 +82,16 @@ def in_memory(mode: str, guide: Tensor, style: Tensor) -> Tensor:
     return torch.from_numpy(np.stack([frames[path] for path in sorted(frames)]))
 
 
-@redirect_stdout(sys.stderr)  # its messages would break the table
 def front_end(mode: str, inputs: Sequence[Path], output: Path) -> None:
     """From two videos, or from folders of frames and of keys, to PNGs and a video."""
     api, (guide, style), (*_, batch, changes) = upstream("api"), map(str, inputs), _RUNNERS[mode]
     config: dict[str, Any] = CONFIG | changes
     names = "minimum_patch_size", "num_iter", "guide_weight", "initialize"
     options, tracking = [config[name] for name in names], config["tracking_window_size"]
-    if mode in KEYS:
-        api.interpolate_video(guide, style, str(output), 20, batch, tracking, *options)
-    else:
-        api.smooth_video(
-            guide, "", style, "", mode.title(), WINDOW, batch, 0, str(output), 20, *options
-        )
+    with redirect_stdout(sys.stderr):  # its messages would break the table
+        if mode in KEYS:
+            api.interpolate_video(guide, style, str(output), 20, batch, tracking, *options)
+        else:
+            api.smooth_video(
+                guide, "", style, "", mode.title(), WINDOW, batch, 0, str(output), 20, *options
+            )
