@@ -9,6 +9,8 @@ from kernelyard_testing import BACKENDS, captures, needs_gpu, use_backend
 def backend(request, monkeypatch):
     """Poisoning memory takes deterministic mode, which the last of these hides from the plugin."""
     if request.param == "cuda-atomics":
+        # The compiler lists torch's functions on its first use, and must not list the stand-in.
+        torch.compile(torch.neg, backend="eager")(torch.ones(1))
         monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: False)
     yield from use_backend(request.param.removesuffix("-atomics"), monkeypatch)
 
