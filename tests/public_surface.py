@@ -7,6 +7,8 @@ import inspect
 import pkgutil
 from pathlib import Path
 
+import torch
+
 from kernelyard_testing.processes import PLUGINS
 
 PINNED = Path(__file__).with_suffix(".txt")
@@ -68,6 +70,13 @@ def arguments_of(parser):
             yield f"{parser.prog} {name}{default}{choices}"
 
 
+def operators():
+    """The private ones too: users' compile caches and exported programs call them by name."""
+    for schema in torch._C._jit_get_all_schemas():
+        if schema.name.startswith("kernelyard_"):
+            yield f"{schema.name}({', '.join(argument.name for argument in schema.arguments)})"
+
+
 def surface():
     for package in (importlib.import_module(f"kernelyard.{plugin}") for plugin in PLUGINS):
         yield from names_in(package)
@@ -75,6 +84,7 @@ def surface():
             yield from arguments_of(
                 importlib.import_module(".__main__", package.__name__)._parser()
             )
+    yield from sorted(operators())
 
 
 if __name__ == "__main__":

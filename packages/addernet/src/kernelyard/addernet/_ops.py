@@ -94,9 +94,14 @@ gradients = operators.define(
 )
 
 
-def backward_input(grad_output: Tensor, input: Tensor, weight: Tensor, *window: Any) -> Tensor:
-    return gradients(grad_output, input, weight, *window, None, True, False)[0]
-
-
-def backward_weight(grad_output: Tensor, input: Tensor, weight: Tensor, *options: Any) -> Tensor:
-    return gradients(grad_output, input, weight, *options, False, True)[1]
+backward_input = operators.define(
+    f"_backward_input(Tensor grad_output, Tensor input, Tensor weight, {_WINDOW}) -> Tensor",
+    kernel=lambda *arguments: _gradients(*arguments, None, True, False)[0],
+    fake=lambda grad_output, input, *_: empty_like(input),
+)
+backward_weight = operators.define(
+    f"_backward_weight(Tensor grad_output, Tensor input, Tensor weight, {_WINDOW}, float? eta)"
+    " -> Tensor",
+    kernel=lambda *arguments: _gradients(*arguments, False, True)[1],
+    fake=lambda grad_output, input, weight, *_: empty_like(weight),
+)
