@@ -73,7 +73,7 @@ def print_result(result: Result, options: argparse.Namespace, notes: set[str]) -
     on_gpu = options.device.type == "cuda"
     peer_ms = peer.call_ms if peer else None
     peer_cell = show(peer_ms)
-    recorded = case.recorded_ms if on_gpu and "H200" in torch.cuda.get_device_name() else None
+    recorded = harness.comparable(case.recorded_ms, options.device)
     if recorded and (peer_ms is None or recorded < peer_ms):
         peer_ms, peer_cell = recorded, f"{peer_cell} ({recorded:g})"
         notes.add(

@@ -53,8 +53,7 @@ def _peer_runs() -> bool:
 
 def _versus(ours: float, theirs: float | None, recorded: float | None = None) -> Row:
     """The ratio uses the faster of the peer's two times."""
-    on_h200 = DEVICE.type == "cuda" and "H200" in torch.cuda.get_device_name()
-    known = [x for x in (theirs, recorded if on_h200 else None) if x]
+    known = [x for x in (theirs, harness.comparable(recorded, DEVICE)) if x]
     shown = f"{theirs:.0f}" if theirs else "-"
     shown += f" ({recorded:.0f})" if known and min(known) != theirs else ""
     return [f"{ours:.2f}", shown, f"{min(known) / ours:.0f}x" if known else "-"]

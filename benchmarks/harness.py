@@ -56,6 +56,11 @@ class Timing:
     peak_mib: float | None = None
 
 
+def comparable(recorded: float | None, device: torch.device) -> float | None:
+    """A peer's recorded time counts only on the card that it was recorded with."""
+    return recorded if device.type == "cuda" and "H200" in torch.cuda.get_device_name() else None
+
+
 def size_of(*tensors: Tensor) -> int:
     return sum(x.numel() * x.element_size() for x in tensors)
 

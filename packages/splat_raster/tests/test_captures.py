@@ -306,6 +306,7 @@ def test_photographs_of_nothing(tmp_path):
         load_capture(tmp_path)
 
 
+@pytest.mark.unsanitized
 def test_bare_photographs(tmp_path):
     (folder := tmp_path / "photos").mkdir()
     for file in sorted((shared_folder("banana") / "images").iterdir())[:5]:

@@ -40,7 +40,7 @@ struct Grid {
 };
 
 // Lets a kernel have the device's most shared memory, so that concurrent launches cannot lower each
-// other's limit. That takes as long as a launch, so a thread does it once.
+// other's limit. A thread does it once, to spare each launch a call to the driver.
 inline void allow_most_shared(const Cuda& cuda, const void* kernel) {
   thread_local std::set<std::pair<int, const void*>> allowed;
   if (allowed.count({cuda.device, kernel})) return;

@@ -1,4 +1,4 @@
-// Index arithmetic in 32 bits, which costs a tenth of the general kind.
+// Index arithmetic in 32 bits, which takes far fewer instructions than the general kind.
 #pragma once
 
 #include "adder.h"
@@ -54,13 +54,9 @@ struct Share {
 // `base`, and take up to five.
 template <class T>
 __device__ __forceinline__ T* advanced(T* base, int pitch, int count = 1) {
-#ifdef __CUDA_ARCH__
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(base) : "r"(pitch), "r"(count * int(sizeof(T))));
   __builtin_assume(__isGlobal(base));
   return base;
-#else
-  return base + int64_t(pitch) * count;
-#endif
 }
 
 }  // namespace kernelyard::addernet

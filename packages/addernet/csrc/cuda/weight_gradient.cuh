@@ -11,7 +11,7 @@ namespace kernelyard::addernet {
 // [split][filter][column], with the sum of grad_output after the last column.
 template <class T>
 struct Partials {
-  static constexpr int kAlignment = 8;  // of rows: writing part of a sector is several times slower
+  static constexpr int kAlignment = 8;  // of rows, so that stores fill whole sectors
 
   T* sums;
   int splits, pitch;

@@ -209,7 +209,7 @@ void run_shape(const Cuda& cuda, const WeightGradient<float>& job) {
 
 // A new GPU may be running code that was compiled for an old one.
 bool has_tensor_cores(const Cuda& cuda) {
-  thread_local int device = -1, version = 0;  // asking takes as long as a launch
+  thread_local int device = -1, version = 0;  // to spare each launch a call to the driver
   if (device != cuda.device) {
     cudaFuncAttributes compiled;
     check(cudaFuncGetAttributes(&compiled, sliding_kernel<Stages<2, 2>>));

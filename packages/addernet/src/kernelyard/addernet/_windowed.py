@@ -49,7 +49,8 @@ class Windowed(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         self._require_input(input)
-        images = input if self._axes == 2 and input.dim() == 4 else self._as_images(input)
+        leading = input.shape[: -1 - self._axes]
+        images = input if input.dim() == 4 and self._axes == 2 else self._as_images(input)
         padding, extra = self._padding()
         if any(extra):
             mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
@@ -58,7 +59,6 @@ class Windowed(nn.Module):
         output = self._on_images(images, window)
         if images is input:
             return output
-        leading = input.shape[: -1 - self._axes]
         return output.view(*leading, self.out_channels, *output.shape[4 - self._axes :])
 
     def extra_repr(self) -> str:
@@ -85,12 +85,10 @@ class Windowed(nn.Module):
     def _pair(self, values: Size, absent: int = 1) -> list[int]:
         """Users assign plain integers to a layer's attributes too."""
         given = [values] * self._axes if isinstance(values, int) else list(values)
-        return given if self._axes == 2 else [absent] * (2 - self._axes) + given
+        return [absent] * (2 - self._axes) + given
 
     def _padding(self) -> tuple[list[int], list[int]]:
         """What the kernel pads by itself, and what has to be added first, in `pad`'s order."""
-        if self.padding_mode == "zeros" and not isinstance(self.padding, str):
-            return self._pair(self.padding, 0), []
         if isinstance(self.padding, str):
             reaches = zip(self._pair(self.kernel_size), self._pair(self.dilation), strict=True)
             rows, columns = ((k - 1) * d * (self.padding == "same") for k, d in reaches)
