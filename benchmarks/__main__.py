@@ -73,8 +73,7 @@ def print_result(result: Result, options: argparse.Namespace, notes: set[str]) -
     on_gpu = options.device.type == "cuda"
     peer_ms = peer.call_ms if peer else None
     peer_cell = show(peer_ms)
-    recorded = harness.comparable(case.recorded_ms, options.device)
-    if recorded and (peer_ms is None or recorded < peer_ms):
+    if recorded := harness.faster_record(case.recorded_ms, peer_ms, options.device):
         peer_ms, peer_cell = recorded, f"{peer_cell} ({recorded:g})"
         notes.add(
             "In brackets: the peer's recorded H200 time, where that is faster. The ratio uses it."

@@ -53,10 +53,10 @@ def _peer_runs() -> bool:
 
 def _versus(ours: float, theirs: float | None, recorded: float | None = None) -> Row:
     """The ratio uses the faster of the peer's two times."""
-    known = [x for x in (theirs, harness.comparable(recorded, DEVICE)) if x]
     shown = f"{theirs:.0f}" if theirs else "-"
-    shown += f" ({recorded:.0f})" if known and min(known) != theirs else ""
-    return [f"{ours:.2f}", shown, f"{min(known) / ours:.0f}x" if known else "-"]
+    if record := harness.faster_record(recorded, theirs, DEVICE):
+        theirs, shown = record, f"{shown} ({record:.0f})"
+    return [f"{ours:.2f}", shown, f"{theirs / ours:.0f}x" if theirs else "-"]
 
 
 def _enlarged(frames: Tensor) -> Tensor:

@@ -56,8 +56,12 @@ class Timing:
     peak_mib: float | None = None
 
 
-def comparable(recorded: float | None, device: torch.device) -> float | None:
-    """A peer's recorded time counts only on the card that it was recorded with."""
+def faster_record(
+    recorded: float | None, measured: float | None, device: torch.device
+) -> float | None:
+    """A peer's recorded time, where it beats this run's on the card that it was recorded with."""
+    if not recorded or (measured and measured <= recorded):
+        return None
     return recorded if device.type == "cuda" and "H200" in torch.cuda.get_device_name() else None
 
 

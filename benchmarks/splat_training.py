@@ -27,7 +27,7 @@ from kernelyard.splat_raster import (
     save,
 )
 
-from .harness import Row, comparable, print_tables, shared_file, timed
+from .harness import Row, faster_record, print_tables, shared_file, timed
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # Its capture, what that is scaled down by, its steps, and gsplat's recorded seconds on an H200.
@@ -110,7 +110,7 @@ def training_table(name: str) -> Iterator[Row]:
     yield from ([f"ours, seed {seed}", *row, "-"] for seed, (_, row) in enumerate(ours))
     if _peer_runs():
         seconds, row = measured(_by_gsplat)
-        seconds = min(seconds, comparable(recorded, DEVICE) or seconds)
+        seconds = faster_record(recorded, seconds, DEVICE) or seconds
         yield ["gsplat", *row, f"{seconds / statistics.median(own for own, _ in ours):.1f}x"]
 
 

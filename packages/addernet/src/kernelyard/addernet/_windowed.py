@@ -49,7 +49,6 @@ class Windowed(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         self._require_input(input)
-        leading = input.shape[: -1 - self._axes]
         images = input if input.dim() == 4 and self._axes == 2 else self._as_images(input)
         padding, extra = self._padding()
         if any(extra):
@@ -59,6 +58,7 @@ class Windowed(nn.Module):
         output = self._on_images(images, window)
         if images is input:
             return output
+        leading = input.shape[: -1 - self._axes]
         return output.view(*leading, self.out_channels, *output.shape[4 - self._axes :])
 
     def extra_repr(self) -> str:
