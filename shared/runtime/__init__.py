@@ -17,13 +17,13 @@ from .arguments import (
     require_tensors,
     write_into,
 )
-from .commands import keep_freed_memory, run_command
 from .eager import eager, eagerly
-from .files import filling, replacing, staging
 from .indices import IndexGuard, as_int32, first_outside
 from .native import Kernel, Native
 from .operators import Operators
-from .ranks import Group, Ranks, launched
+from .programs.commands import keep_freed_memory, run_command
+from .programs.files import filling, replacing, staging
+from .programs.ranks import Group, Ranks, launched
 
 __all__ = [
     "MAX_ROWS",
