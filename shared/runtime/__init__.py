@@ -22,11 +22,13 @@ from .indices import IndexGuard, as_int32, first_outside
 from .native import Kernel, Native
 from .operators import Operators
 from .programs.commands import keep_freed_memory, run_command
-from .programs.files import filling, replacing, staging
+from .programs.files import FileError, filling, replacing, staging
+from .programs.libraries import require_libraries
 from .programs.ranks import Group, Ranks, launched
 
 __all__ = [
     "MAX_ROWS",
+    "FileError",
     "Group",
     "IndexGuard",
     "Kernel",
@@ -48,6 +50,7 @@ __all__ = [
     "launched",
     "replacing",
     "require_choice",
+    "require_libraries",
     "require_not_capturing",
     "require_rank",
     "require_same_device",

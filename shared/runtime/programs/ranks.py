@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, distributed
 
 Group = Any  # a ProcessGroup, which a torch without `distributed` lacks
-_PATIENCE = timedelta(days=1)  # one process may find a capture's poses while the others wait
+_TIMEOUT = timedelta(days=1)  # one process may find a capture's poses while the others wait
 
 
 @contextmanager
-def _talking() -> Iterator[None]:
+def _communicating() -> Iterator[None]:
+    """Turns the RuntimeError of a failed collective into an error that a command can report."""
     try:
         yield
     except torch.cuda.OutOfMemoryError:
@@ -24,49 +25,64 @@ def _talking() -> Iterator[None]:
 
 
 class Ranks:
-    """A group's processes, or this one alone. All must make the same calls in the same order."""
+    """The processes of a group, or this process alone if there is no group.
+
+    Every process must call the same methods in the same order, or the job hangs.
+    """
 
     def __init__(self, group: Group | None = None) -> None:
         if group is not None and not isinstance(group, distributed.ProcessGroup):
             raise TypeError(f"group: expected a ProcessGroup, got {type(group).__name__}")
         self.group = group
-        self.rank, self.count = (0, 1) if group is None else (group.rank(), group.size())
+        self.rank: int = 0 if group is None else group.rank()
+        self.count: int = 1 if group is None else group.size()
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
-        """Makes each tensor the sum of all processes' own."""
+        """Replaces each tensor, in place, by its sum over the processes."""
         if self.count > 1:
-            with _talking():
-                sums = [distributed.all_reduce(x, group=self.group, async_op=True) for x in tensors]
-                for work in sums:
+            with _communicating():
+                pending = [
+                    distributed.all_reduce(tensor, group=self.group, async_op=True)
+                    for tensor in tensors
+                ]
+                for work in pending:
                     work.wait()
 
     def any(self, condition: bool, device: torch.device) -> bool:
-        """It waits for all."""
+        """Whether `condition` holds in any process. Blocks until every process has called it."""
         if self.count == 1:
             return condition
-        self.add_up([total := torch.tensor([int(condition)], device=device)])
+        total = torch.tensor([int(condition)], device=device)
+        self.add_up([total])
         return bool(total)
 
     @contextmanager
     def first_ahead(self, device: torch.device) -> Iterator[None]:
-        """The others enter once the first process has left."""
-        if self.rank:
-            self.any(False, device)
+        """The first process runs the block alone, and the others run it once that has finished."""
+        if self.rank > 0:
+            self._wait_for_all(device)
         yield
-        if not self.rank:
-            self.any(False, device)
+        if self.rank == 0:
+            self._wait_for_all(device)
+
+    def _wait_for_all(self, device: torch.device) -> None:
+        self.any(False, device)
 
     def send_to_all(self, tensor: Tensor, owner: int) -> None:
+        """Overwrites `tensor` in every process with that of the process whose rank is `owner`."""
         assert self.group is not None
-        with _talking():
+        with _communicating():
             source = distributed.get_global_rank(self.group, owner)
             distributed.broadcast(tensor, source, self.group)
 
     def require_same(self, **values: object) -> None:
-        """Processes that disagreed would hang, or mix two jobs."""
+        """Raises ValueError in every process unless each value is equal in all of them.
+
+        Processes that were given different inputs would otherwise hang, or mix two jobs.
+        """
         if self.count > 1:
             gathered: list[Any] = [None] * self.count
-            with _talking():
+            with _communicating():
                 distributed.all_gather_object(gathered, values, self.group)
             for name, value in values.items():
                 if any(others[name] != value for others in gathered):
@@ -75,7 +91,10 @@ class Ranks:
 
 @contextmanager
 def launched(device: torch.device) -> Iterator[tuple[Ranks, torch.device]]:
-    """For a command: joins the others if torchrun started it, each on a GPU of its own."""
+    """Joins the other processes of a command that torchrun started; otherwise runs it alone.
+
+    Yields the processes and the device for this one, which under torchrun is a GPU of its own.
+    """
     if not distributed.is_available() or not distributed.is_torchelastic_launched():
         yield Ranks(), device
         return
@@ -88,7 +107,7 @@ def launched(device: torch.device) -> Iterator[tuple[Ranks, torch.device]]:
             )
         device = torch.device("cuda", device.index or int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     try:
         yield Ranks(distributed.group.WORLD), device
     finally:
