@@ -8,7 +8,7 @@ patch's centre, in unpadded coordinates. Nothing here is differentiable.
 import torch
 from torch import Tensor
 
-from . import _ops
+from ._ops import patches
 from ._runtime import as_float, as_int, require_tensors
 
 
@@ -38,7 +38,7 @@ def remap(
         An image of the shape of `source`, zero in its padding.
     """
     require_tensors(nnf=nnf)
-    return _ops.remap(_image("source", source), nnf, *_sizes(patch_size, pad_size), check)
+    return patches.remap(_image("source", source), nnf, *_sizes(patch_size, pad_size), check)
 
 
 def patch_error(
@@ -59,7 +59,7 @@ def patch_error(
         [B, H, W], not normalised.
     """
     require_tensors(nnf=nnf)
-    return _ops.patch_error(
+    return patches.patch_error(
         _image("source", source),
         nnf,
         _image("target", target),
@@ -85,4 +85,4 @@ def pairwise_patch_error(
     """
     require_tensors(nnf_a=nnf_a, nnf_b=nnf_b)
     a, b = _image("source_a", source_a), _image("source_b", source_b)
-    return _ops.pairwise_patch_error(a, nnf_a, b, nnf_b, *_sizes(patch_size, pad_size), check)
+    return patches.pairwise_patch_error(a, nnf_a, b, nnf_b, *_sizes(patch_size, pad_size), check)

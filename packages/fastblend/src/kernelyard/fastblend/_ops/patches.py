@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from . import _C
-from ._plugin import guard, native, operators
-from ._runtime import Kernel, as_int32, empty_like, require_rank
+from .. import _C
+from .._plugin import guard, native, operators
+from .._runtime import Kernel, as_int32, empty_like, require_rank
 
 _OPTIONS = "int patch_size, int pad_size, bool check"
 
