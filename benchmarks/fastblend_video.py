@@ -24,7 +24,7 @@ from kernelyard.fastblend import (
 )
 from kernelyard.fastblend.__main__ import main as command
 from kernelyard.fastblend._media.clips import open_clip
-from kernelyard.fastblend._media.output import writing
+from kernelyard.fastblend._media.writing import writing
 
 from . import fastblend_peer as peer
 from . import harness

@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from kernelyard.fastblend import compat
-from kernelyard.fastblend._pairs import Puller
+from kernelyard.fastblend._matching.batches import Puller
 from kernelyard_testing import assert_near, golden
 
 CONFIG = compat.FastBlendSmoother().ebsynth_config

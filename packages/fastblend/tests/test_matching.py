@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from kernelyard.fastblend import Settings, match, reference
-from kernelyard.fastblend._level import NEIGHBOUR, RANDOM, TRACK, Level, Pictures
-from kernelyard.fastblend._search import DIRECTIONS, Search, level_sizes
+from kernelyard.fastblend._matching.level import NEIGHBOUR, RANDOM, TRACK, Level, Pictures
+from kernelyard.fastblend._matching.search import DIRECTIONS, Search, level_sizes
 from kernelyard_testing import assert_near, for_reference, golden, needs_gpu
 
 SEARCHES = [Settings(), Settings.fastblend(iterations=3)]

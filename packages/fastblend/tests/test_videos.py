@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from kernelyard.fastblend import Settings, deflicker, interpolate, iter_deflicker, iter_interpolate
-from kernelyard.fastblend import _deflicker as deflicker_module
-from kernelyard.fastblend._scenes import with_scenes
+from kernelyard.fastblend._video import deflicker as deflicker_module
+from kernelyard.fastblend._video.cuts import with_scenes
 from kernelyard_testing import golden, shared_file
 
 each_mode = pytest.mark.parametrize("mode", ["fast", "balanced", "accurate"])

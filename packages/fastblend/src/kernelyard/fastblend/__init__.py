@@ -1,12 +1,12 @@
 """Deflickering and restyling video by patch matching, on CUDA and the CPU."""
 
 from . import reference
-from ._deflicker import deflicker, iter_deflicker
 from ._functional import pairwise_patch_error, patch_error, remap
-from ._interpolate import interpolate, iter_interpolate
 from ._match import Match, match
 from ._plugin import backend, check_indices
 from ._settings import Settings
+from ._video.deflicker import deflicker, iter_deflicker
+from ._video.interpolate import interpolate, iter_interpolate
 
 __all__ = [
     "Match",

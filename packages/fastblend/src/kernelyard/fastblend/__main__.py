@@ -67,7 +67,7 @@ def _run(options: argparse.Namespace, ranks: Ranks, device: torch.device) -> Non
 
     from ._media.clips import as_rate, in_step, open_clip
     from ._media.keys import read_keys
-    from ._media.output import writing
+    from ._media.writing import writing
 
     keep_freed_memory()  # frames pass between threads by the gigabyte
     if device.type == "cuda":

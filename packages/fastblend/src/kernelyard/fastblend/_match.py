@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._level import MAX_SIDE, PACKED_CHANNELS, Pictures
+from ._limits import MAX_SIDE
+from ._matching.batches import alike
+from ._matching.search import Search, StyleTerm
 from ._plugin import operators
 from ._runtime import (
     dtype_name,
@@ -16,7 +18,6 @@ from ._runtime import (
     require_shape,
     require_tensors,
 )
-from ._search import Search, StyleTerm
 from ._settings import DEFAULTS, Settings, require_settings
 
 _SETTINGS = [field.name for field in fields(Settings)]
@@ -27,13 +28,6 @@ class Match(NamedTuple):
     """[B, H, W, 2] int32: for each target pixel, the row and column of its source patch."""
     style: Tensor
     """[B, H, W, C] float32: the source's style, pulled through that field."""
-
-
-def alike(*pictures: Tensor) -> Pictures:
-    """In 8 bits if they all can be, and otherwise in float32."""
-    if all(x.dtype == torch.uint8 and x.shape[3] <= PACKED_CHANNELS for x in pictures):
-        return Pictures(*pictures)
-    return Pictures(*(x.float() for x in pictures))
 
 
 def require_pictures(

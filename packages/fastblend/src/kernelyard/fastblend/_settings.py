@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Literal
 
-from ._level import MAX_PATCH
+from ._limits import MAX_PATCH
 from ._runtime import as_int, as_number, require_choice
 
 

@@ -28,8 +28,8 @@ def _rate_of(fps: object) -> Fraction | None:
 def _write(
     frames: Iterator[Tensor], folder: Path, fps: object, like: "Clip", *others: "Clip"
 ) -> Result:
-    from .._media.output import writing
     from .._media.pictures import writing_folder
+    from .._media.writing import writing
 
     rate, video = _rate_of(fps), folder / "video.mp4"
     with writing_folder(folder / "frames") as save, writing(video, like, others, rate) as encode:

@@ -7,10 +7,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._functional import pairwise_patch_error, patch_error, remap
-from .._level import MAX_SIDE, Level, Pictures
-from .._match import alike, require_pictures
+from .._limits import MAX_SIDE
+from .._match import require_pictures
+from .._matching.batches import alike
+from .._matching.level import Level, Pictures
+from .._matching.search import Search, StyleTerm, level_sizes
 from .._runtime import as_int, as_int32, first_outside, require_shape
-from .._search import Search, StyleTerm, level_sizes
 from ._arrays import Array, borrowed, configured, like
 
 

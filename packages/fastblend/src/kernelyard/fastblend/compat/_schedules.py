@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._deflicker import steadied
-from .._frames import Frames, Masks, Picture, as_frame, as_tensor, require_size, uploaded
-from .._interpolate import checked_keys
-from .._pairs import Pair, Puller
+from .._frames import Frames, Picture, as_frame, as_tensor, require_size, uploaded
+from .._matching.batches import Pair, Puller
 from .._runtime import as_int
+from .._video.deflicker import steadied
+from .._video.interpolate import checked_keys
+from .._video.masks import Masks
 from ._arrays import configured
 
 Config = dict[str, Any]

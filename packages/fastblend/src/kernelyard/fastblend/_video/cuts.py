@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from ._runtime import as_int
+from .._runtime import as_int
 
 Cuts = Literal["detect"] | Iterable[int]
 _Frame = TypeVar("_Frame", bound=tuple[Tensor, ...])

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._match import alike
-from ._search import Search, StyleTerm
-from ._settings import Settings
+from .._limits import PACKED_CHANNELS
+from .._settings import Settings
+from .level import Pictures
+from .search import Search, StyleTerm
 
 _BATCH_PIXELS, _MAX_BATCH = 2**24, 64  # about 1 GiB
 
@@ -22,6 +23,13 @@ class Pair(NamedTuple):
     target_guide: Tensor
     source_style: Tensor
     weight: int = 1
+
+
+def alike(*pictures: Tensor) -> Pictures:
+    """In 8 bits if they all can be, and otherwise in float32."""
+    if all(x.dtype == torch.uint8 and x.shape[3] <= PACKED_CHANNELS for x in pictures):
+        return Pictures(*pictures)
+    return Pictures(*(x.float() for x in pictures))
 
 
 class Puller(NamedTuple):

@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from ._runtime import Ranks
+from .._runtime import Ranks
 
 # Longer ranges repeat less of their neighbours' matching, but are held in memory.
 _RANGE = 64

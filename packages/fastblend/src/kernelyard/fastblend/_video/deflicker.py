@@ -8,23 +8,23 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ._detail import restore_detail
-from ._frames import (
+from .._frames import (
     Frames,
-    Masks,
     Picture,
     beside,
     collected,
     frames_of,
     uploaded,
 )
-from ._pairs import Puller
-from ._plugin import choose_device
-from ._runtime import Group, Ranks, as_int, eager, eagerly, require_choice
-from ._scenes import Cuts, checked_cuts, with_scenes
-from ._settings import DEFAULTS, Settings, require_settings
-from ._sharing import Result, exchanged, owns
-from ._windows import Frame, Windows
+from .._matching.batches import Puller
+from .._plugin import choose_device
+from .._runtime import Group, Ranks, as_int, eager, eagerly, require_choice
+from .._settings import DEFAULTS, Settings, require_settings
+from .cuts import Cuts, checked_cuts, with_scenes
+from .detail import restore_detail
+from .masks import Masks
+from .sharing import Result, exchanged, owns
+from .windows import Frame, Windows
 
 Mode = Literal["fast", "balanced", "accurate"]
 _ALONE = Ranks()

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from . import _C
-from ._plugin import native
-from ._runtime import Kernel
+from .. import _C
+from .._limits import MAX_MOVES, PACKED_CHANNELS
+from .._plugin import native
+from .._runtime import Kernel
 
 NEIGHBOUR, RANDOM, TRACK, GIVEN = range(4)  # Move::Kind in matching.h
-PACKED_CHANNELS, MAX_MOVES, MAX_PATCH, MAX_SIDE = 4, 16, 127, 2**15 - 1
 
 Move = tuple[int, int, int]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._pairs import Pair, Puller
+from .._matching.batches import Pair, Puller
 
 _MAX_TARGETS = 8
 _Averages = tuple[Tensor, Tensor, list[int]]  # with the frames' styles and their windows' sizes

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._frames import (
+from .._frames import (
     Frames,
-    Masks,
     Picture,
     as_frame,
     collected,
@@ -19,12 +18,13 @@ from ._frames import (
     require_size,
     uploaded,
 )
-from ._pairs import Pair, Puller
-from ._plugin import choose_device
-from ._runtime import Group, Ranks, as_int, eager, eagerly
-from ._scenes import Cuts, checked_cuts, with_scenes
-from ._settings import DEFAULTS, Settings, require_settings
-from ._sharing import Result, exchanged, owns
+from .._matching.batches import Pair, Puller
+from .._plugin import choose_device
+from .._runtime import Group, Ranks, as_int, eager, eagerly
+from .._settings import DEFAULTS, Settings, require_settings
+from .cuts import Cuts, checked_cuts, with_scenes
+from .masks import Masks
+from .sharing import Result, exchanged, owns
 
 _MAX_FRAMES = 16  # in a batch
 

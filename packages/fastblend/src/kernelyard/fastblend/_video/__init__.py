@@ -1,0 +1,1 @@
+"""Whole jobs on sequences of frames: deflickering, and painting from keyframes."""
