@@ -6,7 +6,7 @@ E(m) = T[r0, :, :, 0] + T[r1, :, :, 1] + T[r2, :, :, 2], where r = rel_idx[m].
 
 from torch import Tensor
 
-from . import _ops
+from ._ops import pairs
 from ._runtime import as_float, as_int, require_tensors
 
 
@@ -27,7 +27,7 @@ def dot_prod_with_idx(
         [M, h], differentiable in `q` and `table`.
     """
     require_tensors(index=index, rel_idx=rel_idx)
-    return _ops.dot(as_float("q", q), index, as_float("table", table), rel_idx, check)
+    return pairs.dot(as_float("q", q), index, as_float("table", table), rel_idx, check)
 
 
 def attention_step2_with_rel_pos_value(
@@ -59,7 +59,7 @@ def attention_step2_with_rel_pos_value(
         [num_queries, h, d], differentiable in `attn`, `v` and `table`. A query with no pairs is 0.
     """
     require_tensors(index0=index0, index1=index1, rel_idx=rel_idx)
-    return _ops.value(
+    return pairs.value(
         as_float("attn", attn),
         as_float("v", v),
         index0,

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _functional, _ops
+from ... import _functional
 from ..._arguments import as_indices, sizes_from_ends
+from ..._ops import pairs
 from ..._runtime import as_float, require_rank, require_shape, require_tensors
 
 
@@ -42,7 +43,7 @@ class _Products(torch.autograd.Function):
         ctx.save_for_backward(q, k, index0, index1)
         unused = q.new_empty(index0.numel(), q.shape[1])
         operands = q, unused, k, index0, index1, *_no_table(k, index1)
-        return _ops.value_backward(*operands, [True, False, False], True)[0]
+        return pairs.value_backward(*operands, [True, False, False], True)[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:

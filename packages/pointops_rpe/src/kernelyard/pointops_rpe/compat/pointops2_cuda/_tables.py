@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ... import _ops
+from ..._ops import pairs
 from ..._runtime import require_rank, require_tensors, write_into
 from ._buffers import require_sizes
 
@@ -23,7 +23,7 @@ def dot_prod_with_idx_forward_cuda(
 ) -> None:  # fmt: skip
     """Adds `dot_prod_with_idx` to `output`."""
     _check(M, h, d, table, rel_idx, q=q, index=index)
-    write_into(("output", output, _ops.dot(q, index, table, rel_idx, True)), add=True)
+    write_into(("output", output, pairs.dot(q, index, table, rel_idx, True)), add=True)
 
 
 @torch.no_grad()
@@ -34,7 +34,7 @@ def dot_prod_with_idx_backward_cuda(
 ) -> None:  # fmt: skip
     """Adds the gradients of `dot_prod_with_idx` to `grad_q` and `grad_table`."""
     _check(M, h, d, table, rel_idx, grad_out=grad_out, q=q, index=index)
-    of_q, of_table = _ops.dot_backward(grad_out, q, index, table, rel_idx, [True] * 2, True)
+    of_q, of_table = pairs.dot_backward(grad_out, q, index, table, rel_idx, [True] * 2, True)
     write_into(("grad_q", grad_q, of_q), ("grad_table", grad_table, of_table), add=True)
 
 
@@ -47,7 +47,7 @@ def attention_step2_with_rel_pos_value_forward_cuda(
     """Adds `attention_step2_with_rel_pos_value` to `output`, which has a row for each query."""
     _check(M, h, d, table, rel_idx, attn=attn, v=v, index0=index0, index1=index1, output=output)
     require_rank("output", output, "N", "h", "d")
-    result = _ops.value(attn, v, index0, index1, table, rel_idx, len(output), True)
+    result = pairs.value(attn, v, index0, index1, table, rel_idx, len(output), True)
     write_into(("output", output, result), add=True)
 
 
@@ -61,7 +61,7 @@ def attention_step2_with_rel_pos_value_backward_cuda(
     """Adds the gradients of `attention_step2_with_rel_pos_value` to the last three arguments."""
     _check(M, h, d, table, rel_idx, grad_out=grad_out, attn=attn, v=v, index0=index0, index1=index1)
     inputs = (grad_out, attn, v, index0, index1, table, rel_idx)
-    of_attn, of_v, of_table = _ops.value_backward(*inputs, [True] * 3, True)
+    of_attn, of_v, of_table = pairs.value_backward(*inputs, [True] * 3, True)
     write_into(
         ("grad_attn", grad_attn, of_attn),
         ("grad_v", grad_v, of_v),

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _C
-from ._plugin import guard, native, operators
-from ._runtime import (
+from .. import _C
+from .._plugin import guard, native, operators
+from .._runtime import (
     MAX_ROWS,
     Kernel,
     alert_nondeterministic,
