@@ -101,7 +101,7 @@ struct Binning {
   float step;
   int length;
 
-  // Each operation is rounded to float32, as in _windows.py.
+  // Each operation is rounded to float32, as in _pairing/windows.py.
   __device__ int bin(const Cells& cells, int axis, float query, float key) const {
     if (plain) {
       const auto steps = [&](float x) {

@@ -3,18 +3,10 @@
 from . import compat, reference
 from ._attention import rpe_attention
 from ._functional import attention_step2_with_rel_pos_value, dot_prod_with_idx
-from ._geometry import (
-    Neighbours,
-    ball_query,
-    farthest_point_sample,
-    group,
-    interpolate,
-    knn,
-    scatter_softmax,
-    voxel_grid,
-)
+from ._geometry import Neighbours, ball_query, farthest_point_sample, knn, voxel_grid
+from ._grouping import group, interpolate, scatter_softmax
 from ._layers import WindowAttention
-from ._model import StratifiedTransformer
+from ._models.stratified import StratifiedTransformer
 from ._plan import PairPlan
 from ._plugin import backend, check_indices
 

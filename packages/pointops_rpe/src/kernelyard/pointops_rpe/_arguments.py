@@ -63,3 +63,8 @@ def sizes_from_ends(name: str, ends: Tensor, total: int) -> Tensor:
     if (sizes < 0).any() or sizes.sum() != total:
         raise ValueError(f"{name}: expected ends that never fall, the last of them at {total}")
     return sizes
+
+
+def ends_on_host(name: str, offset: Tensor) -> Tensor:
+    require_rank(name, offset, "B")
+    return as_int32(name, offset.cpu())

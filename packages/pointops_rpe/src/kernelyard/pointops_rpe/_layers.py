@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from ._arguments import as_positive
 from ._attention import rpe_attention
+from ._pairing.windows import table_length
 from ._plan import PairPlan
 from ._runtime import as_int, require_shape
-from ._windows import table_length
 
 
 class WindowAttention(nn.Module):

@@ -1,46 +1,25 @@
 """Which points attend to which, and through which rows of the tables."""
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from . import _C
 from ._arguments import as_indices, as_points, as_positive, require_finite, sizes_from_ends
-from ._plugin import native, operators
+from ._ops.plan import arrange
+from ._pairing.build import _bin_type, _build, _offsets_of, _windows_on_gpu
+from ._pairing.windows import Binning, Windows, plain_binning, relative_binning
 from ._runtime import (
     MAX_ROWS,
     as_int,
-    as_int32,
     eager,
     require_rank,
     require_same_device,
     require_tensors,
 )
-from ._windows import Binning, Windows, plain_binning, relative_binning, table_length
 
 MAX_AXES = 9
-_CHUNK = 2**20  # pairs; they are built in pieces, so that wide temporaries stay small
-
-
-def _chunks(offsets: Tensor) -> Iterator[tuple[int, int]]:
-    """Runs of queries that have about _CHUNK pairs."""
-    marks = torch.arange(_CHUNK, max(int(offsets[-1]), _CHUNK), _CHUNK, device=offsets.device)
-    bounds = sorted({0, *torch.searchsorted(offsets, marks).tolist(), len(offsets) - 1})
-    return itertools.pairwise(bounds)
-
-
-def _bin_type(lengths: Sequence[int]) -> torch.dtype:
-    return torch.uint8 if max(lengths, default=0) <= 256 else torch.int32
-
-
-def _offsets_of(name: str, counts: Tensor) -> Tensor:
-    offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-    if offsets[-1] > MAX_ROWS:
-        raise ValueError(f"{name}: that makes {int(offsets[-1])} pairs; the limit is {MAX_ROWS}")
-    return offsets
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -176,7 +155,7 @@ class PairPlan:
                 points, ends, sparse_idx, window, step, bool(shifted), bool(plain)
             )
             if plan is not None:
-                return plan
+                return _finished(*plan)
         require_finite("xyz", points)
         sparse = None if sparse_idx is None else as_indices("sparse_idx", sparse_idx, len(points))
         binning = (
@@ -186,8 +165,10 @@ class PairPlan:
         )
         clouds = torch.repeat_interleave(sizes).to(points.device)
         windows = Windows(points, clouds, window, shifted, sparse)
-        return _build(
-            _offsets_of("window_size", windows.counts), len(points), windows.keys_of, binning
+        return _finished(
+            *_build(
+                _offsets_of("window_size", windows.counts), len(points), windows.keys_of, binning
+            )
         )
 
     def with_signals(self, signals: Tensor, table_lengths: Sequence[int]) -> "PairPlan":
@@ -219,38 +200,14 @@ class PairPlan:
         def keys_of(begin: int, end: int) -> Tensor:
             return self._columns[int(offsets[begin]) : int(offsets[end])]
 
-        return _build(offsets, points, keys_of, Binning(lengths, bins))
-
-
-def _empty_arrangement(
-    offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int
-) -> tuple[Tensor, Tensor]:
-    pairs, axes = bins.shape
-    records = columns.new_empty(2, pairs, 1 + (axes * bins.element_size() + 3) // 4)
-    return records, columns.new_empty(2 * (offsets.shape[0] + num_keys))
-
-
-def _run_arrange(
-    offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int
-) -> tuple[Tensor, Tensor]:
-    results, queries = _empty_arrangement(offsets, columns, bins, num_keys), len(offsets) - 1
-    native.run(_C.arrange, offsets, (offsets, columns, bins), queries, num_keys, results)
-    return results
-
-
-# An operator, because compiled attention may be handed a plan that was loaded from a file.
-_arrange = operators.define(
-    "_arrange(Tensor offsets, Tensor columns, Tensor bins, SymInt num_keys) -> (Tensor, Tensor)",
-    kernel=_run_arrange,
-    fake=_empty_arrangement,
-)
+        return _finished(*_build(offsets, points, keys_of, Binning(lengths, bins)))
 
 
 def _for_gpu(
     offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int, lengths: tuple[int, ...]
 ) -> PairPlan:
     queries, axes = offsets.shape[0] - 1, bins.shape[1]
-    records, rows = _arrange(offsets, columns, bins, num_keys)
+    records, rows = arrange(offsets, columns, bins, num_keys)
     own, first_bin = records[0], 4 // bins.element_size()
     bins = own.view(bins.dtype)[:, first_bin : first_bin + axes]
     offsets, order = rows[: queries + 1], rows[queries + 1 : 2 * queries + 1]
@@ -267,37 +224,3 @@ def _finished(
     return PairPlan(
         offsets.int(), columns, bins, firsts.argsort(stable=True).int(), num_keys, lengths
     )
-
-
-def _windows_on_gpu(
-    points: Tensor, ends: Tensor, sparse: Tensor | None, window: float, step: float,
-    shifted: bool, plain: bool,
-) -> PairPlan | None:  # fmt: skip
-    """None if the input is bad or vast. PyTorch's route then says what is wrong, or copes."""
-    if sparse is not None:
-        require_tensors(sparse_idx=sparse)
-        sparse = as_int32("sparse_idx", sparse).flatten()
-    lengths = (table_length(window, step, plain),) * 3
-    offsets = points.new_empty(len(points) + 1, dtype=torch.int32)
-    pairs: list[Tensor] = []
-
-    def reserve(count: int) -> list[Tensor]:
-        pairs[:] = offsets.new_empty(count), offsets.new_empty(count, 3, dtype=_bin_type(lengths))
-        return pairs
-
-    options = window, shifted, plain, window / step if plain else step, lengths[0]
-    ends = as_int32("offset", ends)
-    native.run(_C.pair_windows, points, points, ends, sparse, *options, offsets, reserve)
-    return _finished(offsets, pairs[0], pairs[1], len(points), lengths) if pairs else None
-
-
-def _build(
-    offsets: Tensor, num_keys: int, keys_of: Callable[[int, int], Tensor], binning: Binning
-) -> PairPlan:
-    columns = offsets.new_empty(int(offsets[-1]), dtype=torch.int32)
-    bins = columns.new_empty(len(columns), len(binning.lengths), dtype=_bin_type(binning.lengths))
-    for begin, end in _chunks(offsets):
-        keys, run = keys_of(begin, end), slice(int(offsets[begin]), int(offsets[end]))
-        queries = begin + torch.repeat_interleave(offsets[begin : end + 1].diff())
-        columns[run], bins[run] = keys, binning.bins(queries, keys)
-    return _finished(offsets, columns, bins, num_keys, binning.lengths)

@@ -4,9 +4,9 @@ from torch import Tensor
 
 from .. import _layers
 from .._arguments import as_indices, as_points, require_finite
+from .._pairing.windows import relative_binning
 from .._plan import PairPlan
 from .._runtime import require_same_device, require_shape
-from .._windows import relative_binning
 
 
 class WindowAttention(_layers.WindowAttention):

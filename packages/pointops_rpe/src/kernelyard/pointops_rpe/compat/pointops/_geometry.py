@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ..._arguments import sizes_from_ends
-from ..._geometry import Neighbours, farthest_point_sample, group, interpolate, knn
+from ..._geometry import Neighbours, farthest_point_sample, knn
+from ..._grouping import group, interpolate
 from ..._runtime import as_int, require_rank, require_shape, require_tensors
 
 furthestsampling = farthest_point_sample

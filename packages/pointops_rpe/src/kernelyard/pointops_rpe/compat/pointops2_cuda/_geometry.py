@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..._geometry import group, search
+from ..._geometry import search
+from ..._grouping import group
 from ..._runtime import require_shape, write_into
 from .. import pointops
 from ._buffers import require_sizes, write_gradients
