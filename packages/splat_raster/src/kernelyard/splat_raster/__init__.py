@@ -3,11 +3,11 @@
 from . import compat, reference
 from ._captures.capture import Capture, View, load_capture
 from ._files import load, save
-from ._loss import image_loss, ssim
 from ._plugin import backend, check_indices
-from ._render import render
+from ._rendering.loss import image_loss, ssim
+from ._rendering.render import render
+from ._rendering.stages import bin_tiles, project, rasterize, spherical_harmonics
 from ._scene import Cameras, Gaussians
-from ._stages import bin_tiles, project, rasterize, spherical_harmonics
 from ._training.recipe import Recipe
 from ._training.run import train
 from ._training.trainer import Trainer

@@ -1,5 +1,6 @@
 """Normalises what users pass to the public functions."""
 
+from collections.abc import Sequence
 from typing import overload
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from ._runtime import as_float, as_int, as_number
 from ._types import TILE, Dialect
 
+SSIM_WINDOW = 11  # pixels a side; the loss takes no smaller image
 _MAX_SIDE = 2**20
 
 
@@ -48,3 +50,10 @@ def as_choice(name: str, value: object, *choices: str | None) -> int:
     if value not in choices:
         raise ValueError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
     return choices.index(value)
+
+
+def as_colour(background: Sequence[float]) -> tuple[float, float, float]:
+    parts = list(background) if isinstance(background, (Sequence, Tensor)) else []
+    if len(parts) != 3 or not all(0 <= as_number("background", part) <= 1 for part in parts):
+        raise ValueError(f"background: expected three numbers from 0 to 1, got {background!r}")
+    return float(parts[0]), float(parts[1]), float(parts[2])

@@ -16,11 +16,12 @@ from ._files import load, save
 from ._formats.kinds import writer_for
 from ._orbit import Orbit, along_cameras, around_scene
 from ._plugin import choose_device
+from ._rendering.pictures import picture
 from ._runtime import as_int, launched, staging
 from ._scene import Cameras, Gaussians
 from ._training.recipe import Recipe
 from ._training.run import train
-from ._training.views import evaluate, picture
+from ._training.views import evaluate
 
 _LONG_SIDE = 1280
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .._arguments import as_colour
 from .._files import PathName, require_libraries
 from .._runtime import as_int, as_number
 from .._scene import Cameras
@@ -88,10 +89,3 @@ def load_capture(
         for wanted in (False, True)
     )
     return Capture(train, test, found.points, found.colors, colour)
-
-
-def as_colour(background: Sequence[float]) -> tuple[float, float, float]:
-    parts = list(background) if isinstance(background, (Sequence, Tensor)) else []
-    if len(parts) != 3 or not all(0 <= as_number("background", part) <= 1 for part in parts):
-        raise ValueError(f"background: expected three numbers from 0 to 1, got {background!r}")
-    return float(parts[0]), float(parts[1]), float(parts[2])

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _C
 from .._captures.capture import Capture
 from .._files import require_libraries
-from .._plugin import native
+from .._ops import updates
 from .._scene import FIRST_HARMONIC, Gaussians
 
 _RANDOM_POINTS, _NEIGHBOURS = 100_000, 3
@@ -45,7 +44,7 @@ class Cloud:
 
     def adam(self, grads: Sequence[Tensor | None], rates: Sequence[float], step: int) -> None:
         rows = zip(self.values, *self.moments, grads, rates, strict=True)
-        native.run(_C.adam, self.values.means, [row for row in rows if row[3] is not None], step)
+        updates.adam([updates.AdamGroup(*row) for row in rows if row[3] is not None], step=step)
 
     def rearrange(self, kept: Tensor, copied: Tensor) -> None:
         """Leaves these rows in this order. The copies have no moments yet."""

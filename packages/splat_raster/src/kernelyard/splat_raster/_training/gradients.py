@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .. import _draw_ops, _projection_ops
 from .._arguments import as_choice, as_dialect, image_size
-from .._loss import loss_and_gradient
+from .._ops import draw, projection
+from .._ops.loss import loss_and_gradient
 from .._scene import Cameras
 from .._types import GSPLAT
 from .cloud import Fields
@@ -34,13 +34,13 @@ def gradients(
         *(values.sh, values.sh_rest if degree else None, camera.viewmats, camera.Ks, None, None),
         *(size, (camera.near, camera.far, _BLUR, 0.0, 1.0), (model, degree, 0, 1, 1, 0)),
     )
-    means2d, packed, radii = _projection_ops.project(*stage)
-    scene = means2d, packed, None, (_projection_ops.PACKED_COLOR, 3), background, size, _DIALECT
-    image, _, transmittance, counts, *lists, _ = _draw_ops.draw(*scene, None, radii, False, None)
+    means2d, packed, radii = projection.project(*stage)
+    scene = means2d, packed, None, (projection.PACKED_COLOR, 3), background, size, _DIALECT
+    image, _, transmittance, counts, *lists, _ = draw.draw(*scene, None, radii, False, None)
     loss, grad_image = loss_and_gradient(image, target, ssim_weight, True)
-    grad_means2d, grad_packed, _, _ = _draw_ops.draw_backward(
+    grad_means2d, grad_packed, _, _ = draw.draw_backward(
         *scene, *lists, grad_image, None, transmittance, counts, False
     )
     wanted = [True, True, True, False, True, True, degree > 0, False, False]
-    grads = _projection_ops.project_backward(*stage, radii, grad_means2d, grad_packed, wanted)
+    grads = projection.project_backward(*stage, radii, grad_means2d, grad_packed, wanted)
     return Gradients(loss, (*grads[:3], *grads[4:7]), grad_means2d, radii)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from .. import _C
-from .._plugin import native
+from .._ops import updates
 from .._scene import Cameras
 from .cloud import Cloud, Fields
 from .gradients import Gradients
@@ -58,8 +57,13 @@ class CloneAndSplit(Strategy):
             return
         if self.totals is None:
             self.totals = torch.zeros_like(grads.means2d)
-        size = camera.width, camera.height
-        native.run(_C.tally, self.totals, grads.means2d, grads.radii, *size, self.totals)
+        updates.tally(
+            self.totals,
+            grad_means2d=grads.means2d,
+            radii=grads.radii,
+            width=camera.width,
+            height=camera.height,
+        )
 
     def adapt(self, step: int, cloud: Cloud, means_rate: float, random: Random) -> None:
         if self._refines(step, self._LAST) and self.totals is not None:
@@ -118,7 +122,14 @@ class Mcmc(Strategy):
         means = cloud.values.means
         noise = torch.randn(means.shape, generator=random(means.device), device=means.device)
         rate = self._NOISE * means_rate / self.extent**3
-        native.run(_C.jitter, means, *cloud.values[:4], noise, rate)
+        updates.jitter(
+            means,
+            quats=cloud.values.quats,
+            log_scales=cloud.values.scales,
+            logit_opacities=cloud.values.opacities,
+            noise=noise,
+            rate=rate,
+        )
 
     def _refine(self, cloud: Cloud, random: torch.Generator) -> None:
         """Moving the dead and growing both copy the living, so they are one draw."""

@@ -8,15 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._captures.capture import Capture, View, as_colour
+from .._arguments import as_colour
+from .._captures.capture import Capture, View
 from .._plugin import backend, choose_device
+from .._rendering.pictures import centre_of
 from .._runtime import Group, Ranks, require_shape
 from .._scene import Gaussians
 from .cloud import Cloud, Fields, first_values
 from .gradients import gradients
 from .recipe import DEFAULTS, Recipe
 from .strategies import CloneAndSplit, Mcmc
-from .views import as_target, centre_of, checked_views
+from .views import as_target, checked_views
 
 _FORMAT = 1  # of `state_dict`
 _DEGREE_EVERY = 1000

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._captures.capture import View, as_colour
-from .._loss import ssim
-from .._render import render
+from .._captures.capture import View
+from .._rendering.loss import ssim
+from .._rendering.pictures import picture
 from .._runtime import dtype_name, require_shape
 from .._scene import Cameras, Gaussians
 
@@ -44,22 +44,8 @@ def checked_views(name: str, views: Sequence[View]) -> list[View]:
     return checked
 
 
-def centre_of(camera: Cameras) -> Tensor:
-    return -camera.viewmats[:3, 3] @ camera.viewmats[:3, :3]
-
-
 def as_target(image: Tensor, device: torch.device) -> Tensor:
     return image.to(device) / 255
-
-
-@torch.no_grad()
-def picture(
-    gaussians: Gaussians, camera: Cameras, background: Sequence[float], antialiased: bool = False
-) -> Tensor:
-    """In 0..1, on the Gaussians' device."""
-    behind = torch.tensor(as_colour(background), device=gaussians.means.device)
-    result = render(gaussians, camera.to(behind.device), background=behind, antialiased=antialiased)
-    return result.colors.clamp(0, 1)
 
 
 def evaluate(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import as_dialect, as_float32, image_size
-from .._render import draw_packed, project_packed
+from .._rendering.packed import draw_packed, project_packed
 from .._runtime import as_number, require_rank, require_shape, require_tensors
 from .._scene import Cameras, Gaussians
 from .._types import INRIA

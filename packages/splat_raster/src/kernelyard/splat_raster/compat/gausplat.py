@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _raster_ops
 from .._arguments import as_dialect
+from .._ops import raster
 from .._runtime import as_float, as_int, require_rank, require_shape, require_tensors
 from .._types import GAUSPLAT, TILE, tile_grid
 from ._errors import their_names
@@ -88,7 +88,7 @@ def rasterize(
     inputs = (positions_2d, conics, colors_rgb_3d, opacities_3d, tile_point_ranges, point_indices)
     scene = _scene((image_size_x, image_size_y), (tile_count_x, tile_count_y), *inputs)
     with torch.no_grad(), their_names(_NAMES):
-        image, _, transmittance, counts = _raster_ops.rasterize(*scene, None, check)
+        image, _, transmittance, counts = raster.rasterize(*scene, None, check)
     return Outputs(image, counts, transmittance)
 
 
@@ -120,7 +120,7 @@ def rasterize_backward(
     require_tensors(transmittances=transmittances, point_rendered_counts=point_rendered_counts)
     grad_image = as_float("colors_rgb_2d_grad", colors_rgb_2d_grad)
     with torch.no_grad(), their_names(_NAMES):
-        positions, conics, colors, opacities, _ = _raster_ops.rasterize_backward(
+        positions, conics, colors, opacities, _ = raster.rasterize_backward(
             *scene, grad_image, None, transmittances, point_rendered_counts, False, check
         )
     conics[:, 1] *= 0.5

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..._arguments import as_choice, as_dialect
-from ..._projection_ops import PACKED_DEPTH, PACKED_OPACITY
-from ..._render import Splats, draw_packed, expected_depth, project_packed
+from ..._ops.projection import PACKED_DEPTH, PACKED_OPACITY
+from ..._rendering.packed import Splats, draw_packed, expected_depth, project_packed
 from ..._runtime import require_tensors
 from ..._scene import Cameras
 from ..._types import GSPLAT, tile_grid

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ... import _raster_ops, _stages
 from ..._arguments import as_dialect, as_float32, image_size
-from ..._projection_ops import PACKED_PARTS
-from ..._render import project_packed
+from ..._ops import raster
+from ..._ops.projection import PACKED_PARTS
+from ..._rendering import stages
+from ..._rendering.packed import project_packed
 from ..._runtime import (
     as_int,
     as_int32,
@@ -144,7 +145,7 @@ def spherical_harmonics(
         require_same_device(dirs=dirs, masks=masks)
         dirs = torch.where(masks[..., None], dirs, 0)
     with their_names({"degree": "degrees_to_use", "directions": "dirs", "sh": "coeffs"}):
-        colors = _stages.spherical_harmonics(dirs, coeffs, degree=degrees_to_use)
+        colors = stages.spherical_harmonics(dirs, coeffs, degree=degrees_to_use)
     return colors if masks is None else torch.where(masks[..., None], colors, 0)
 
 
@@ -173,7 +174,7 @@ def isect_tiles(
         require_tensors(image_ids=image_ids)
     tile, bits = as_tile_size(tile_size), _tile_bits(tile_width, tile_height)
     depths = as_float32("depths", depths)
-    ranges, indices = _raster_ops.bin_tiles(
+    ranges, indices = raster.bin_tiles(
         as_float32("means2d", means2d),
         radii,
         depths,
@@ -251,7 +252,7 @@ def rasterize_to_pixels(
     require_tensors(**gaussians, isect_offsets=isect_offsets, flatten_ids=flatten_ids)
     with their_names({**NAMES, "width": "image_width", "height": "image_height"}):
         size = image_size(image_width, image_height, as_tile_size(tile_size))
-        image, alphas, _, _ = _raster_ops.rasterize(
+        image, alphas, _, _ = raster.rasterize(
             *(as_float32(name, tensor) for name, tensor in gaussians.items()),
             as_float32("backgrounds", backgrounds),
             _ranges(isect_offsets, flatten_ids.numel(), masks, tile_grid(*size)),

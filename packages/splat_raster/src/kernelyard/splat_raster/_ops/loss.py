@@ -1,16 +1,13 @@
-"""The loss that scenes are trained with, and SSIM."""
+"""The operators of the loss that scenes are trained with."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _C
-from ._arguments import as_float32
-from ._plugin import native, operators
-from ._runtime import as_number, empty_like, require_tensors
-
-SSIM_WINDOW = 11
+from .. import _C
+from .._plugin import native, operators
+from .._runtime import empty_like
 
 
 def _empty_results(image: Tensor, _: Tensor, __: float, slope: bool) -> tuple[Tensor, Tensor]:
@@ -62,22 +59,3 @@ loss_and_gradient = operators.define(
     setup=_setup,
     backward=_backward,
 )
-
-
-def image_loss(image: Tensor, target: Tensor, *, ssim_weight: float = 0.2) -> Tensor:
-    """(1 - ssim_weight) * the mean of |image - target|, plus ssim_weight * (1 - `ssim`).
-
-    Both are [..., H, W, D] with values in 0..1, and at least 11 pixels a side.
-    """
-    require_tensors(image=image, target=target)
-    weight = as_number("ssim_weight", ssim_weight)
-    if not 0 <= weight <= 1:
-        raise ValueError(f"ssim_weight: expected a number from 0 to 1, got {weight}")
-    slope = image.requires_grad and torch.is_grad_enabled()
-    images = as_float32("image", image), as_float32("target", target)
-    return loss_and_gradient(*images, weight, slope)[0]
-
-
-def ssim(image: Tensor, target: Tensor) -> Tensor:
-    """The mean structural similarity over all whole 11x11 Gaussian windows of deviation 1.5."""
-    return 1 - image_loss(image, target, ssim_weight=1)

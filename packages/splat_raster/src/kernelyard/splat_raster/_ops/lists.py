@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ._plugin import native
-from ._runtime import Kernel
-from ._types import tile_grid
+from .._plugin import native
+from .._runtime import Kernel
+from .._types import tile_grid
 
 _SMALL = 2**24  # entries; any memory holds so many
 

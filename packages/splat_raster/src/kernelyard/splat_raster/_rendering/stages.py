@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from . import _harmonics_ops, _raster_ops
-from ._arguments import as_capacity, as_dialect, as_float32, image_size
-from ._render import degree_of, project_packed
-from ._runtime import require_tensors
-from ._scene import Cameras, Gaussians
-from ._types import GSPLAT, Dialect, Projection, Raster, TileLists
+from .._arguments import as_capacity, as_dialect, as_float32, image_size
+from .._ops import harmonics, raster
+from .._runtime import require_tensors
+from .._scene import Cameras, Gaussians
+from .._types import GSPLAT, Dialect, Projection, Raster, TileLists
+from .packed import degree_of, project_packed
 
 
 def project(
@@ -32,7 +32,7 @@ def spherical_harmonics(directions: Tensor, sh: Tensor, *, degree: int | None = 
         degree: 0 to 4; by default, the highest that K allows.
     """
     require_tensors(directions=directions, sh=sh)
-    return _harmonics_ops.harmonics(
+    return harmonics.harmonics(
         as_float32("directions", directions),
         as_float32("sh", sh),
         degree_of(sh, None, degree, "degree"),
@@ -74,7 +74,7 @@ def bin_tiles(
             GPU. If False, `check_indices` reports it, and `rasterize` makes NaN of the lists.
     """
     require_tensors(means2d=means2d, radii=radii, depths=depths)
-    ranges, indices = _raster_ops.bin_tiles(
+    ranges, indices = raster.bin_tiles(
         _constant("means2d", means2d),
         radii,
         _constant("depths", depths),
@@ -136,7 +136,7 @@ def rasterize(
         ranges=ranges,
         indices=indices,
     )
-    image, alphas, _, _ = _raster_ops.rasterize(
+    image, alphas, _, _ = raster.rasterize(
         as_float32("means2d", means2d),
         as_float32("conics", conics),
         as_float32("colors", colors),

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _C
-from ._images import IMAGES, INCOMING, channels_of, empty_images, grad_background
-from ._lists import empty_ranges, fake_indices, run_binning
-from ._plugin import guard, native, operators
-from ._runtime import Kernel, as_int32, empty_like
+from .. import _C
+from .._plugin import guard, native, operators
+from .._runtime import Kernel, as_int32, empty_like
+from .images import IMAGES, INCOMING, channels_of, empty_images, grad_background
+from .lists import empty_ranges, fake_indices, run_binning
 
 
 def _ranges_for(*arguments: Any) -> Tensor:

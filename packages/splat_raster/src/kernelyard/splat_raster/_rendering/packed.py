@@ -1,18 +1,17 @@
-"""The whole renderer: projection into packed rows, then binning and blending from them."""
+"""Projection into packed rows, and binning and blending from those rows."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from . import _draw_ops, _projection_ops
-from ._arguments import as_capacity, as_choice, as_float32, image_size
-from ._projection_ops import PACKED_COLOR, PACKED_DEPTH, PACKED_PARTS, PLAIN_COLORS
-from ._runtime import as_int, as_number, dtype_name, require_same_device, require_tensors
-from ._scene import Cameras, Gaussians
-from ._types import GSPLAT, Projection, Rendering
+from .._arguments import as_choice, as_float32, image_size
+from .._ops import draw, projection
+from .._ops.projection import PACKED_COLOR, PACKED_DEPTH, PACKED_PARTS, PLAIN_COLORS
+from .._runtime import as_int, as_number, dtype_name, require_same_device, require_tensors
+from .._scene import Cameras, Gaussians
+from .._types import Projection
 
-Depth = Literal["expected", "accumulated"] | None
 MAX_DEGREE = 4
 
 
@@ -90,7 +89,7 @@ def project_packed(
     tint = sh if colors is None else colors if features is None else None
 
     size = image_size(cameras.width, cameras.height)
-    means2d, packed, radii = _projection_ops.project(
+    means2d, packed, radii = projection.project(
         as_float32("means", gaussians.means),
         as_float32("quats", gaussians.quats),
         as_float32("scales", gaussians.scales),
@@ -147,7 +146,7 @@ def draw_packed(
             background = torch.nn.functional.pad(background, (0, 1))
     if features is not None and with_depth:
         features = torch.cat([features, packed[..., PACKED_DEPTH:]], -1)
-    image, alphas, _, _, _, _, entries = _draw_ops.draw(
+    image, alphas, _, _, _, _, entries = draw.draw(
         means2d,
         packed,
         features,
@@ -165,61 +164,3 @@ def draw_packed(
 
 def expected_depth(accumulated: Tensor, alphas: Tensor) -> Tensor:
     return accumulated / alphas.clamp(min=1e-10)
-
-
-def render(
-    gaussians: Gaussians,
-    cameras: Cameras,
-    *,
-    background: Tensor | None = None,
-    sh_degree: int | None = None,
-    depth: Depth = None,
-    antialiased: bool = False,
-    blur: float = 0.3,
-    min_radius: float = 0.0,
-    max_alpha: float = GSPLAT.max_alpha,
-    absgrad: Tensor | None = None,
-    capacity: int | None = None,
-) -> Rendering:
-    """Draws the Gaussians through each camera, by the rules of gsplat 1.5.3.
-
-    The images are differentiable in every tensor of the Gaussians and of the cameras, and in the
-    background. A Gaussian whose shape, place or opacity is not finite is culled.
-
-    Args:
-        background: [D], or [..., C, D]. Black by default.
-        sh_degree: 0 to 4; by default, the highest that the coefficients allow.
-        depth: "accumulated" blends depths like a colour, and "expected" divides that by alpha.
-        antialiased: whether to dim each Gaussian by as much as the blur has spread it.
-        blur: added to the diagonal of each covariance on the screen, in square pixels.
-        min_radius: culls Gaussians whose radii are both this many pixels or fewer.
-        max_alpha: the cap on one Gaussian's alpha.
-        absgrad: a tensor [..., C, N, 2] that requires a gradient. Its values are ignored; its
-            gradient is the sum over pixels of |dL/d means2d|. Needs at most 32 channels.
-        capacity: room for the tiles' lists. With it, neither pass waits for the GPU, and a CUDA
-            graph can capture both. If it is less than the result's `entries`, the images are NaN,
-            the Gaussians get no gradient, and `check_indices` raises.
-    """
-    as_choice("depth", depth, None, "expected", "accumulated")
-    cap = as_number("max_alpha", max_alpha)
-    if not 0 < cap < 1:
-        raise ValueError(f"max_alpha: expected a number between 0 and 1, got {cap}")
-    splats = project_packed(gaussians, cameras, sh_degree, antialiased, blur, min_radius)
-    with_depth = depth is not None or not splats.channels
-    image, alphas, entries = draw_packed(
-        splats,
-        [GSPLAT.pixel_center, cap, GSPLAT.min_transmittance, 0.0, 0.0],
-        with_depth,
-        background,
-        absgrad,
-        as_capacity(capacity),
-    )
-    colors, depths = image.split([splats.channels, 1], -1) if with_depth else (image, image)
-    return Rendering(
-        colors,
-        alphas,
-        expected_depth(depths, alphas) if depth == "expected" else depths if depth else None,
-        splats.means2d,
-        splats.radii,
-        entries,
-    )

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _C
-from ._plugin import native, operators
-from ._runtime import empty_like
+from .. import _C
+from .._plugin import native, operators
+from .._runtime import empty_like
 
 PLAIN_COLORS = -1  # in place of a degree
 # A packed row holds a conic, an opacity, a colour and a depth.

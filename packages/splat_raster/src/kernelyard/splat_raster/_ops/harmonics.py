@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from . import _C
-from ._plugin import native, operators
-from ._runtime import empty_like
+from .. import _C
+from .._plugin import native, operators
+from .._runtime import empty_like
 
 
 def _run_backward(directions: Tensor, sh: Tensor, *rest: object) -> tuple[Tensor, ...]:

@@ -1,0 +1,1 @@
+"""The operators: schemas, allocation, fakes and autograd around the compiled kernels."""

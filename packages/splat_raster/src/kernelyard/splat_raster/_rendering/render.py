@@ -1,0 +1,71 @@
+"""The whole renderer."""
+
+from typing import Literal
+
+from torch import Tensor
+
+from .._arguments import as_capacity, as_choice
+from .._runtime import as_number
+from .._scene import Cameras, Gaussians
+from .._types import GSPLAT, Rendering
+from .packed import draw_packed, expected_depth, project_packed
+
+Depth = Literal["expected", "accumulated"] | None
+
+
+def render(
+    gaussians: Gaussians,
+    cameras: Cameras,
+    *,
+    background: Tensor | None = None,
+    sh_degree: int | None = None,
+    depth: Depth = None,
+    antialiased: bool = False,
+    blur: float = 0.3,
+    min_radius: float = 0.0,
+    max_alpha: float = GSPLAT.max_alpha,
+    absgrad: Tensor | None = None,
+    capacity: int | None = None,
+) -> Rendering:
+    """Draws the Gaussians through each camera, by the rules of gsplat 1.5.3.
+
+    The images are differentiable in every tensor of the Gaussians and of the cameras, and in the
+    background. A Gaussian whose shape, place or opacity is not finite is culled.
+
+    Args:
+        background: [D], or [..., C, D]. Black by default.
+        sh_degree: 0 to 4; by default, the highest that the coefficients allow.
+        depth: "accumulated" blends depths like a colour, and "expected" divides that by alpha.
+        antialiased: whether to dim each Gaussian by as much as the blur has spread it.
+        blur: added to the diagonal of each covariance on the screen, in square pixels.
+        min_radius: culls Gaussians whose radii are both this many pixels or fewer.
+        max_alpha: the cap on one Gaussian's alpha.
+        absgrad: a tensor [..., C, N, 2] that requires a gradient. Its values are ignored; its
+            gradient is the sum over pixels of |dL/d means2d|. Needs at most 32 channels.
+        capacity: room for the tiles' lists. With it, neither pass waits for the GPU, and a CUDA
+            graph can capture both. If it is less than the result's `entries`, the images are NaN,
+            the Gaussians get no gradient, and `check_indices` raises.
+    """
+    as_choice("depth", depth, None, "expected", "accumulated")
+    cap = as_number("max_alpha", max_alpha)
+    if not 0 < cap < 1:
+        raise ValueError(f"max_alpha: expected a number between 0 and 1, got {cap}")
+    splats = project_packed(gaussians, cameras, sh_degree, antialiased, blur, min_radius)
+    with_depth = depth is not None or not splats.channels
+    image, alphas, entries = draw_packed(
+        splats,
+        [GSPLAT.pixel_center, cap, GSPLAT.min_transmittance, 0.0, 0.0],
+        with_depth,
+        background,
+        absgrad,
+        as_capacity(capacity),
+    )
+    colors, depths = image.split([splats.channels, 1], -1) if with_depth else (image, image)
+    return Rendering(
+        colors,
+        alphas,
+        expected_depth(depths, alphas) if depth == "expected" else depths if depth else None,
+        splats.means2d,
+        splats.radii,
+        entries,
+    )
