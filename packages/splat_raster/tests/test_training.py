@@ -39,9 +39,8 @@ def test_a_steps_gradients_are_autograds(device, still_life, degree):
     result = render(leaves.gaussians(), camera, background=behind)
     loss = image_loss(result.colors, target)
     expected = torch.autograd.grad(loss, [result.means2d, *leaves[: 5 + degree]])
-    assert_all_near(
-        [actual.loss, actual.means2d, *actual.fields[: 5 + degree]], [loss, *expected], 1e-4
-    )
+    assert tuple(actual.fields) == Fields._fields[: 5 + degree]
+    assert_all_near([actual.loss, actual.means2d, *actual.fields.values()], [loss, *expected], 1e-4)
 
 
 @pytest.mark.parametrize("count", [1, 7, 6001])
@@ -52,7 +51,7 @@ def test_adam_is_torchs(backend, count):
     optimizer = torch.optim.Adam(groups, eps=1e-15)
     for step in range(1, 5):
         grads = [1e-9 * x * (torch.rand_like(x) > 0.3) for x in random_fields(count, backend)]
-        cloud.adam(grads, rates, step)
+        cloud.adam(*(Fields(*part)._asdict() for part in (grads, rates)), step)
         for x, grad in zip(plain, grads, strict=True):
             x.grad = for_reference(grad)
         optimizer.step()

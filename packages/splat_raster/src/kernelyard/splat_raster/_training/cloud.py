@@ -1,6 +1,6 @@
 """The Gaussians being trained, with Adam's moments."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -42,9 +42,20 @@ class Cloud:
     def __len__(self) -> int:
         return len(self.values.means)
 
-    def adam(self, grads: Sequence[Tensor | None], rates: Sequence[float], step: int) -> None:
-        rows = zip(self.values, *self.moments, grads, rates, strict=True)
-        updates.adam([updates.AdamGroup(*row) for row in rows if row[3] is not None], step=step)
+    def adam(self, grads: Mapping[str, Tensor], rates: Mapping[str, float], step: int) -> None:
+        """Updates the parameters that have a gradient. `step` counts from 1."""
+        values, (first, second) = self.values, self.moments
+        groups = [
+            updates.AdamGroup(
+                getattr(values, name),
+                getattr(first, name),
+                getattr(second, name),
+                grad,
+                rates[name],
+            )
+            for name, grad in grads.items()
+        ]
+        updates.adam(groups, step=step)
 
     def rearrange(self, kept: Tensor, copied: Tensor) -> None:
         """Leaves these rows in this order. The copies have no moments yet."""

@@ -1,6 +1,5 @@
 """One view's loss and gradients. Autograd would cost the host more than these kernels take."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -17,7 +16,8 @@ _DIALECT, _BLUR = as_dialect(GSPLAT), 0.3
 
 class Gradients(NamedTuple):
     loss: Tensor
-    fields: Sequence[Tensor | None]
+    fields: dict[str, Tensor]
+    """By the parameter's name in `Fields`. At degree 0 there is none for `sh_rest`."""
     means2d: Tensor
     radii: Tensor
 
@@ -43,4 +43,6 @@ def gradients(
     )
     wanted = [True, True, True, False, True, True, degree > 0, False, False]
     grads = projection.project_backward(*stage, radii, grad_means2d, grad_packed, wanted)
-    return Gradients(loss, (*grads[:3], *grads[4:7]), grad_means2d, radii)
+    named = zip(Fields._fields, (*grads[:3], *grads[4:7]), strict=True)
+    fields = {name: grad for name, grad in named if grad is not None}
+    return Gradients(loss, fields, grad_means2d, radii)

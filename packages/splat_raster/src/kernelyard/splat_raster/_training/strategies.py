@@ -1,7 +1,7 @@
 """Where Gaussians are added and removed. Steps count from 0."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ class Strategy:
     def tally(self, step: int, grads: Gradients, camera: Cameras) -> None:
         """Takes note of one view, in `totals`."""
 
-    def penalise(self, cloud: Cloud, grads: Sequence[Tensor | None]) -> None:
+    def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
         """Adds to a step's gradients."""
 
     def adapt(self, step: int, cloud: Cloud, means_rate: float, random: Random) -> None:
@@ -107,14 +107,11 @@ class Mcmc(Strategy):
         opacities = torch.zeros_like(values.opacities)
         return values._replace(scales=values.scales + math.log(0.1), opacities=opacities)
 
-    def penalise(self, cloud: Cloud, grads: Sequence[Tensor | None]) -> None:
+    def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
         """Adds the gradient of 0.01 * (the mean opacity + the mean scale)."""
-        of_scales, of_opacities = grads[2:4]
-        assert of_scales is not None
-        assert of_opacities is not None
         opacities, weight = cloud.values.opacities.sigmoid(), self._PENALTY / len(cloud)
-        of_opacities.addcmul_(opacities, 1 - opacities, value=weight)
-        of_scales.add_(cloud.values.scales.exp(), alpha=weight / 3 / self.extent)
+        grads["opacities"].addcmul_(opacities, 1 - opacities, value=weight)
+        grads["scales"].add_(cloud.values.scales.exp(), alpha=weight / 3 / self.extent)
 
     def adapt(self, step: int, cloud: Cloud, means_rate: float, random: Random) -> None:
         if self._refines(step, self._LAST):

@@ -22,8 +22,14 @@ from .views import as_target, checked_views
 
 _FORMAT = 1  # of `state_dict`
 _DEGREE_EVERY = 1000
-# The means' is in units of the scene's extent, and falls to a hundredth over the run.
-_MEANS_RATE, _OTHER_RATES = 1.6e-4, (1e-3, 5e-3, 5e-2, 2.5e-3, 1.25e-4)
+_LEARNING_RATES = {
+    "means": 1.6e-4,  # times the scene's extent; it decays to 1% over the run
+    "quats": 1e-3,
+    "scales": 5e-3,
+    "opacities": 5e-2,
+    "sh": 2.5e-3,
+    "sh_rest": 1.25e-4,
+}
 
 
 def _on_device(views: Sequence[View], device: torch.device) -> list[View]:
@@ -100,27 +106,28 @@ class Trainer:
             self._batch_gradients(degree) if recipe.batch > 1 else self._gradients(step, degree)
         )
         self._strategy.penalise(cloud, grads)
-        rate = _MEANS_RATE * self._extent * 0.01 ** min(1, step / recipe.steps)
-        cloud.adam(grads, [x * recipe.batch**0.5 for x in (rate, *_OTHER_RATES)], step + 1)
+        rate = _LEARNING_RATES["means"] * self._extent * 0.01 ** min(1, step / recipe.steps)
+        rates = _LEARNING_RATES | {"means": rate}
+        cloud.adam(grads, {name: x * recipe.batch**0.5 for name, x in rates.items()}, step + 1)
         self._strategy.adapt(step, cloud, rate, lambda device: self._random(device, "step", step))
         self.steps_done += 1
         return loss
 
-    def _gradients(self, turn: int, degree: int) -> tuple[Tensor, Sequence[Tensor | None]]:
+    def _gradients(self, turn: int, degree: int) -> tuple[Tensor, dict[str, Tensor]]:
         _, image, camera = self._view_for(turn)
         target, weight = as_target(image, self.device), self.recipe.ssim_weight
         grads = gradients(self._cloud.values, degree, camera, target, self._background, weight)
         self._strategy.tally(self.steps_done, grads, camera)
         return grads.loss, grads.fields
 
-    def _batch_gradients(self, degree: int) -> tuple[Tensor, Sequence[Tensor | None]]:
+    def _batch_gradients(self, degree: int) -> tuple[Tensor, dict[str, Tensor]]:
         """The means over a step's views, which the processes take in turn."""
         batch, ranks, strategy = self.recipe.batch, self._ranks, self._strategy
         earlier, strategy.totals, sums = strategy.totals, None, list[Tensor]()
         first = self.steps_done * batch
         for turn in range(first + ranks.rank, first + batch, ranks.count):
             loss, grads = self._gradients(turn, degree)
-            own = [loss, *(x for x in grads if x is not None)]
+            own = [loss, *grads.values()]
             sums = [a.add_(b) for a, b in zip(own, sums, strict=True)] if sums else own
         ranks.add_up(sums if strategy.totals is None else [*sums, strategy.totals])
         if earlier is not None:
