@@ -16,7 +16,7 @@ import zstandard
 from examples import idx
 
 from kernelyard.splat_raster import Gaussians, load, load_capture, save
-from kernelyard.splat_raster._orbit import Orbit
+from kernelyard.splat_raster._viewing.orbit import Orbit
 from kernelyard_testing import captures, inputs
 
 PARSERS = {}

@@ -1,8 +1,9 @@
 """Rendering and training 3D Gaussians, on CUDA and the CPU."""
 
 from . import compat, reference
-from ._captures.capture import Capture, View, load_capture
-from ._files import load, save
+from ._captures.capture import Capture, View
+from ._captures.load import load_capture
+from ._formats.files import load, save
 from ._plugin import backend, check_indices
 from ._rendering.loss import image_loss, ssim
 from ._rendering.render import render

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from . import _outputs
-from ._captures.capture import Capture, load_capture
-from ._files import load, save
+from ._captures.capture import Capture
+from ._captures.load import load_capture
+from ._formats.files import load, save
 from ._formats.kinds import writer_for
-from ._orbit import Orbit, along_cameras, around_scene
 from ._plugin import choose_device
 from ._rendering.pictures import picture
 from ._runtime import as_int, launched, staging
@@ -22,6 +21,8 @@ from ._scene import Cameras, Gaussians
 from ._training.recipe import Recipe
 from ._training.run import train
 from ._training.views import evaluate
+from ._viewing import outputs
+from ._viewing.orbit import Orbit, along_cameras, around_scene
 
 _LONG_SIDE = 1280
 
@@ -53,8 +54,8 @@ def _report(gaussians: Gaussians, capture: Capture, antialiased: bool, path: Pat
     psnr, ssim = evaluate(gaussians, views, background=capture.background, antialiased=antialiased)
     print(f"{len(views)} {kind} views: PSNR {psnr:.2f} dB, SSIM {ssim:.3f}")
     if path:
-        sheet = _outputs.side_by_side(gaussians, views, capture.background, antialiased)
-        _outputs.save_picture(path, sheet)
+        sheet = outputs.side_by_side(gaussians, views, capture.background, antialiased)
+        outputs.save_picture(path, sheet)
         print(f"photographs beside renderings: {path}")
 
 
@@ -87,7 +88,7 @@ def run_train(options: Namespace) -> None:
 
 def run_eval(options: Namespace) -> None:
     if options.output:
-        _require_file_name(options.output, _outputs.PICTURES)
+        _require_file_name(options.output, outputs.PICTURES)
     gaussians = load(options.scene).to(choose_device(options.device))
     _report(gaussians, _capture(options, options.scene), options.antialiased, options.output)
 
@@ -116,14 +117,14 @@ def run_render(options: Namespace) -> None:
         raise ValueError(f"--turn: expected a finite number, got {options.turn}")
     to_folder = output.is_dir() or not (output.suffix or output.exists())
     if not to_folder:
-        _require_file_name(output, _outputs.PICTURES + _outputs.VIDEOS)
+        _require_file_name(output, outputs.PICTURES + outputs.VIDEOS)
     gaussians = load(options.scene).to(choose_device(options.device))
 
     def drawn(cameras: Sequence[Cameras]) -> Iterator[Tensor]:
         for camera in tqdm(
             cameras, unit="frame", disable=options.quiet or len(cameras) < 2 or None
         ):
-            yield _outputs.as_bytes(
+            yield outputs.as_bytes(
                 picture(gaussians, camera, options.background, options.antialiased)
             )
 
@@ -135,17 +136,17 @@ def run_render(options: Namespace) -> None:
         if len(set(stems)) < len(stems):
             stems = [f"render_{number:05d}" for number in range(len(views))]
         stems = [stem.replace("/", "") for stem in stems]
-        _outputs.save_folder(output, zip(stems, drawn([v.camera for v in views]), strict=True))
+        outputs.save_folder(output, zip(stems, drawn([v.camera for v in views]), strict=True))
         return
     orbit = _orbit(options, gaussians)
     shares = min(1, orbit.aspect), min(1, 1 / orbit.aspect)
     width, height = options.size or (2 * round(_LONG_SIDE * share / 2) for share in shares)
-    if not to_folder and output.suffix.lower() in _outputs.PICTURES:
+    if not to_folder and output.suffix.lower() in outputs.PICTURES:
         (image,) = drawn([orbit._replace(sweep=360).camera(options.turn / 360, width, height)])
-        _outputs.save_picture(output, image)
+        outputs.save_picture(output, image)
         return
     images = drawn([orbit.camera(number / frames, width, height) for number in range(frames)])
     if to_folder:
-        _outputs.save_folder(output, ((f"{n:05d}", image) for n, image in enumerate(images)))
+        outputs.save_folder(output, ((f"{n:05d}", image) for n, image in enumerate(images)))
     else:
-        _outputs.save_video(output, images, width, height)
+        outputs.save_video(output, images, width, height)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+Size = tuple[int, int]  # width and height
+
 
 class Lens(NamedTuple):
     """As COLMAP describes one."""

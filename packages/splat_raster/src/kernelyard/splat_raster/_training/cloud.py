@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._captures.capture import Capture
-from .._files import require_libraries
+from .._formats.files import require_libraries
 from .._ops import updates
 from .._scene import FIRST_HARMONIC, Gaussians
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from .._captures.capture import Capture
-from .._files import PathName, require_libraries
+from .._formats.files import PathName, require_libraries
 from .._runtime import Group, Ranks, as_number, replacing
 from .._scene import Gaussians
 from .recipe import DEFAULTS, Recipe

@@ -1,7 +1,7 @@
 """The interface of gsplat 1.5.3, for CUDA and CPU tensors."""
 
-from ._rasterization import RollingShutterType, rasterization
-from ._stages import (
+from .rendering import RollingShutterType, rasterization
+from .stages import (
     fully_fused_projection,
     isect_offset_encode,
     isect_tiles,

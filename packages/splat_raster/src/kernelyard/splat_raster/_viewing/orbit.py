@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ._rendering.pictures import centre_of, picture
-from ._runtime import replacing
-from ._scene import Cameras, Gaussians
+from .._rendering.pictures import centre_of, picture
+from .._runtime import replacing
+from .._scene import Cameras, Gaussians
 
 _USUAL_FOV, _MOST_SAMPLED, _PLANES, _STARTS = 50.0, 100_000, 500, 8
 

@@ -17,7 +17,7 @@ from ..._types import GSPLAT, tile_grid
 from .._errors import their_names
 from ._gradients import absgrad_probe, repack, sparse_gradients
 from ._meta import Later, Meta
-from ._stages import (
+from .stages import (
     NAMES,
     Visible,
     as_tile_size,
@@ -26,6 +26,8 @@ from ._stages import (
     require_camera_axis,
     shaped,
 )
+
+__all__ = ["RollingShutterType", "rasterization"]
 
 
 class RollingShutterType(enum.Enum):

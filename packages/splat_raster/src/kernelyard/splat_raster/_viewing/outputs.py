@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ._captures.capture import View
-from ._rendering.pictures import picture
-from ._runtime import filling, replacing
-from ._scene import Gaussians
+from .._captures.capture import View
+from .._rendering.pictures import picture
+from .._runtime import filling, replacing
+from .._scene import Gaussians
 
 PICTURES, VIDEOS = (".png", ".jpg", ".jpeg", ".webp"), (".mp4", ".mov", ".mkv")
 _FPS, _MOST_COMPARED, _BT709 = 30, 4, 1

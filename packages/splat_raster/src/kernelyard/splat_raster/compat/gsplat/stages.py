@@ -23,6 +23,14 @@ from ..._types import GSPLAT, tile_grid
 from .._errors import their_names
 from ._gradients import absgrad_probe, sparse_gradients
 
+__all__ = [
+    "fully_fused_projection",
+    "isect_offset_encode",
+    "isect_tiles",
+    "rasterize_to_pixels",
+    "spherical_harmonics",
+]
+
 NAMES = {
     "model": "camera_model",
     "near": "near_plane",
