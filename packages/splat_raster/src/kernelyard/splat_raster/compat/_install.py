@@ -7,7 +7,8 @@ from .._runtime import stand_in
 from . import diff_gaussian_rasterization, gsplat
 
 _STAGES = [name for name in gsplat.__all__ if name != "rasterization"]
-# Where gsplat's users find each name. Its other renderers keep their own stages.
+# The modules from which gsplat's users import each name. gsplat.rendering also imports the stages,
+# and keeps its own, since gsplat's other renderers call them.
 _GSPLAT_MODULES = {
     "gsplat": gsplat.__all__,
     "gsplat.rendering": ["rasterization"],
@@ -32,6 +33,6 @@ def install() -> None:
         vars(sys.modules["gsplat"])["__version__"] = "1.5.3"
         return
     for name, names in _GSPLAT_MODULES.items():
-        vars(modules[name]).update(
-            {n: getattr(gsplat, n) for n in names if n != "RollingShutterType"}
-        )
+        for function in names:
+            if function != "RollingShutterType":  # the rest of gsplat compares with its own enum
+                setattr(modules[name], function, getattr(gsplat, function))

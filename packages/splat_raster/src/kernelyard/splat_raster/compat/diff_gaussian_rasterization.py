@@ -14,7 +14,8 @@ from ._errors import their_names
 
 __all__ = ["GaussianRasterizationSettings", "GaussianRasterizer"]
 
-_NEAR = 0.20000002  # the first float32 past 0.2, which is itself culled
+_NEAR = 0.20000002  # Inria culls depths up to and including 0.2; this is the next float32
+# Our arguments' names, and Inria's.
 _NAMES = {
     "means": "means3D",
     "quats": "rotations",
@@ -50,7 +51,10 @@ class GaussianRasterizationSettings(NamedTuple):
 
 
 class _ReportGradient(torch.autograd.Function):
-    """Passes the centres on, and copies their gradient, in half images, to a dummy [N, 3]."""
+    """Passes the centres on the screen through, and copies their gradient to a dummy [N, 3].
+
+    Inria's trainers read it there, in units of half the image's width and height.
+    """
 
     @staticmethod
     def forward(ctx: Any, centres: Tensor, dummy: Tensor, size: tuple[int, int]) -> Tensor:
@@ -59,14 +63,15 @@ class _ReportGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        width, height = ctx.size
         report = torch.nn.functional.pad(grad, (0, 1))
-        report[:, 0] *= ctx.size[0] / 2
-        report[:, 1] *= ctx.size[1] / 2
+        report[:, 0] *= width / 2
+        report[:, 1] *= height / 2
         return grad, report, None
 
 
 def _constant(name: str, tensor: Tensor, *shape: int) -> Tensor:
-    """Trainers often leave a batch axis of 1 on these."""
+    """Checks and detaches a tensor of the settings. It may have a leading batch axis of 1."""
     require_tensors(**{name: tensor})
     tensor = tensor[0] if tensor.shape == (1, *shape) else tensor
     require_shape(name, tensor, *shape)
@@ -83,14 +88,17 @@ def _cameras(settings: GaussianRasterizationSettings) -> Cameras:
     tangents = [as_number(name, getattr(settings, name)) for name in ("tanfovx", "tanfovy")]
     if not all(0 < tangent < float("inf") for tangent in tangents):
         raise ValueError(f"tanfovx, tanfovy: expected positive numbers, got {tangents}")
-    x, y = width / 2, height / 2
+    cx, cy = width / 2, height / 2
+    fx, fy = cx / tangents[0], cy / tangents[1]
     viewmat = _constant("viewmatrix", settings.viewmatrix, 4, 4).T
-    k = torch.tensor([[x / tangents[0], 0, x], [0, y / tangents[1], y], [0, 0, 1]], device="cpu")
-    k = k.to(viewmat.device, torch.float32, non_blocking=True)
-    return Cameras(viewmat, k, width, height, near=_NEAR, far=float("inf"))
+    intrinsics = torch.tensor([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], device="cpu")
+    intrinsics = intrinsics.to(viewmat.device, torch.float32, non_blocking=True)
+    return Cameras(viewmat, intrinsics, width, height, near=_NEAR, far=float("inf"))
 
 
 class GaussianRasterizer(torch.nn.Module):
+    """Draws Gaussians through the one camera that its settings describe."""
+
     def __init__(self, raster_settings: GaussianRasterizationSettings) -> None:
         super().__init__()
         self.raster_settings = raster_settings
@@ -99,8 +107,9 @@ class GaussianRasterizer(torch.nn.Module):
         """Which of the points [N, 3] lie beyond the near plane."""
         require_tensors(positions=positions)
         require_shape("positions", positions, *positions.shape[:1], 3)
-        column = _constant("viewmatrix", self.raster_settings.viewmatrix, 4, 4)[:, 2]
-        return (positions.detach() * column[:3]).sum(1) + column[3] > 0.2
+        to_depth = _constant("viewmatrix", self.raster_settings.viewmatrix, 4, 4)[:, 2]
+        depths = (positions.detach() * to_depth[:3]).sum(1) + to_depth[3]
+        return depths > 0.2
 
     def forward(
         self,
@@ -121,7 +130,10 @@ class GaussianRasterizer(torch.nn.Module):
         receive the gradient of the centres on the screen.
         """
         settings = self.raster_settings
-        sh, rest = (_given(shs), None) if _given(dc) is None else (dc, _given(shs))
+        if _given(dc) is None:
+            sh, sh_rest = _given(shs), None
+        else:
+            sh, sh_rest = dc, _given(shs)
         colors = _given(colors_precomp)
         if (sh is None) == (colors is None):
             raise ValueError("shs, colors_precomp: expected exactly one of them")
@@ -130,14 +142,14 @@ class GaussianRasterizer(torch.nn.Module):
         if colors is not None:
             require_shape("colors_precomp", colors, len(means3D), 3)
         gaussians = Gaussians(
-            means3D,
-            _given(rotations),
-            _given(scales),
-            opacities[:, 0] if opacities.shape[1:] == (1,) else opacities,
-            colors,
-            sh,
-            rest,
-            _given(cov3D_precomp),
+            means=means3D,
+            quats=_given(rotations),
+            scales=_given(scales),
+            opacities=opacities[:, 0] if opacities.shape[1:] == (1,) else opacities,
+            colors=colors,
+            sh=sh,
+            sh_rest=sh_rest,
+            covars=_given(cov3D_precomp),
         )
         with_depth = settings.antialiasing is not None
         with their_names(_NAMES):
@@ -165,5 +177,5 @@ class GaussianRasterizer(torch.nn.Module):
         planes, radii = image.permute(2, 0, 1), splats.radii[:, 0].contiguous()
         if not with_depth:
             return planes.contiguous(), radii
-        color, negated = planes.split([3, 1])
-        return color.contiguous(), radii, -negated.contiguous()
+        color, depth = planes.split([3, 1])  # under Inria's rules the depth channel blends -1/z
+        return color.contiguous(), radii, -depth.contiguous()

@@ -9,6 +9,8 @@ from ..._scene import Gaussians
 
 
 class _Absgrad(torch.autograd.Function):
+    """Stores its result's gradient as `owner.absgrad`. The list hides the owner from autograd."""
+
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, owner: list[Tensor]) -> Tensor:
         (ctx.owner,) = owner
@@ -34,6 +36,8 @@ def absgrad_probe(means2d: Tensor, *others: object) -> Tensor | None:
 
 
 class _Sparse(torch.autograd.Function):
+    """Passes a tensor through, and makes its gradient a COO tensor of the visible rows."""
+
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, seen: list[Tensor]) -> Tensor:
         ctx.seen = seen
@@ -49,13 +53,18 @@ class _Sparse(torch.autograd.Function):
 
 
 def sparse_gradients(gaussians: Gaussians, seen: list[Tensor], *names: str) -> Gaussians:
-    """The named tensors get COO gradients, in the rows that the caller will have put in `seen`."""
+    """Gives the named tensors COO gradients, which hold only the visible Gaussians' rows.
+
+    Those rows are known only after projection, so the caller then appends them to the list `seen`.
+    """
     apply: Any = _Sparse.apply
     given = [(name, x) for name in names if isinstance(x := getattr(gaussians, name), Tensor)]
     return gaussians._replace(**{name: apply(x, seen) for name, x in given})
 
 
 class _Repack(torch.autograd.Function):
+    """Passes `dense` through, and sends the gradient of its `rows` to `taken`."""
+
     @staticmethod
     def forward(ctx: Any, taken: Tensor, dense: Tensor, rows: Tensor) -> Tensor:
         ctx.rows = rows
@@ -67,6 +76,9 @@ class _Repack(torch.autograd.Function):
 
 
 def repack(taken: Tensor, dense: Tensor, rows: Tensor) -> Tensor:
-    """`dense`, with the gradient of its `rows` routed through `taken`, which is a copy of them."""
+    """Returns `dense`, with the gradient of its `rows` routed through `taken`, a copy of them.
+
+    The kernels draw from dense tensors, and users read the gradient of the packed `means2d`.
+    """
     apply: Any = _Repack.apply
     return apply(taken, dense.detach(), rows)

@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 
 class Later(NamedTuple):
+    """Stands in a `Meta` for a value that has not been computed yet."""
+
     compute: Callable[[], Any]
 
 
 class Meta(dict[str, Any]):
+    """gsplat's `meta`. Every way of reading a `Later` computes it and stores the result."""
+
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
         if isinstance(value, Later):
@@ -23,28 +27,28 @@ class Meta(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401
 
     def pop(self, key: str, *default: Any) -> Any:
-        self.get(key)
+        self.get(key)  # computes it
         return super().pop(key, *default)
 
     def setdefault(self, key: str, default: Any = None) -> Any:
-        self.get(key)
+        self.get(key)  # computes it
         return super().setdefault(key, default)
 
     def popitem(self) -> tuple[str, Any]:
-        self._settle()
+        self._compute_all()
         return super().popitem()
 
     def items(self) -> Any:
-        self._settle()
+        self._compute_all()
         return super().items()
 
     def values(self) -> Any:
-        self._settle()
+        self._compute_all()
         return super().values()
 
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def _settle(self) -> None:
+    def _compute_all(self) -> None:
         for key in list(self):
             self[key]

@@ -20,11 +20,11 @@ from ._meta import Later, Meta
 from .stages import (
     NAMES,
     Visible,
+    as_gaussians,
     as_tile_size,
     isect_offset_encode,
     isect_tiles,
     require_camera_axis,
-    shaped,
 )
 
 __all__ = ["RollingShutterType", "rasterization"]
@@ -41,48 +41,66 @@ class RollingShutterType(enum.Enum):
 
 
 def _refuse(**options: object) -> None:
+    """Raises for the first of these options that is set."""
     for name, value in options.items():
         if value is not None and value is not False:
             raise NotImplementedError(f"{name}: this option of gsplat is not supported")
 
 
 def _meta(splats: Splats, means2d: Tensor, visible: Visible | None, tile: int) -> Meta:
-    """The images come from shorter lists than gsplat's, so those are made only if they are read."""
-    (*images, _, _), (width, height, _) = splats.radii.shape, splats.size
+    """Builds gsplat's `meta`.
+
+    The images are drawn from shorter tile lists than gsplat's, so its lists are made only if they
+    are read. `visible` is given for a packed call.
+    """
+    images = splats.radii.shape[:-2]  # the batch axes, then the cameras
+    width, height, _ = splats.size
     rows, columns = tile_grid(width, height, tile)
     radii = visible.take(splats.radii) if visible else splats.radii
     recording = torch.is_grad_enabled()
 
-    def part(which: int | slice) -> Tensor:
+    def packed_part(which: int | slice) -> Tensor:
         with torch.set_grad_enabled(recording):
             whole = visible.take(splats.packed) if visible else splats.packed
             return whole[..., which].contiguous()
 
     @functools.cache
-    def lists() -> tuple[Tensor, Tensor, Tensor]:
-        return isect_tiles(
-            *(means2d, radii, part(PACKED_DEPTH), tile, columns, rows),
+    def lists() -> dict[str, Tensor]:
+        tiles_per_gauss, isect_ids, flatten_ids = isect_tiles(
+            means2d,
+            radii,
+            packed_part(PACKED_DEPTH),
+            tile_size=tile,
+            tile_width=columns,
+            tile_height=rows,
             packed=visible is not None,
             n_images=math.prod(images),
             image_ids=visible.batch_ids * images[-1] + visible.camera_ids if visible else None,
         )
+        return {
+            "tiles_per_gauss": tiles_per_gauss,
+            "isect_ids": isect_ids,
+            "flatten_ids": flatten_ids,
+        }
 
     def offsets() -> Tensor:
-        flat = isect_offset_encode(lists()[1], math.prod(images), columns, rows)
+        flat = isect_offset_encode(lists()["isect_ids"], math.prod(images), columns, rows)
         return flat.view(*images, rows, columns)
 
     return Meta(
-        {name: getattr(visible, name, None) for name in Visible._fields[1:]},
+        batch_ids=visible.batch_ids if visible else None,
+        camera_ids=visible.camera_ids if visible else None,
+        gaussian_ids=visible.gaussian_ids if visible else None,
         radii=radii,
         means2d=means2d,
-        depths=Later(lambda: part(PACKED_DEPTH)),
-        conics=Later(lambda: part(slice(PACKED_OPACITY))),
-        opacities=Later(lambda: part(PACKED_OPACITY)),
+        depths=Later(lambda: packed_part(PACKED_DEPTH)),
+        conics=Later(lambda: packed_part(slice(PACKED_OPACITY))),
+        opacities=Later(lambda: packed_part(PACKED_OPACITY)),
         tile_width=columns,
         tile_height=rows,
-        tiles_per_gauss=Later(lambda: lists()[0]),
-        isect_ids=Later(lambda: lists()[1]),
-        flatten_ids=Later(lambda: lists()[2]),
+        tiles_per_gauss=Later(lambda: lists()["tiles_per_gauss"]),
+        isect_ids=Later(lambda: lists()["isect_ids"]),
+        flatten_ids=Later(lambda: lists()["flatten_ids"]),
         isect_offsets=Later(offsets),
         width=width,
         height=height,
@@ -151,11 +169,12 @@ def rasterization(
     require_tensors(opacities=opacities, colors=colors)
     tile = as_tile_size(tile_size)
 
-    gaussians = shaped(means, quats, scales, opacities, covars)
+    gaussians = as_gaussians(means, quats, scales, opacities, covars)
     seen: list[Tensor] = []
     if sparse_grad:
-        # As upstream, the means' gradient stays dense if the colours add to it.
-        names = ["quats", "scales"] + ["means"] * (sh_degree is None)
+        names = ["quats", "scales"]
+        if sh_degree is None:  # as upstream, the means' gradient stays dense if harmonics add to it
+            names.append("means")
         gaussians = sparse_gradients(gaussians, seen, *names)
     if not render_mode.startswith("RGB"):
         sh_degree = backgrounds = None
@@ -178,6 +197,6 @@ def rasterization(
             splats, as_dialect(GSPLAT), render_mode != "RGB", backgrounds, probe
         )
     if render_mode.endswith("ED"):
-        tints, depths = image.split([splats.channels, 1], -1)
-        image = torch.cat([tints, expected_depth(depths, alphas)], -1)
+        features, depths = image.split([splats.channels, 1], -1)
+        image = torch.cat([features, expected_depth(depths, alphas)], -1)
     return image, alphas, _meta(splats, means2d, visible, tile)

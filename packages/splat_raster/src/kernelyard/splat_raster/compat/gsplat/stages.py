@@ -31,6 +31,7 @@ __all__ = [
     "spherical_harmonics",
 ]
 
+# Our arguments' names, and gsplat's.
 NAMES = {
     "model": "camera_model",
     "near": "near_plane",
@@ -45,7 +46,10 @@ NAMES = {
 
 
 class Visible(NamedTuple):
-    """The rows that a packed result keeps."""
+    """The pairs of a camera and a Gaussian that are not culled, which a packed result keeps.
+
+    `rows` indexes the flattened axes [..., C, N], and the three ids spell the same pairs out.
+    """
 
     rows: Tensor
     batch_ids: Tensor
@@ -60,11 +64,11 @@ class Visible(NamedTuple):
         return Visible(rows, images // cameras, images % cameras, rows % count)
 
     def take(self, tensor: Tensor) -> Tensor:
-        """From [..., C, N, X] to [nnz, X]."""
+        """Packs a tensor [..., C, N, X] into [nnz, X]."""
         return tensor.flatten(0, -2).index_select(0, self.rows)
 
 
-def shaped(
+def as_gaussians(
     means: Tensor,
     quats: Tensor | None,
     scales: Tensor | None,
@@ -82,6 +86,7 @@ def as_tile_size(tile_size: int) -> int:
 
 
 def require_camera_axis(means: Tensor, viewmats: Tensor, packed: bool, sparse_grad: bool) -> None:
+    """Checks what gsplat asks beyond `render`: a camera axis, and what sparse gradients need."""
     require_tensors(means=means, viewmats=viewmats)
     if means.dim() >= 2 and viewmats.dim() != means.dim() + 1:
         axes = ", ".join(map(str, [*means.shape[:-2], "C", 4, 4]))
@@ -119,7 +124,7 @@ def fully_fused_projection(
     require_camera_axis(means, viewmats, packed, sparse_grad)
     seen: list[Tensor] = []
     constant = opacities.detach() if isinstance(opacities, Tensor) else opacities
-    gaussians = shaped(means, quats, scales, constant, covars)
+    gaussians = as_gaussians(means, quats, scales, constant, covars)
     if sparse_grad:
         gaussians = sparse_gradients(gaussians, seen, "means", "quats", "scales", "covars")
     with their_names(NAMES):
@@ -136,7 +141,7 @@ def fully_fused_projection(
     if packed:
         visible = Visible.among(radii)
         seen.append(visible.gaussian_ids)
-        ids = list(visible[1:])
+        ids = [visible.batch_ids, visible.camera_ids, visible.gaussian_ids]
         means2d, rows, radii = map(visible.take, (means2d, rows, radii))
     conics, compensations, _, depths = rows.split(PACKED_PARTS, -1)
     factors = compensations[..., 0].contiguous() if calc_compensations else None
@@ -158,6 +163,7 @@ def spherical_harmonics(
 
 
 def _tile_bits(tile_width: int, tile_height: int) -> int:
+    """The width of the tile's field in gsplat's sort key: image | tile | 32 bits of depth."""
     return (as_int("tile_width", tile_width) * as_int("tile_height", tile_height)).bit_length()
 
 
@@ -195,10 +201,11 @@ def isect_tiles(
         None,
         True,
     )
+    # The lists are sorted already, and the keys that gsplat would have sorted follow from them.
     lengths = (ranges[..., 1] - ranges[..., 0]).flatten().long()
-    numbers = torch.arange(len(lengths), device=lengths.device)
+    list_ids = torch.arange(len(lengths), device=lengths.device)
     per_image = max(tile_width * tile_height, 1)
-    tiles = (numbers // per_image << bits | numbers % per_image) << 32
+    tiles = (list_ids // per_image << bits | list_ids % per_image) << 32
     depth_bits = depths.flatten()[indices].view(torch.int32).long() & 0xFFFFFFFF
     keys = tiles.repeat_interleave(lengths, output_size=len(indices)) | depth_bits
     counts = indices.new_zeros(depths.numel()).index_add_(0, indices, torch.ones_like(indices))
@@ -226,10 +233,15 @@ def isect_offset_encode(
 
 
 def _ranges(offsets: Tensor, entries: int, masks: Tensor | None, grid: tuple[int, int]) -> Tensor:
-    """A list ends where the next starts. gsplat allows more tiles than the image needs."""
-    if offsets.dim() < 2 or offsets.shape[-2] < grid[0] or offsets.shape[-1] < grid[1]:
+    """Turns gsplat's list starts into (start, end) ranges for a grid of (rows, columns).
+
+    A list ends where the next starts, and a masked tile's is empty. gsplat allows more tiles than
+    the image needs, and those are cut off.
+    """
+    rows, columns = grid
+    if offsets.dim() < 2 or offsets.shape[-2] < rows or offsets.shape[-1] < columns:
         raise ValueError(
-            f"isect_offsets: expected shape [..., {grid[0]}, {grid[1]}], got {list(offsets.shape)}"
+            f"isect_offsets: expected shape [..., {rows}, {columns}], got {list(offsets.shape)}"
         )
     starts = as_int32("isect_offsets", offsets)
     ends = torch.nn.functional.pad(starts.flatten(), (0, 1), value=entries)[1:].view(starts.shape)
@@ -237,7 +249,7 @@ def _ranges(offsets: Tensor, entries: int, masks: Tensor | None, grid: tuple[int
         _require_mask(masks, *starts.shape)
         require_same_device(isect_offsets=offsets, masks=masks)
         ends = torch.where(masks, ends, starts)
-    return torch.stack([starts, ends], -1)[..., : grid[0], : grid[1], :]
+    return torch.stack([starts, ends], -1)[..., :rows, :columns, :]
 
 
 def rasterize_to_pixels(
