@@ -1,9 +1,14 @@
 """The demos and the benchmark."""
 
+import argparse
+import importlib
 import re
 import sys
 
 import pytest
+import torch
+from benchmarks.__main__ import JOBS
+from benchmarks.harness import faster_record, find_record
 
 from kernelyard_testing import ROOT
 from kernelyard_testing.processes import PLUGINS, run
@@ -42,3 +47,19 @@ def test_benchmark_runs_and_says_what_it_lacks(tmp_path):
     assert re.search(r"\| tiny \| dot forward \+ backward \| [\d.]+ \| [\d.]+ \| [\d.]+x \|", said)
     assert "Skipped S3: needs data/pointops_rpe/bench_stages.npz" in said
     assert "No peer: gsplat needs a GPU." in said
+
+
+@pytest.mark.parametrize("plugin", [plugin for plugin, jobs in JOBS.items() if jobs])
+def test_benchmark_offers_each_table_of_jobs(plugin):
+    jobs = importlib.import_module(f"benchmarks.{plugin}.jobs")
+    assert list(jobs.tables(argparse.Namespace(peer_seeds=None))) == JOBS[plugin]
+
+
+def test_a_recorded_time_counts_only_if_faster_and_from_this_card(monkeypatch):
+    record, gpu = find_record("splat_raster", "Guitar", "forward"), torch.device("cuda")
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: f"NVIDIA {record.card}")
+    assert faster_record(record, 2 * record.ms, gpu) == faster_record(record, None, gpu) == record
+    assert faster_record(record, record.ms / 2, gpu) is None
+    assert faster_record(record, None, torch.device("cpu")) is None
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "another card")
+    assert faster_record(record, None, gpu) is None

@@ -2,19 +2,20 @@
 
 import importlib
 import importlib.util
+import math
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .harness import Unavailable
+from ..harness import Run, Unavailable
 
 WINDOW = 7
 KEYS = {"keyframes": [0, 16, 31], "one key": [16]}
@@ -27,13 +28,26 @@ CONFIG = {
     "initialize": "identity",
     "tracking_window_size": 0,
 }
-# For each mode: its runner's module and class, its batch, and how its settings differ.
-_RUNNERS: dict[str, tuple[str, str, int, dict[str, int]]] = {
-    "fast": ("fast", "FastModeRunner", 8, {}),
-    "balanced": ("balanced", "BalancedModeRunner", 8, {}),
-    "accurate": ("accurate", "AccurateModeRunner", 15, {}),
-    "keyframes": ("interpolation", "InterpolationModeRunner", 8, {"minimum_patch_size": 15}),
-    "one key": (
+_KERNELS = {
+    "remap": "remapping_kernel",
+    "patch_error": "patch_error_kernel",
+    "pairwise_patch_error": "pairwise_patch_error_kernel",
+}
+
+
+class _Runner(NamedTuple):
+    module: str
+    name: str
+    batch: int
+    changes: dict[str, int]  # to CONFIG
+
+
+_RUNNERS = {
+    "fast": _Runner("fast", "FastModeRunner", 8, {}),
+    "balanced": _Runner("balanced", "BalancedModeRunner", 8, {}),
+    "accurate": _Runner("accurate", "AccurateModeRunner", 15, {}),
+    "keyframes": _Runner("interpolation", "InterpolationModeRunner", 8, {"minimum_patch_size": 15}),
+    "one key": _Runner(
         "interpolation",
         "InterpolationModeSingleFrameRunner",
         8,
@@ -55,6 +69,32 @@ def upstream(module: str) -> ModuleType:
             package.__path__ = [root + folder]
         sys.modules.setdefault("gradio", SimpleNamespace(Progress=lambda **_: None))  # type: ignore[arg-type]
     return importlib.import_module(f"diffsynth.extensions.FastBlend.{module}")
+
+
+def runs_on(device: torch.device) -> bool:
+    try:
+        return device.type == "cuda" and bool(upstream("patch_match"))
+    except Unavailable:
+        return False
+
+
+def kernel_call(name: str, inputs: tuple[Tensor, ...], patch_size: int, pad_size: int) -> Run:
+    """A launch of its CuPy kernel that does what our function `name` does."""
+    image, nnf = inputs[:2]
+    if not image.is_cuda:
+        raise Unavailable("diffsynth needs a GPU")
+    kernel = getattr(upstream("cupy_kernels"), _KERNELS[name])
+    batch, height, width, _ = nnf.shape
+    grid = (math.ceil(height / 8), math.ceil(width / 8), batch)
+    arguments = (height, width, 3, patch_size, pad_size, *(x.data_ptr() for x in inputs))
+
+    def run() -> Tensor:
+        # Its remap adds to what the buffer holds.
+        result = torch.zeros_like(image) if name == "remap" else image.new_empty(nnf.shape[:3])
+        kernel(grid, (8, 8), (*arguments, result.data_ptr()))
+        return result
+
+    return run
 
 
 def seed_peer(seed: int) -> None:
@@ -84,8 +124,9 @@ def in_memory(mode: str, guide: Tensor, style: Tensor) -> Tensor:
 
 def front_end(mode: str, inputs: Sequence[Path], output: Path) -> None:
     """From two videos, or from folders of frames and of keys, to PNGs and a video."""
-    api, (guide, style), (*_, batch, changes) = upstream("api"), map(str, inputs), _RUNNERS[mode]
-    config: dict[str, Any] = CONFIG | changes
+    api, batch = upstream("api"), _RUNNERS[mode].batch
+    guide, style = map(str, inputs)
+    config: dict[str, Any] = CONFIG | _RUNNERS[mode].changes
     names = "minimum_patch_size", "num_iter", "guide_weight", "initialize"
     options, tracking = [config[name] for name in names], config["tracking_window_size"]
     with redirect_stdout(sys.stderr):  # its messages would break the table

@@ -2,12 +2,10 @@
 
 import contextlib
 import dataclasses
-import importlib
-import importlib.util
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,49 +20,26 @@ from kernelyard.splat_raster import (
     render,
 )
 
-from . import splat_scenes
-from .harness import Case, Run, Unavailable, Work, graphed, size_of
+from ..harness import Case, Run, Work, find_record, graphed, size_of
+from .peers import import_gsplat
+from .workloads import BLENDED_PAIRS, scene_and_camera
 
 METHOD = "The peer is gsplat 1.5.3, unpacked. Each call is timed alone, from an idle GPU."
 BATCH = 1
 
 
-class Recorded(NamedTuple):
-    """The peer's times on an H200, and the (8x4 pixels, Gaussian) pairs that blend anything."""
-
-    forward: float | None = None
-    both: float | None = None
-    binning: float | None = None
-    blend: float | None = None
-    unblend: float | None = None
-    pairs: float = 0
-
-
-RECORDED = {
-    "S100k": Recorded(1.62, 3.54, 0.44, 0.61, 1.92, 4.06e6),
-    "S1M": Recorded(1.99, 5.19, 0.60, 0.92, 2.73, 5.32e6),
-    "S3M": Recorded(2.91, 7.40, 0.68, 1.39, 3.75, 7.02e6),
-    "Guitar": Recorded(1.86, 2.92, 0.34, 0.44, 1.38, 1.86e6),
-}
-GPU_WORKLOADS = [*RECORDED, "tiny", "G2.5M", "G10M", "G20M"]
+GPU_WORKLOADS = [*BLENDED_PAIRS, "tiny", "G2.5M", "G10M", "G20M"]
 CPU_WORKLOADS = ["S100k", "S1M", "Guitar"]
 
 # The limit allows each pair 12 warp instructions forward and 32 backward.
-FORWARD, BACKWARD = 12 * 32, 32 * 32
+FORWARD = 12 * 32
+BACKWARD = 32 * 32
 # The quaternions' gradients of thin Gaussians are ill-conditioned in float32, on either side.
 GRADIENT_TOLERANCE = 5e-2
 # The peer recovers each transmittance from an alpha, which costs it up to 6e-4 where that is small.
 STAGE_TOLERANCE = 5e-3
 
 Draw = Callable[..., Sequence[Any]]  # from tensors of Gaussians to the image and other results
-
-
-def _gsplat(device: torch.device) -> Any:
-    if device.type != "cuda":
-        raise Unavailable("gsplat needs a GPU")
-    if not importlib.util.find_spec("gsplat"):
-        raise Unavailable("gsplat 1.5.3 is not installed")
-    return importlib.import_module("gsplat")
 
 
 def _forward(draw: Draw, tensors: Sequence[Tensor]) -> Run:
@@ -120,29 +95,30 @@ def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterato
             *tensors, *view, sh_degree=degree, packed=False
         )
 
-    recorded, first = RECORDED.get(workload, Recorded()), render(scene, camera)
+    record = partial(find_record, "splat_raster", workload)
+    pairs, first = BLENDED_PAIRS.get(workload, 0), render(scene, camera)
     seen, pixels = float(first.radii.any(-1).float().mean()), 16 * camera.width * camera.height
     read = size_of(*leaves[:4]) + seen * size_of(scene.sh) + pixels
-    work = Work(
-        read + (1 + seen) * size_of(*leaves) + pixels, recorded.pairs * (FORWARD + BACKWARD)
-    )
+    work = Work(read + (1 + seen) * size_of(*leaves) + pixels, pairs * (FORWARD + BACKWARD))
 
     def both(operation: str, run: Run) -> Case:
         def make_peer() -> Run:
-            return _both(through(_gsplat(device)), leaves, grad)
+            return _both(through(import_gsplat(device)), leaves, grad)
 
-        return Case(operation, run, make_peer, work, recorded.both, GRADIENT_TOLERANCE)
+        return Case(
+            operation, run, make_peer, work, record("forward + backward"), GRADIENT_TOLERANCE
+        )
 
     yield Case(
         "forward",
         _forward(ours, leaves),
-        lambda: _forward(through(_gsplat(device)), leaves),
-        Work(read, recorded.pairs * FORWARD),
-        recorded.forward,
+        lambda: _forward(through(import_gsplat(device)), leaves),
+        Work(read, pairs * FORWARD),
+        record("forward"),
     )
     usual = both("forward + backward", _both(ours, leaves, grad))
     yield usual
-    if device.type == "cuda" and workload in RECORDED:
+    if device.type == "cuda" and workload in BLENDED_PAIRS:
         roomy = partial(ours, capacity=int(first.entries) * 5 // 4)
         yield both("the same, deterministic", partial(_within, _deterministic, usual.ours))
         yield _inline(usual)
@@ -150,7 +126,8 @@ def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterato
         yield both("the same, a CUDA graph", graphed(_both(roomy, leaves, grad)))
 
 
-def _stage_cases(recorded: Recorded, scene: Gaussians, camera: Cameras) -> Iterator[Case]:
+def _stage_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterator[Case]:
+    record, pairs = partial(find_record, "splat_raster", workload), BLENDED_PAIRS[workload]
     device, size = scene.means.device, (camera.width, camera.height)
     *splats, radii, depths = (x.contiguous() for x in project(scene, camera))
     leaves = [x.requires_grad_() for x in splats]
@@ -166,7 +143,7 @@ def _stage_cases(recorded: Recorded, scene: Gaussians, camera: Cameras) -> Itera
         return ranges[..., 0], indices
 
     def peer_binning() -> Run:
-        gsplat = _gsplat(device)
+        gsplat = import_gsplat(device)
 
         def run() -> tuple[Tensor, Tensor]:
             _, keys, indices = gsplat.isect_tiles(*boxes, 16, columns, rows)
@@ -178,34 +155,38 @@ def _stage_cases(recorded: Recorded, scene: Gaussians, camera: Cameras) -> Itera
         return rasterize(means2d, conics, colors, opacities, tiles, *size)
 
     def peer() -> Draw:
-        gsplat = _gsplat(device)
+        gsplat = import_gsplat(device)
         return lambda *given: gsplat.rasterize_to_pixels(*given, *size, 16, offsets, tiles.indices)
 
     def backward(draw: Draw) -> Run:
         return partial(torch.autograd.grad, draw(*leaves)[0], leaves, grad, retain_graph=True)
 
     work = Work(size_of(*boxes, *tiles))
-    yield Case("2D binning", our_binning, peer_binning, work, recorded.binning, tolerance=0)
-    work = Work(moved, recorded.pairs * FORWARD)
+    yield Case("2D binning", our_binning, peer_binning, work, record("2D binning"), tolerance=0)
+    work = Work(moved, pairs * FORWARD)
     yield Case(
-        "2D forward", _forward(ours, leaves), lambda: _forward(peer(), leaves), work, recorded.blend
+        "2D forward",
+        _forward(ours, leaves),
+        lambda: _forward(peer(), leaves),
+        work,
+        record("2D forward"),
     )
-    work = Work(moved + size_of(*leaves), recorded.pairs * BACKWARD)
-    unblend = Case(
+    work = Work(moved + size_of(*leaves), pairs * BACKWARD)
+    backward_case = Case(
         "2D backward",
         backward(ours),
         lambda: backward(peer()),
         work,
-        recorded.unblend,
+        record("2D backward"),
         STAGE_TOLERANCE,
     )
-    yield unblend
+    yield backward_case
     if device.type == "cuda":
-        yield _inline(unblend)
+        yield _inline(backward_case)
 
 
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
-    scene, camera = splat_scenes.workload(workload, device)
+    scene, camera = scene_and_camera(workload, device)
     yield from _renderer_cases(workload, scene, camera)
-    if workload in RECORDED:
-        yield from _stage_cases(RECORDED[workload], scene, camera)
+    if workload in BLENDED_PAIRS:
+        yield from _stage_cases(workload, scene, camera)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernelyard.splat_raster import Cameras, Gaussians, load
 
-from .harness import shared_file
+from ..harness import shared_file
 
 NEAR_PLANE = 0.2
 # Gaussians, and the picture's side as a multiple of 1080p's. G scenes grow in both together.
@@ -22,6 +22,8 @@ SYNTHETIC = {
     "G10M": (10_000_000, 2.0),
     "G20M": (20_000_000, 8**0.5),
 }
+# For the hardware limit: how many pairs of 8x4 pixels and a Gaussian blend anything.
+BLENDED_PAIRS = {"S100k": 4.06e6, "S1M": 5.32e6, "S3M": 7.02e6, "Guitar": 1.86e6}
 
 Random = Callable[..., Tensor]
 
@@ -46,7 +48,7 @@ def synthetic(count: int, uniform: Random, normal: Random) -> Gaussians:
 
 
 def guitar() -> Gaussians:
-    """Activated, as gsplat needs it."""
+    """With plain scales and opacities, as gsplat takes them, not logarithms and logits."""
     scene = load(shared_file("data/splat_raster/scenes/guitar.compressed.ply"))
     assert scene.scales is not None
     assert scene.opacities is not None
@@ -65,17 +67,13 @@ def _random(name: str, device: torch.device) -> tuple[Random, Random]:
     )
 
 
-def workload(name: str, device: torch.device) -> tuple[Gaussians, Cameras]:
+def scene_and_camera(name: str, device: torch.device) -> tuple[Gaussians, Cameras]:
     if name == "Guitar":
-        scene, camera = (
-            guitar(),
-            Cameras.look_at([[6, -2.1, 0.2]], [0.3, -2.1, 0.2], 2400, 1080, 1920),
-        )
+        scene = guitar()
+        camera = Cameras.look_at([[6, -2.1, 0.2]], [0.3, -2.1, 0.2], 2400, 1080, 1920)
     else:
         count, zoom = SYNTHETIC[name]
-        scene, size = (
-            synthetic(count, *_random(name, device)),
-            (round(1920 * zoom), round(1080 * zoom)),
-        )
+        scene = synthetic(count, *_random(name, device))
+        size = round(1920 * zoom), round(1080 * zoom)
         camera = Cameras.look_at([[0, -1, -3.5]], [0, 0, 0], 1400 * zoom, *size)
     return scene.to(device), camera._replace(near=NEAR_PLANE).to(device)

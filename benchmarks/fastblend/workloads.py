@@ -1,14 +1,31 @@
-"""Real clips with a known stylised truth, flicker on top of it, and scores against it."""
+"""Fields for the kernels, and real clips with a known stylised truth and flicker on top of it."""
 
 import functools
-from typing import NamedTuple
+import importlib.util
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .harness import Unavailable, shared_file
+from ..harness import Unavailable, shared_file
+
+
+def field(kind: str, batch: int, height: int, width: int) -> Tensor:
+    """A nearest-neighbour field that is "random", or else smooth."""
+    if kind == "random":
+        axes = [torch.randint(size, (batch, height, width)) for size in (height, width)]
+    else:
+        b, i, j = torch.meshgrid(*(torch.arange(n) for n in (batch, height, width)), indexing="ij")
+        axes = [
+            (i + (8 * torch.sin(2 * math.pi * j / 256 + b)).round()).clamp(0, height - 1),
+            (j + (8 * torch.cos(2 * math.pi * i / 256 + b)).round()).clamp(0, width - 1),
+        ]
+    return torch.stack(axes, -1).int()
 
 
 class Scores(NamedTuple):
@@ -19,14 +36,42 @@ class Scores(NamedTuple):
     """The share of the truth's gradients that the result has."""
 
 
-def decoded(name: str) -> Tensor:
-    try:
-        import av
-    except ImportError:
-        raise Unavailable("PyAV is not installed") from None
-    with av.open(shared_file(f"data/fastblend/{name}.mp4")) as video:
-        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
-    return torch.from_numpy(np.stack(frames))
+def _open_video(path: Path, mode: str = "r") -> Any:
+    if not importlib.util.find_spec("av"):
+        raise Unavailable("PyAV is not installed")
+    return importlib.import_module("av").open(str(path), mode)
+
+
+class Video:
+    """One of the shared clips. Each loop over it decodes it anew, a frame at a time."""
+
+    def __init__(self, name: str) -> None:
+        self.path = shared_file(f"data/fastblend/{name}.mp4")
+
+    def __iter__(self) -> Iterator[Tensor]:
+        with _open_video(self.path) as video:
+            for frame in video.decode(video=0):
+                yield torch.from_numpy(frame.to_ndarray(format="rgb24"))
+
+    def write_restyled(self, path: Path, frames: Tensor) -> None:
+        """Writes other frames at this clip's rate, in nearly lossless H.264."""
+        with _open_video(self.path) as original, _open_video(path, "w") as video:
+            import av
+
+            rate = original.streams.video[0].average_rate
+            stream = video.add_stream("libx264", rate, {"crf": "10", "preset": "veryfast"})
+            stream.height, stream.width = frames.shape[1:3]
+            for frame in frames:
+                video.mux(stream.encode(av.VideoFrame.from_ndarray(frame.numpy(), "rgb24")))
+            video.mux(stream.encode(None))
+
+
+def write_pictures(folder: Path, frames: Tensor, numbers: Iterable[int]) -> None:
+    from PIL import Image
+
+    folder.mkdir()
+    for number in numbers:
+        Image.fromarray(frames[number].numpy()).save(folder / f"{number:05d}.png", compress_level=1)
 
 
 def _as_bytes(values: Tensor) -> Tensor:
@@ -74,8 +119,8 @@ def noisy(style: Tensor) -> Tensor:
 
 @functools.cache
 def clip(name: str, device: torch.device) -> dict[str, Tensor]:
-    """On the CPU, wherever it was made."""
-    guide = decoded(f"{name}_512").to(device)
+    """The guide, the truth and the two kinds of flicker, made on `device` and kept on the CPU."""
+    guide = torch.stack(list(Video(f"{name}_512"))).to(device)
     truth = stylised(guide)
     style = flickering(truth)
     parts = {"guide": guide, "truth": truth, "smooth": style, "per-pixel": noisy(style)}

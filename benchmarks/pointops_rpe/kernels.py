@@ -4,40 +4,29 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from kernelyard import pointops_rpe
 from kernelyard.pointops_rpe import PairPlan, reference
 
-from .harness import Case, Run, Unavailable, Work, compiled, shared_file, size_of
+from ..harness import Case, Run, Unavailable, Work, compiled, find_record, size_of
+from .workloads import PAIR_COUNTS, large_plan, stage_batch, stage_plan
 
 METHOD = (
     "The peer is `torch.compile` of the reference; on the CPU, the chain's is not compiled."
     " Our single operators check their indices in the forward."
 )
-HEAD_SIZE, TABLE_LENGTH = 16, 64
-PAIR_COUNTS = {"S0": 3_457_261, "S1": 1_006_495, "S2": 285_679, "S3": 77_975}
+HEAD_SIZE = 16
+TABLE_LENGTH = 64
 GPU_WORKLOADS = [*PAIR_COUNTS, "tiny", "model", "S0 x 10", "long rows"]
 CPU_WORKLOADS = ["S2", "S3", "tiny", "model"]
-# Milliseconds on an H200: the compiled chain, forward and with the backward; and pointops2.
-RECORDED_CHAIN = {"S0": (3.39, 13.9), "S1": (2.01, 4.86), "S2": (1.03, 2.64), "S3": (0.56, 1.96)}
-RECORDED_MODEL = {"sampling": 233, "16 neighbours": 8.9, "pairs and plan": 5.8, "one step": 1099}
-
-
-def _batch(stage: int) -> list[Tensor]:
-    with np.load(shared_file("data/pointops_rpe/bench_stages.npz")) as arrays:
-        return [torch.from_numpy(arrays[f"{n}{stage}"]) for n in ("xyz", "offset", "sparse_idx")]
-
-
-def _plan(stage: int, xyz: Tensor, offset: Tensor, sparse: Tensor) -> PairPlan:
-    return PairPlan.from_windows(xyz, offset, 0.16 * 2**stage, 0.01 * 2**stage, sparse_idx=sparse)
 
 
 def _step(
     function: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor | None, **options: Any
 ) -> Run:
+    """A call of `function`, followed by its backward pass unless `grad` is None."""
     if grad is None:
         return partial(function, *inputs, **options)
     inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
@@ -57,8 +46,8 @@ def _no_peer() -> Run:
 
 def _model_cases(device: torch.device) -> Iterator[Case]:
     """The geometry between the first two stages, and a step of the whole network."""
-    xyz, offset, sparse = (x.to(device) for x in _batch(0))
-    coarse, coarse_offset, _ = (x.to(device) for x in _batch(1))
+    xyz, offset, sparse = (x.to(device) for x in stage_batch(0))
+    coarse, coarse_offset, _ = (x.to(device) for x in stage_batch(1))
     model = pointops_rpe.StratifiedTransformer(3, 13, stem="linear").to(device)
     feats, labels = torch.randn_like(xyz), torch.randint(13, [len(xyz)], device=device)
 
@@ -72,18 +61,19 @@ def _model_cases(device: torch.device) -> Iterator[Case]:
         "16 neighbours": partial(
             pointops_rpe.knn, xyz, offset, 16, new_xyz=coarse, new_offset=coarse_offset
         ),
-        "pairs and plan": partial(_plan, 0, xyz, offset, sparse),
+        "pairs and plan": partial(stage_plan, 0, xyz, offset, sparse),
         "one step": step,
     }
     for name, run in runs.items():
-        yield Case(name, run, _no_peer, Work(size_of(xyz)), RECORDED_MODEL[name])
+        yield Case(
+            name, run, _no_peer, Work(size_of(xyz)), find_record("pointops_rpe", "model", name)
+        )
 
 
 def _chain_cases(workload: str, plan: PairPlan, heads: int, device: torch.device) -> Iterator[Case]:
     q, k, v, grad = torch.randn(4, plan.num_queries, heads, HEAD_SIZE, device=device)
     tables = 0.02 * torch.randn(3, TABLE_LENGTH, heads, HEAD_SIZE, 3, device=device)
     floats = [0.25 * q, k, v, *tables]
-    forward_ms, both_ms = RECORDED_CHAIN.get(workload, (None, None))
 
     def fused(q: Tensor, k: Tensor, v: Tensor, *tables: Tensor) -> Tensor:
         return pointops_rpe.rpe_attention(q, k, v, plan, *tables)
@@ -96,25 +86,16 @@ def _chain_cases(workload: str, plan: PairPlan, heads: int, device: torch.device
             return _step(reference.rpe_attention, inputs, incoming)
         return _peer("rpe_attention", inputs, incoming)
 
-    for name, incoming, reads, recorded in [
-        ("chain forward", None, 704, forward_ms),
-        ("chain forward + backward", grad, 1728, both_ms),
+    for name, incoming, reads in [
+        ("chain forward", None, 704),
+        ("chain forward + backward", grad, 1728),
     ]:
         work = Work(size_of(*floats, grad), 0, reads * plan.num_pairs * heads)
-        yield Case(name, _step(fused, floats, incoming), partial(peer, incoming), work, recorded)
+        record = find_record("pointops_rpe", workload, name)
+        yield Case(name, _step(fused, floats, incoming), partial(peer, incoming), work, record)
     if device.type == "cuda" and workload == "S0":
         halves = [*(x.half() for x in floats[:3]), *tables]
         yield Case("the same in float16", _step(fused, halves, grad), _no_peer, work)
-
-
-def _large_plan(workload: str, device: torch.device) -> PairPlan:
-    if workload == "long rows":
-        with np.load(shared_file("data/pointops_rpe/room_scan1.npz")) as arrays:
-            xyz = torch.from_numpy(arrays["xyz"]).to(device)
-        return PairPlan.from_windows(xyz, torch.tensor([len(xyz)]), 0.16, 0.01)
-    xyz, offset, sparse = (x.to(device) for x in _batch(0))
-    starts = len(xyz) * torch.arange(10, device=device)[:, None]
-    return _plan(0, xyz.repeat(10, 1), (starts + offset).flatten(), (starts + sparse).flatten())
 
 
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
@@ -122,7 +103,7 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
         yield from _model_cases(device)
         return
     if workload in ("S0 x 10", "long rows"):
-        yield from _chain_cases(workload, _large_plan(workload, device), 3, device)
+        yield from _chain_cases(workload, large_plan(workload, device), 3, device)
         return
     if workload == "tiny":
         heads, pairs = 3, torch.cartesian_prod(torch.arange(16), torch.arange(16)).T
@@ -131,7 +112,7 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
         )
     else:
         stage = int(workload[1])
-        heads, plan = 3 * 2**stage, _plan(stage, *(x.to(device) for x in _batch(stage)))
+        heads, plan = 3 * 2**stage, stage_plan(stage, *(x.to(device) for x in stage_batch(stage)))
         if plan.num_pairs != PAIR_COUNTS[workload]:
             raise SystemExit(
                 f"{workload}: built {plan.num_pairs} pairs, not {PAIR_COUNTS[workload]}"
@@ -156,7 +137,7 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
         row_values = count * heads * HEAD_SIZE * rows
         for passes, incoming in [(3, grad)] if workload == "tiny" else [(1, None), (3, grad)]:
             yield Case(
-                f"{label} forward" + " + backward" * (incoming is not None),
+                f"{label} forward" if incoming is None else f"{label} forward + backward",
                 _step(getattr(pointops_rpe, name), inputs, incoming, **options),
                 partial(_peer, name, inputs, incoming, **options),
                 Work(passes * size_of(*inputs, grad), passes * row_values, passes * 4 * row_values),

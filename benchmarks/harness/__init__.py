@@ -1,0 +1,29 @@
+"""What a benchmark is, and how one is measured and printed."""
+
+from .cases import Case
+from .inputs import Unavailable, shared_file
+from .limits import Work, size_of
+from .records import Record, faster_record, find_record
+from .tables import Row, Table, print_row, print_tables
+from .timing import Run, compiled, default_device, graphed, measure, timed
+
+__all__ = [
+    "Case",
+    "Record",
+    "Row",
+    "Run",
+    "Table",
+    "Unavailable",
+    "Work",
+    "compiled",
+    "default_device",
+    "faster_record",
+    "find_record",
+    "graphed",
+    "measure",
+    "print_row",
+    "print_tables",
+    "shared_file",
+    "size_of",
+    "timed",
+]
