@@ -69,6 +69,18 @@ def test_the_network_matches_itself_in_float64(device, stem):
     assert_all_near(*results, 2e-3)
 
 
+@pytest.mark.unsanitized
+def test_a_prepared_call_reads_no_value_back():
+    """On a GPU, each value that Python reads would be a wait."""
+    model = small()
+    layout = model.prepare(torch.rand(200, 3) * 0.5, torch.tensor([200]))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        model(torch.randn(200, 2), layout)
+    names = {event.name for event in profile.events()}
+    assert "aten::index_select" in names
+    assert not names & {"aten::item", "aten::nonzero"}
+
+
 def test_clouds_of_a_batch_do_not_mix(device):
     model = small().to(device).eval()
     feats, xyz = torch.randn(500, 2, device=device), torch.rand(500, 3, device=device) * 0.5

@@ -15,6 +15,8 @@ from ._runtime import (
     require_tensors,
 )
 
+INDEX_LIMIT = 2**31 - 1  # for indices that no size bounds; `as_int32` saturates at this value
+
 
 def as_positive(name: str, value: float) -> float:
     number = as_number(name, value)
@@ -32,13 +34,18 @@ def require_points(name: str, xyz: Tensor) -> None:
 
 
 def as_points(**clouds: Tensor) -> list[Tensor]:
-    """In float32. float64 is first moved to the origin, so survey coordinates keep their digits."""
+    """Returns each cloud's checked coordinates in float32, detached.
+
+    If the first cloud is in float64, all are first moved so that its least corner is the origin.
+    Survey coordinates then keep their digits.
+    """
     for name, xyz in clouds.items():
         require_points(name, xyz)
-    first = next(iter(clouds.values())).detach()
-    origin = first.amin(0) if first.dtype == torch.float64 and len(first) else None
-    points = (as_float(name, xyz.detach().resolve_neg()) for name, xyz in clouds.items())
-    return [(xyz if origin is None else xyz - origin).float() for xyz in points]
+    points = [as_float(name, xyz.detach().resolve_neg()) for name, xyz in clouds.items()]
+    if points[0].dtype == torch.float64 and len(points[0]):
+        origin = points[0].amin(0)
+        points = [xyz - origin for xyz in points]
+    return [xyz.float() for xyz in points]
 
 
 def require_finite(name: str, values: Tensor) -> None:
@@ -47,7 +54,7 @@ def require_finite(name: str, values: Tensor) -> None:
 
 
 def as_indices(name: str, index: Tensor, limit: int) -> Tensor:
-    """As int32, once they are known to lie in [0, limit). Waits for the GPU."""
+    """Returns `index` in int32, or raises if a value is outside [0, limit). Waits for the GPU."""
     require_tensors(**{name: index})
     narrow = as_int32(name, index)
     if narrow.numel() and not 0 <= narrow.min() <= narrow.max() < limit:
@@ -56,7 +63,7 @@ def as_indices(name: str, index: Tensor, limit: int) -> Tensor:
 
 
 def sizes_from_ends(name: str, ends: Tensor, total: int) -> Tensor:
-    """The int64 lengths of the runs that end at `ends`, the last of them at `total`."""
+    """The int64 size of each cloud or row, from their `ends`. The last must end at `total`."""
     require_tensors(**{name: ends})
     require_rank(name, ends, "B")
     sizes = as_int32(name, ends).long().diff(prepend=ends.new_zeros(1, dtype=torch.int64))
@@ -66,5 +73,6 @@ def sizes_from_ends(name: str, ends: Tensor, total: int) -> Tensor:
 
 
 def ends_on_host(name: str, offset: Tensor) -> Tensor:
+    """Returns the clouds' ends as the kernels take them on every device: in int32, on the CPU."""
     require_rank(name, offset, "B")
     return as_int32(name, offset.cpu())

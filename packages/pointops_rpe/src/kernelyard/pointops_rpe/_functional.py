@@ -1,4 +1,4 @@
-"""The two single operators.
+"""The two steps of attention that read a table, each as a function of its own.
 
 Pair m joins query i to key j. A table T is [L, h, d, 3], the spatial axis last, and gives the pair
 E(m) = T[r0, :, :, 0] + T[r1, :, :, 1] + T[r2, :, :, 2], where r = rel_idx[m].

@@ -1,4 +1,4 @@
-"""Sampling, neighbours, and what is gathered from them.
+"""Sampling, neighbours and voxels.
 
 A batch is its clouds one after another. `offset` [B] holds where each ends, with no leading 0.
 Indices count through the whole batch, and nothing crosses from one cloud to another.
@@ -9,7 +9,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._arguments import as_indices, as_points, as_positive, require_finite, require_points
+from ._arguments import (
+    INDEX_LIMIT,
+    as_indices,
+    as_points,
+    as_positive,
+    require_finite,
+    require_points,
+)
 from ._ops.sample import sample
 from ._ops.search import find_neighbours
 from ._runtime import (
@@ -20,8 +27,12 @@ from ._runtime import (
     require_tensors,
 )
 
+_MAX_VOXELS = 2**62  # their numbers must fit in int64
+
 
 class Neighbours(NamedTuple):
+    """The k neighbours of each of M points."""
+
     indices: Tensor
     """[M, k] int32"""
     distances: Tensor
@@ -36,14 +47,18 @@ def search(
     new_offset: Tensor | None,
     radius: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Indices and squared distances, padded as for `knn`; with a radius, both with -1."""
+    """Returns indices and squared distances, chosen and padded as in `knn`.
+
+    With a radius, they are chosen as in `ball_query`, and both are padded with -1.
+    """
     if (new_xyz is None) != (new_offset is None):
         raise ValueError("new_xyz, new_offset: expected both or neither")
-    ends = {"offset": offset, "new_offset": offset if new_offset is None else new_offset}
-    require_tensors(**ends)
+    if new_xyz is None or new_offset is None:
+        new_xyz, new_offset = xyz, offset
+    require_tensors(offset=offset, new_offset=new_offset)
     require_same_device(xyz=xyz, new_xyz=new_xyz)
-    points = as_points(xyz=xyz, new_xyz=xyz if new_xyz is None else new_xyz)
-    return find_neighbours(*points, *ends.values(), as_int("k", k), radius)
+    points, queries = as_points(xyz=xyz, new_xyz=new_xyz)
+    return find_neighbours(points, queries, offset, new_offset, as_int("k", k), radius)
 
 
 def farthest_point_sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
@@ -61,7 +76,8 @@ def farthest_point_sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Te
         [new_offset[-1]] int32.
     """
     require_tensors(offset=offset, new_offset=new_offset)
-    return sample(*as_points(xyz=xyz), offset, new_offset)
+    (points,) = as_points(xyz=xyz)
+    return sample(points, offset, new_offset)
 
 
 def knn(
@@ -112,16 +128,17 @@ def voxel_grid(
     if not len(pos):
         return pos.new_empty(0, dtype=torch.int64)
     pos = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))
-    # A Python number would be inverted and multiplied on the GPU, which moves points on a face.
-    cells = pos - (pos.amin(0) if start is None else start)
-    cells = cells / cells.new_tensor(as_positive("size", size))
+    from_start = pos - (pos.amin(0) if start is None else start)
+    # A GPU would multiply by the reciprocal of a Python number, which moves points on a face.
+    cells = from_start / from_start.new_tensor(as_positive("size", size))
     if cells.min() <= -1:
         raise ValueError("start: expected a corner that no point lies before")
     if batch is not None and batch.shape != pos.shape[:1]:
         raise ValueError(f"batch: expected shape [{len(pos)}], got {list(batch.shape)}")
-    clouds = cells.new_zeros(1) if batch is None else as_indices("batch", batch, 2**31 - 1)
-    counts = cells.amax(0).double().floor() + 1
-    if counts.prod() * (int(clouds.max()) + 1) >= 2**62:
+    clouds = cells.new_zeros(1) if batch is None else as_indices("batch", batch, INDEX_LIMIT)
+    grid_shape = cells.amax(0).double().floor() + 1
+    if grid_shape.prod() * (int(clouds.max()) + 1) >= _MAX_VOXELS:
         raise ValueError(f"size: {size} cuts the points into more than 2^62 cubes")
-    (x, y, z), (across, along, high) = cells.long().unbind(1), counts.long()
-    return x + across * (y + along * (z + high * clouds.long()))
+    x, y, z = cells.long().unbind(1)
+    size_x, size_y, size_z = grid_shape.long()
+    return x + size_x * (y + size_y * (z + size_z * clouds.long()))

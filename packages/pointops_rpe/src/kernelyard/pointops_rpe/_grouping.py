@@ -3,17 +3,18 @@
 import torch
 from torch import Tensor
 
-from ._arguments import as_indices
+from ._arguments import INDEX_LIMIT, as_indices
 from ._geometry import Neighbours
 from ._runtime import as_int, dtype_name, require_rank, require_same_device, require_tensors
 
 
 def gather(features: Tensor, rows: Tensor) -> Tensor:
-    """For rows that are known to be in range, since checking them waits for the GPU."""
+    """`group` for rows that are known to be in range. It skips the check, which waits for a GPU."""
     return features.index_select(0, rows.flatten()).view(*rows.shape, *features.shape[1:])
 
 
 def by_inverse_distance(gathered: Tensor, distances: Tensor) -> Tensor:
+    """Averages each point's neighbours [M, k, C], weighted by their inverse `distances` [M, k]."""
     weights = 1 / (distances + 1e-8)
     return (gathered * (weights / weights.sum(1, keepdim=True))[..., None]).sum(1)
 
@@ -46,14 +47,13 @@ def scatter_softmax(
     values = src.movedim(dim, 0).to(torch.promote_types(src.dtype, torch.float32))
     if index.shape != values.shape[:1]:
         raise ValueError(f"index: expected shape [{len(values)}], got {list(index.shape)}")
-    limit = 2**31 - 1 if dim_size is None else as_int("dim_size", dim_size)
-    rows = as_indices("index", index, limit).long()
-    zeros = values.new_zeros(int(rows.max()) + 1 if len(rows) else 0, *values.shape[1:])
-    spread = rows.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
-    peaks = zeros.scatter_reduce(0, spread, values.detach(), "amax", include_self=False)
-    powers = (values - peaks[rows]).exp()
-    return (
-        (powers / zeros.index_add(0, rows, powers).index_select(0, rows))
-        .movedim(0, dim)
-        .to(src.dtype)
-    )
+    limit = INDEX_LIMIT if dim_size is None else as_int("dim_size", dim_size)
+    groups = as_indices("index", index, limit).long()
+    num_groups = int(groups.max()) + 1 if len(groups) else 0
+    zeros = values.new_zeros(num_groups, *values.shape[1:])
+    # Each group's maximum is subtracted, so that no power overflows.
+    group_of_entry = groups.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+    maxima = zeros.scatter_reduce(0, group_of_entry, values.detach(), "amax", include_self=False)
+    powers = (values - maxima[groups]).exp()
+    sums = zeros.index_add(0, groups, powers)
+    return (powers / sums.index_select(0, groups)).movedim(0, dim).to(src.dtype)

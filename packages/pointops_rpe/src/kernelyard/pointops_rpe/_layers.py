@@ -38,15 +38,14 @@ class WindowAttention(nn.Module):
             )
         self.window_size = as_positive("window_size", window_size)
         self.quant_size = as_positive("quant_size", quant_size)
-        self.scale = qk_scale or (dim // num_heads) ** -0.5
-        shape = table_length(self.window_size, self.quant_size), num_heads, dim // num_heads, 3
+        head_size = dim // num_heads
+        self.scale = qk_scale or head_size**-0.5
+        shape = table_length(self.window_size, self.quant_size), num_heads, head_size, 3
 
         def table(wanted: bool) -> nn.Parameter | None:
-            return (
-                nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
-                if wanted
-                else None
-            )
+            if not wanted:
+                return None
+            return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
 
         self.relative_pos_query_table = table(rel_query)
         self.relative_pos_key_table = table(rel_key)
@@ -70,9 +69,12 @@ class WindowAttention(nn.Module):
 
 
 class _Mlp(nn.Module):
+    """A block's perceptron, with one hidden layer of four times the width."""
+
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.fc1, self.fc2 = nn.Linear(dim, 4 * dim), nn.Linear(4 * dim, dim)
+        self.fc1 = nn.Linear(dim, 4 * dim)
+        self.fc2 = nn.Linear(4 * dim, dim)
 
     def forward(self, feats: Tensor) -> Tensor:
         return self.fc2(nn.functional.gelu(self.fc1(feats)))
@@ -83,49 +85,55 @@ class Block(nn.Module):
 
     def __init__(self, attention: WindowAttention, drop_path: float) -> None:
         super().__init__()
-        self.norm1, self.attn = nn.LayerNorm(attention.dim), attention
-        self.norm2, self.mlp = nn.LayerNorm(attention.dim), _Mlp(attention.dim)
+        self.norm1 = nn.LayerNorm(attention.dim)
+        self.attn = attention
+        self.norm2 = nn.LayerNorm(attention.dim)
+        self.mlp = _Mlp(attention.dim)
         self.drop_path = drop_path
 
-    def _sometimes(self, branch: Tensor) -> Tensor:
+    def _drop_paths(self, branch: Tensor) -> Tensor:
+        """In training, zeroes the branch for a share `drop_path` of points and scales the rest."""
         if not self.training or not self.drop_path:
             return branch
         return branch * nn.functional.dropout(branch.new_ones(len(branch), 1), self.drop_path)
 
     def forward(self, feats: Tensor, plan: PairPlan) -> Tensor:
-        feats = feats + self._sometimes(self.attn(self.norm1(feats), plan))
-        return feats + self._sometimes(self.mlp(self.norm2(feats)))
+        feats = feats + self._drop_paths(self.attn(self.norm1(feats), plan))
+        return feats + self._drop_paths(self.mlp(self.norm2(feats)))
 
 
 class KPConv(nn.Module):
-    """A kernel point convolution with linear influence, then a batch norm and a leaky ReLU."""
+    """A kernel point convolution with linear influence, then a batch norm and a leaky ReLU.
+
+    Each kernel point has a matrix of weights. A neighbour's share in a kernel point falls from 1,
+    where the two coincide, to 0 at the distance `influence`.
+    """
 
     K_points: Tensor
 
     def __init__(self, in_channels: int, out_channels: int, influence: float) -> None:
         super().__init__()
         self.influence = influence
-        # The centre, and the directions of a cube's six faces and eight corners.
-        corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3) / 3**0.5
-        self.register_buffer(
-            "K_points",
-            influence * torch.cat([torch.zeros(1, 3), torch.eye(3), -torch.eye(3), corners]),
-        )
+        # The kernel points are the centre, and the directions of a cube's faces and corners.
+        faces = torch.cat([torch.eye(3), -torch.eye(3)])
+        signs = torch.tensor([-1.0, 1.0])
+        corners = torch.cartesian_prod(signs, signs, signs) / 3**0.5
+        self.register_buffer("K_points", influence * torch.cat([torch.zeros(1, 3), faces, corners]))
+        count = len(self.K_points)
         self.weight = nn.Parameter(
-            torch.randn(15, in_channels, out_channels) / (15 * in_channels) ** 0.5
+            torch.randn(count, in_channels, out_channels) / (count * in_channels) ** 0.5
         )
         self.bn = nn.BatchNorm1d(out_channels, momentum=0.02)
 
     def forward(self, feats: Tensor, xyz: Tensor, neighbours: Tensor) -> Tensor:
-        """`neighbours` [N, k] is -1 where there is none."""
+        """Maps `feats` [N, in] to [N, out]. `neighbours` [N, k] is -1 where there is none."""
         rows = neighbours.clamp(min=0)
-        distances = torch.cdist(
+        distances = torch.cdist(  # [N, k, kernel points]
             xyz[rows] - xyz[:, None],
             self.K_points.to(xyz),
             compute_mode="donot_use_mm_for_euclid_dist",
         )
         shares = (1 - distances / self.influence).clamp(min=0) * (neighbours >= 0)[..., None]
-        gathered = shares.mT.to(feats.dtype) @ feats[rows]
-        return nn.functional.leaky_relu(
-            self.bn(gathered.flatten(1) @ self.weight.flatten(0, 1)), 0.2
-        )
+        per_kernel_point = shares.mT.to(feats.dtype) @ feats[rows]  # [N, kernel points, in]
+        convolved = per_kernel_point.flatten(1) @ self.weight.flatten(0, 1)
+        return nn.functional.leaky_relu(self.bn(convolved), negative_slope=0.2)

@@ -6,20 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._arguments import as_indices, as_points, as_positive, require_finite, sizes_from_ends
-from ._ops.plan import arrange
-from ._pairing.build import _bin_type, _build, _offsets_of, _windows_on_gpu
-from ._pairing.windows import Binning, Windows, plain_binning, relative_binning
-from ._runtime import (
-    MAX_ROWS,
-    as_int,
-    eager,
-    require_rank,
-    require_same_device,
-    require_tensors,
-)
+from ._arguments import as_indices, as_points, as_positive, require_finite
+from ._ops.plan import WORD_BYTES, arrange
+from ._pairing.build import SortedPairs, WindowOptions, rebin_by_signals, sort_pairs, window_pairs
+from ._pairing.windows import MAX_TABLE_LENGTH
+from ._runtime import MAX_ROWS, as_int, eager, require_rank, require_same_device, require_tensors
 
-MAX_AXES = 9
+MAX_AXES = 9  # kMaxAxes in csrc/plan.h
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,15 +23,16 @@ class PairPlan:
     `torch.load` onto a GPU, keep the result of `to(device)`; or else each call sorts it again.
     """
 
+    # These names are in users' pickles. The first three are as in `SortedPairs`.
     _offsets: Tensor
     _columns: Tensor
     _bins: Tensor
-    _order: Tensor
+    _order: Tensor  # [Nq] the order in which kernels take the queries
     num_keys: int
     table_lengths: tuple[int, ...]
     """For each axis, the fewest rows that a table must have."""
-    # What a GPU reads: the pairs' records by query and by key, and each side's offsets and order.
-    # The tensors above are then views of these.
+    # On a GPU, the two results of the `arrange` operator, which are what the kernels read. The four
+    # tensors above are then views of these.
     _arranged: tuple[Tensor, Tensor] | None = None
 
     @property
@@ -50,27 +44,31 @@ class PairPlan:
         return self._columns.shape[0]
 
     def __getstate__(self) -> dict[str, object]:
-        """Without the views, whose types differ: `torch.save` refuses those."""
-        plain = {"_columns": self._columns.contiguous(), "_bins": self._bins.clone()}
-        return self.__dict__ | plain | {"_arranged": None} if self._arranged else self.__dict__
+        """Leaves out `_arranged`: `torch.save` refuses views of one buffer in different dtypes."""
+        if self._arranged is None:
+            return self.__dict__
+        copies = {"_columns": self._columns.contiguous(), "_bins": self._bins.clone()}
+        return self.__dict__ | copies | {"_arranged": None}
 
     def __deepcopy__(self, _: object) -> "PairPlan":
-        return self  # it never changes, and a copy would lose what a GPU reads
+        return self  # a plan never changes, and a copy would lose `_arranged`
 
     def __repr__(self) -> str:
         return f"PairPlan({self.num_queries} queries, {self.num_keys} keys, {self.num_pairs} pairs)"
 
     def to(self, device: torch.device | str) -> "PairPlan":
+        """The plan in the form that `device` reads. That is this plan, if it has the form."""
         offsets = self._offsets.to(device)
         if offsets is self._offsets and offsets.is_cuda == (self._arranged is not None):
             return self
         columns, bins = (x.to(device).contiguous() for x in (self._columns, self._bins))
         if offsets.is_cuda:
-            return _for_gpu(offsets, columns, bins, self.num_keys, self.table_lengths)
+            return _gpu_plan(offsets, columns, bins, self.num_keys, self.table_lengths)
         order = self._order.to(device)
         return PairPlan(offsets, columns, bins, order, self.num_keys, self.table_lengths)
 
     def _tensors(self) -> list[Tensor]:
+        """The tensors that the attention operator takes as its `plan`."""
         return list(self._arranged or (self._offsets, self._columns, self._bins, self._order))
 
     def pairs(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -86,33 +84,27 @@ class PairPlan:
     def from_pairs(
         index0: Tensor, index1: Tensor, rel_idx: Tensor | None, num_queries: int, num_keys: int
     ) -> "PairPlan":
-        """From queries [M] and keys [M] in any order, and each pair's table rows [M, A <= 9].
+        """Takes queries [M] and keys [M] in any order, and each pair's table rows [M, A <= 9].
 
         A repeated pair counts each time. Without `rel_idx`, the plan can be used with no tables.
         """
         num_queries, num_keys = as_int("num_queries", num_queries), as_int("num_keys", num_keys)
         require_same_device(index0=index0, index1=index1, rel_idx=rel_idx)
-        rows, columns = (
-            as_indices("index0", index0, num_queries),
-            as_indices("index1", index1, num_keys),
-        )
-        require_rank("index0", rows, "M")
-        bins = (
-            rows.new_empty(len(rows), 0)
-            if rel_idx is None
-            else as_indices("rel_idx", rel_idx, MAX_ROWS)
-        )
-        if columns.shape != rows.shape:
-            raise ValueError(f"index1: expected shape [{len(rows)}], got {list(columns.shape)}")
-        if bins.dim() != 2 or len(bins) != len(rows) or bins.shape[1] > MAX_AXES:
+        queries = as_indices("index0", index0, num_queries)
+        keys = as_indices("index1", index1, num_keys)
+        require_rank("index0", queries, "M")
+        count = len(queries)
+        if rel_idx is None:
+            bins = queries.new_empty(count, 0)
+        else:
+            bins = as_indices("rel_idx", rel_idx, MAX_ROWS)
+        if keys.shape != queries.shape:
+            raise ValueError(f"index1: expected shape [{count}], got {list(keys.shape)}")
+        if bins.dim() != 2 or len(bins) != count or bins.shape[1] > MAX_AXES:
             raise ValueError(
-                f"rel_idx: expected shape [{len(rows)}, at most {MAX_AXES}], got {list(bins.shape)}"
+                f"rel_idx: expected shape [{count}, at most {MAX_AXES}], got {list(bins.shape)}"
             )
-        lengths = (bins.amax(0) + 1).tolist() if bins.numel() else [0] * bins.shape[1]
-        offsets = _offsets_of("index0", rows.bincount(minlength=num_queries))
-        order = rows.argsort(stable=True)
-        bins = bins.to(_bin_type(lengths))[order]
-        return _finished(offsets, columns[order], bins, num_keys, tuple(lengths))
+        return _plan_of(sort_pairs(queries, keys, bins, num_queries, num_keys))
 
     @staticmethod
     @eager
@@ -141,35 +133,16 @@ class PairPlan:
         """
         (points,) = as_points(xyz=xyz)
         require_same_device(xyz=xyz, sparse_idx=sparse_idx)
-        window, step = (
-            as_positive("window_size", window_size),
-            as_positive("quant_size", quant_size),
+        options = WindowOptions(
+            window_size=as_positive("window_size", window_size),
+            quant_size=as_positive("quant_size", quant_size),
+            shifted=bool(shifted),
+            plain=bool(plain),
         )
         if plain and sparse_idx is not None:
             raise ValueError("sparse_idx: plain windows have no sparse keys")
         require_tensors(offset=offset)
-        ends = offset.cpu()
-        sizes = sizes_from_ends("offset", ends, len(points))
-        if points.is_cuda:
-            plan = _windows_on_gpu(
-                points, ends, sparse_idx, window, step, bool(shifted), bool(plain)
-            )
-            if plan is not None:
-                return _finished(*plan)
-        require_finite("xyz", points)
-        sparse = None if sparse_idx is None else as_indices("sparse_idx", sparse_idx, len(points))
-        binning = (
-            plain_binning(points, window, step, shifted)
-            if plain
-            else relative_binning(points, window, step)
-        )
-        clouds = torch.repeat_interleave(sizes).to(points.device)
-        windows = Windows(points, clouds, window, shifted, sparse)
-        return _finished(
-            *_build(
-                _offsets_of("window_size", windows.counts), len(points), windows.keys_of, binning
-            )
-        )
+        return _plan_of(window_pairs(points, offset.cpu(), sparse_idx, options))
 
     def with_signals(self, signals: Tensor, table_lengths: Sequence[int]) -> "PairPlan":
         """The same pairs, binned by the differences of up to nine signals [N, A], as in Swin3D.
@@ -179,7 +152,9 @@ class PairPlan:
         """
         require_tensors(signals=signals)
         require_same_device(plan=self._offsets, signals=signals)
-        lengths = tuple(as_int("table_lengths", length, 1, 2**24) for length in table_lengths)
+        lengths = tuple(
+            as_int("table_lengths", length, 1, MAX_TABLE_LENGTH) for length in table_lengths
+        )
         points = self.num_queries
         if (
             len(lengths) > MAX_AXES
@@ -192,35 +167,36 @@ class PairPlan:
             )
         values = signals.detach().resolve_neg().float()
         require_finite("signals", values)
-        sizes, offsets = values.new_tensor(lengths), self._offsets.long()
-
-        def bins(queries: Tensor, keys: Tensor) -> Tensor:
-            return (values[queries] - values[keys] + sizes / 2).clamp(0 * sizes, sizes - 1)
-
-        def keys_of(begin: int, end: int) -> Tensor:
-            return self._columns[int(offsets[begin]) : int(offsets[end])]
-
-        return _finished(*_build(offsets, points, keys_of, Binning(lengths, bins)))
+        return _plan_of(rebin_by_signals(self._offsets, self._columns, values, lengths))
 
 
-def _for_gpu(
-    offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int, lengths: tuple[int, ...]
+def _gpu_plan(
+    offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int, table_lengths: tuple[int, ...]
 ) -> PairPlan:
-    queries, axes = offsets.shape[0] - 1, bins.shape[1]
+    """Arranges pairs for the GPU's kernels. The plan's other tensors are views, to save memory."""
+    num_queries, axes = offsets.shape[0] - 1, bins.shape[1]
     records, rows = arrange(offsets, columns, bins, num_keys)
-    own, first_bin = records[0], 4 // bins.element_size()
-    bins = own.view(bins.dtype)[:, first_bin : first_bin + axes]
-    offsets, order = rows[: queries + 1], rows[queries + 1 : 2 * queries + 1]
-    return PairPlan(offsets, own[:, 0], bins, order, num_keys, lengths, (records, rows))
-
-
-def _finished(
-    offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int, lengths: tuple[int, ...]
-) -> PairPlan:
-    """Queries that start with the same key, as those of a window do, are taken together."""
-    if offsets.is_cuda:
-        return _for_gpu(offsets.int(), columns, bins, num_keys, lengths)
-    firsts = columns[offsets[:-1].clamp(max=len(columns) - 1)] if len(columns) else offsets[:-1]
+    by_query = records[0]
+    first_bin = WORD_BYTES // bins.element_size()  # a record's bins follow the word of its key
     return PairPlan(
-        offsets.int(), columns, bins, firsts.argsort(stable=True).int(), num_keys, lengths
+        _offsets=rows[: num_queries + 1],
+        _columns=by_query[:, 0],
+        _bins=by_query.view(bins.dtype)[:, first_bin : first_bin + axes],
+        _order=rows[num_queries + 1 : 2 * num_queries + 1],
+        num_keys=num_keys,
+        table_lengths=table_lengths,
+        _arranged=(records, rows),
     )
+
+
+def _plan_of(pairs: SortedPairs) -> PairPlan:
+    """Packs sorted pairs for the kernels of the device that they are on."""
+    offsets, columns, bins, num_keys, table_lengths = pairs
+    if offsets.is_cuda:
+        return _gpu_plan(offsets.int(), columns, bins, num_keys, table_lengths)
+    # Queries that start with the same key, as those of one window do, read the same rows of k and
+    # v. The CPU takes them one after another, while those rows are in its cache.
+    begins = offsets[:-1]
+    first_keys = columns[begins.clamp(max=len(columns) - 1)] if len(columns) else begins
+    order = first_keys.argsort(stable=True).int()
+    return PairPlan(offsets.int(), columns, bins, order, num_keys, table_lengths)

@@ -15,7 +15,7 @@ __all__ = [
 
 
 def _encoding(table: Tensor | Sequence[Tensor], rel_idx: Tensor) -> Tensor:
-    """E(m), as [M, h, d]."""
+    """Each pair's positional encoding E(m): the sum of its row on each axis, as [M, h, d]."""
     parts = [table] if isinstance(table, Tensor) else table
     axes = [(part, axis) for part in parts for axis in range(part.shape[3])]
     terms = [part[rel_idx[:, i], :, :, axis] for i, (part, axis) in enumerate(axes)]
@@ -55,26 +55,29 @@ def rpe_attention(
     table_k: Tensor | Sequence[Tensor] | None = None,
     table_v: Tensor | Sequence[Tensor] | None = None,
 ) -> Tensor:
-    """The whole chain, on pairs as `PairPlan.pairs` gives them."""
+    """Scores, their softmax and the weighted sum, on pairs as `PairPlan.pairs` gives them."""
     e_q, e_k, e_v = (0 if x is None else _encoding(x, rel_idx) for x in (table_q, table_k, table_v))
     queries, keys = q[index0], k[index1]
     scores = (queries * (keys + e_q) + keys * e_k).sum(2)
-    zeros, rows = q.new_zeros(q.shape[:2]), index0.long()[:, None].expand_as(scores)
-    peaks = zeros.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
-    powers = (scores - peaks[index0]).exp()
+    # The softmax over each query's pairs, with the largest score subtracted.
+    zeros = q.new_zeros(q.shape[:2])
+    rows = index0.long()[:, None].expand_as(scores)
+    maxima = zeros.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
+    powers = (scores - maxima[index0]).exp()
     weights = powers / zeros.index_add(0, index0, powers)[index0]
     return torch.zeros_like(q).index_add(0, index0, weights[:, :, None] * (v[index1] + e_v))
 
 
 def squared_distances(new_xyz: Tensor, xyz: Tensor) -> Tensor:
-    """[M, N], rounded as sampling and searching round them."""
+    """Squared distances [M, N], summed in the order in which the kernels sum and round them."""
     x, y, z = (new_xyz[:, None] - xyz).square().unbind(2)
     return x + y + z
 
 
 def farthest_point_sample(xyz: Tensor, count: int) -> Tensor:
-    """Of one cloud."""
-    nearest, samples = torch.full_like(xyz[:, 0], torch.inf), []
+    """The indices of `count` samples of one cloud, each the farthest from those before it."""
+    nearest = torch.full_like(xyz[:, 0], torch.inf)  # each point's squared distance to a sample
+    samples = []
     for _ in range(count):
         samples.append(int(nearest.argmax()))
         nearest = nearest.minimum(squared_distances(xyz[samples[-1:]], xyz)[0])

@@ -13,16 +13,22 @@ from .._layers import Block, KPConv, WindowAttention
 from .._plan import PairPlan
 from .._runtime import as_int, require_shape, require_tensors
 
-_POOLED, _INTERPOLATED, _STEM_NEIGHBOURS, _SHRINK = 16, 3, 34, 4
+_STEM_RADIUS = 2.5  # in units of `grid_size`
+_STEM_NEIGHBOURS = 34
+_STAGE_SHRINK = 4  # a stage has one in this many of the points of the stage before
+_POOLING_NEIGHBOURS = 16
+_INTERPOLATION_NEIGHBOURS = 3
 
 
 class _Stage(NamedTuple):
+    """The geometry of one stage. The first stage has neither `pooled` nor `sources`."""
+
     plans: list[PairPlan]
-    """Plain, then shifted."""
+    """The plan of the even blocks and, if there are odd blocks, their shifted plan."""
     pooled: Tensor | None
-    """Each point's neighbours in the stage before."""
+    """For each point of this stage, its neighbours in the stage before, whose maximum it takes."""
     sources: Neighbours | None
-    """For each point of the stage before, its neighbours here."""
+    """For each point of the stage before, the neighbours here from which it is interpolated."""
 
 
 class _Layout(NamedTuple):
@@ -33,27 +39,35 @@ class _Layout(NamedTuple):
     stages: list[_Stage]
 
 
-def _fraction(sizes: Tensor, divisor: int) -> Tensor:
+class _Samples(NamedTuple):
+    """Farthest-point samples of each cloud, in the order in which they were chosen."""
+
+    indices: Tensor
+    counts: Tensor
+    """[B] the number of samples that each cloud has."""
+
+    def first(self, counts: Tensor) -> Tensor:
+        """Each cloud's first `counts` samples, which are what sampling that many would give."""
+        if not len(counts):
+            return self.indices
+        clouds = zip(self.indices.split(self.counts.tolist()), counts.tolist(), strict=True)
+        return torch.cat([samples[:count] for samples, count in clouds])
+
+
+def _one_in(divisor: int, sizes: Tensor) -> Tensor:
+    """How many points to sample from clouds of these sizes. An empty cloud gives none."""
     return (sizes // divisor + 1).minimum(sizes)
 
 
-def _heads_of(samples: Tensor, sizes: Tensor, wanted: Tensor) -> Tensor:
-    """The first `wanted` of each cloud's samples."""
-    parts = samples.split(sizes.tolist())
-    return torch.cat(
-        [part[:n] for part, n in zip(parts, wanted.tolist(), strict=True)] or [samples]
-    )
-
-
-def _normed_linear(source: int, target: int, bias: bool = True) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(source), nn.Linear(source, target, bias=bias))
+def _normed_linear(in_channels: int, out_channels: int, bias: bool = True) -> nn.Module:
+    return nn.Sequential(nn.LayerNorm(in_channels), nn.Linear(in_channels, out_channels, bias=bias))
 
 
 class StratifiedTransformer(nn.Module):
     """Gives each point a score for each class. The defaults are the paper's for S3DIS.
 
     Args:
-        in_channels, num_classes: of the features and of the scores.
+        in_channels, num_classes: the widths of the features and of the scores.
         depths: the blocks in each stage. Each stage has a quarter of the points of the one before,
             and twice its channels, heads, window and step.
         channels, num_heads, window_size, quant_size: those of the first stage.
@@ -83,93 +97,122 @@ class StratifiedTransformer(nn.Module):
             raise ValueError(f"stem: expected 'linear' or 'kpconv', got {stem!r}")
         if not depths or min(depths) < 1:
             raise ValueError(f"depths: expected at least one block in each stage, got {depths}")
-        self.in_channels, self.depths = as_int("in_channels", in_channels, 1), tuple(depths)
+        self.in_channels = as_int("in_channels", in_channels, 1)
+        self.depths = tuple(depths)
         self.window_size, self.quant_size = window_size, quant_size
         self.downsample_scale = as_int("downsample_scale", downsample_scale, 1)
         self.grid_size = as_positive("grid_size", grid_size)
-        self.stem = (
-            nn.Linear(in_channels, channels)
-            if stem == "linear"
-            else KPConv(in_channels, channels, grid_size)
-        )
+        self.stem: nn.Module
+        if stem == "linear":
+            self.stem = nn.Linear(in_channels, channels)
+        else:
+            self.stem = KPConv(in_channels, channels, influence=grid_size)
 
-        rates = iter(torch.linspace(0, drop_path, sum(depths), device="cpu").tolist())
+        drop_paths = iter(torch.linspace(0, drop_path, sum(depths), device="cpu").tolist())
         self.stages = nn.ModuleList()
         for stage, depth in enumerate(depths):
             scale = 2**stage
-            sizes = channels * scale, window_size * scale, num_heads * scale, quant_size * scale
-            blocks = (Block(WindowAttention(*sizes), next(rates)) for _ in range(depth))
-            self.stages.append(nn.ModuleList(blocks))
+            blocks = nn.ModuleList()
+            for _ in range(depth):
+                attention = WindowAttention(
+                    channels * scale, window_size * scale, num_heads * scale, quant_size * scale
+                )
+                blocks.append(Block(attention, next(drop_paths)))
+            self.stages.append(blocks)
+
+        # Entry n of each of these lists joins stage n and stage n + 1.
         widths = [channels * 2**stage for stage in range(len(depths) - 1)]
-        self.down = nn.ModuleList(_normed_linear(n, 2 * n, bias=False) for n in widths)
-        self.up = nn.ModuleList(_normed_linear(2 * n, n) for n in widths)
-        self.skip = nn.ModuleList(_normed_linear(n, n) for n in widths)
+        self.down = nn.ModuleList(_normed_linear(width, 2 * width, bias=False) for width in widths)
+        self.up = nn.ModuleList(_normed_linear(2 * width, width) for width in widths)
+        self.skip = nn.ModuleList(_normed_linear(width, width) for width in widths)
         self.head = _normed_linear(channels, num_classes)
+
+    def _plans(
+        self, stage: int, points: Tensor, ends: Tensor, sparse_idx: Tensor
+    ) -> list[PairPlan]:
+        """The plans that a stage's blocks take in turn: unshifted, then shifted."""
+        window_size, quant_size = self.window_size * 2**stage, self.quant_size * 2**stage
+        shifts = [False, True] if self.depths[stage] > 1 else [False]
+        return [
+            PairPlan.from_windows(
+                points, ends, window_size, quant_size, shifted=shifted, sparse_idx=sparse_idx
+            )
+            for shifted in shifts
+        ]
+
+    def _prepare_stages(self, points: Tensor, sizes: Tensor) -> list[_Stage]:
+        """Works out each stage's geometry from the first stage's points and clouds' sizes."""
+        stages = []
+        pooled, sources = None, None
+        for stage in range(len(self.depths)):
+            is_last = stage == len(self.depths) - 1
+            ends = sizes.cumsum(0)
+            sparse_sizes = _one_in(self.downsample_scale, sizes)
+            coarse_sizes = _one_in(_STAGE_SHRINK, sizes)
+            if stage == 0:
+                # Sampling more only appends, so one run gives the sparse keys and the next stage.
+                counts = sparse_sizes if is_last else sparse_sizes.maximum(coarse_sizes)
+                samples = _Samples(farthest_point_sample(points, ends, counts.cumsum(0)), counts)
+            else:
+                # These points are samples in their order, which sampling would only find again.
+                in_order = torch.arange(len(points), dtype=torch.int32, device=points.device)
+                samples = _Samples(in_order, sizes)
+            plans = self._plans(stage, points, ends, samples.first(sparse_sizes))
+            stages.append(_Stage(plans, pooled, sources))
+            if is_last:
+                break
+
+            coarse, coarse_ends = points[samples.first(coarse_sizes)], coarse_sizes.cumsum(0)
+            pooled = knn(
+                points, ends, _POOLING_NEIGHBOURS, new_xyz=coarse, new_offset=coarse_ends
+            ).indices
+            sources = knn(
+                coarse, coarse_ends, _INTERPOLATION_NEIGHBOURS, new_xyz=points, new_offset=ends
+            )
+            points, sizes = coarse, coarse_sizes
+        return stages
 
     def prepare(self, xyz: Tensor, offset: Tensor) -> _Layout:
         """Samples, searches and pairs a batch, once for any number of calls."""
-        (first,) = as_points(xyz=xyz)
+        (points,) = as_points(xyz=xyz)
         require_tensors(offset=offset)
-        points, sizes = first, sizes_from_ends("offset", offset.cpu(), len(first))
-        stem = None
+        sizes = sizes_from_ends("offset", offset.cpu(), len(points))
+        stem_neighbours = None
         if isinstance(self.stem, KPConv):
-            stem = ball_query(points, offset, 2.5 * self.grid_size, _STEM_NEIGHBOURS).indices
-        stages: list[_Stage] = []
-        pooled, sources = None, None
-        for stage, depth in enumerate(self.depths):
-            # Sampling more only appends, so one run gives the sparse keys and the next stage.
-            last, ends = stage + 1 == len(self.depths), sizes.cumsum(0)
-            sparse_sizes, next_sizes = (
-                _fraction(sizes, self.downsample_scale),
-                _fraction(sizes, _SHRINK),
-            )
-            if stage:  # its points are samples, in order, which sampling would only find again
-                counts, samples = (
-                    sizes,
-                    torch.arange(len(points), dtype=torch.int32, device=points.device),
-                )
-            else:
-                counts = sparse_sizes if last else sparse_sizes.maximum(next_sizes)
-                samples = farthest_point_sample(points, ends, counts.cumsum(0))
-            sparse = _heads_of(samples, counts, sparse_sizes)
-            steps = self.window_size * 2**stage, self.quant_size * 2**stage
-            plans = [
-                PairPlan.from_windows(points, ends, *steps, shifted=shifted, sparse_idx=sparse)
-                for shifted in (False, True)[:depth]
-            ]
-            stages.append(_Stage(plans, pooled, sources))
-            if not last:
-                coarse, coarse_ends = (
-                    points[_heads_of(samples, counts, next_sizes)],
-                    next_sizes.cumsum(0),
-                )
-                pooled = knn(points, ends, _POOLED, new_xyz=coarse, new_offset=coarse_ends).indices
-                sources = knn(coarse, coarse_ends, _INTERPOLATED, new_xyz=points, new_offset=ends)
-                points, sizes = coarse, next_sizes
-        return _Layout(first, stem, stages)
+            radius = _STEM_RADIUS * self.grid_size
+            stem_neighbours = ball_query(points, offset, radius, _STEM_NEIGHBOURS).indices
+        return _Layout(points, stem_neighbours, self._prepare_stages(points, sizes))
 
     def forward(self, feats: Tensor, xyz: Tensor | _Layout, offset: Tensor | None = None) -> Tensor:
-        """From features [N, in_channels] to scores [N, num_classes].
+        """Maps features [N, in_channels] to scores [N, num_classes].
 
-        `xyz` is [N, 3], with `offset` [B] if it holds several clouds; or what `prepare` gave.
+        `xyz` is [N, 3], with `offset` [B] if it holds several clouds. It may also be the result of
+        `prepare`, which has done all the work on the coordinates.
         """
-        if not isinstance(xyz, _Layout):
-            xyz = self.prepare(xyz, torch.tensor([len(xyz)]) if offset is None else offset)
-        points, neighbours, stages = xyz
-        require_shape("feats", feats, len(points), self.in_channels)
-        feats = self.stem(feats) if neighbours is None else self.stem(feats, points, neighbours)
+        if isinstance(xyz, _Layout):
+            layout = xyz
+        else:
+            layout = self.prepare(xyz, torch.tensor([len(xyz)]) if offset is None else offset)
+        require_shape("feats", feats, len(layout.xyz), self.in_channels)
+        if layout.stem_neighbours is None:
+            feats = self.stem(feats)
+        else:
+            feats = self.stem(feats, layout.xyz, layout.stem_neighbours)
+
+        # The encoder goes from the finest stage to the coarsest.
         skipped = []
-        for number, (blocks, stage) in enumerate(zip(self.stages, stages, strict=True)):
+        for number, (blocks, stage) in enumerate(zip(self.stages, layout.stages, strict=True)):
             if stage.pooled is not None:
                 skipped.append(feats)
                 feats = gather(self.down[number - 1](feats), stage.pooled).max(1).values
             for position, block in enumerate(blocks.children()):
                 feats = block(feats, stage.plans[position % 2])
+
+        # The decoder comes back, adding what the encoder had at each stage.
         for number in reversed(range(len(skipped))):
-            sources = stages[number + 1].sources
+            sources = layout.stages[number + 1].sources
             assert sources is not None
             coarse = gather(self.up[number](feats), sources.indices)
-            feats = self.skip[number](skipped[number]) + by_inverse_distance(
-                coarse, sources.distances
-            )
+            interpolated = by_inverse_distance(coarse, sources.distances)
+            feats = self.skip[number](skipped[number]) + interpolated
         return self.head(feats)

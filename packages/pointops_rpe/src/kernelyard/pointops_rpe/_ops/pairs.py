@@ -1,4 +1,9 @@
-"""The two single operators."""
+"""The operators of `dot_prod_with_idx` and `attention_step2_with_rel_pos_value`.
+
+Each has a backward operator, which computes the gradients that are `wanted` and returns an empty
+tensor for each of the others. With `check`, a call waits for its kernel and raises IndexError if
+that met an index out of range.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +15,6 @@ from .. import _C
 from .._plugin import guard, native, operators
 from .._runtime import (
     MAX_ROWS,
-    Kernel,
     alert_nondeterministic,
     as_int32,
     empty_like,
@@ -19,149 +23,205 @@ from .._runtime import (
 )
 
 
-def _run_dot(kernel: Kernel, check: bool, inputs: Sequence[Tensor], *results: Any) -> None:
-    *grad_out, q, index, table, rel_idx = inputs
-    operands = (q, as_int32("index", index), table, as_int32("rel_idx", rel_idx))
-    if bits := native.run(kernel, q, *grad_out, *operands, *results, check=check):
-        raise guard.error(bits, index=(index, len(q)), rel_idx=(rel_idx, len(table)))
+def _empty_gradient(tensor: Tensor, wanted: bool) -> Tensor:
+    return empty_like(tensor) if wanted else tensor.new_empty(0)
 
 
-def _run_value(kernel: Kernel, check: bool, inputs: Sequence[Tensor], *results: Any) -> None:
-    *grad_out, attn, v, index0, index1, table, rel_idx = inputs
-    indices = (as_int32("index0", index0), as_int32("index1", index1))
-    operands = (attn, v, *indices, table, as_int32("rel_idx", rel_idx))
-    if bits := native.run(kernel, v, *grad_out, *operands, *results, check=check):
-        queries = len(grad_out[0] if grad_out else results[0])
-        raise guard.error(
-            bits, index0=(index0, queries), index1=(index1, len(v)), rel_idx=(rel_idx, len(table))
-        )
+# dot_prod_with_idx
 
 
-# A backward operator computes the gradients that are `wanted`; the others come back empty.
-def _empty_gradients(wanted: Sequence[bool], *inputs: Tensor) -> tuple[Tensor, ...]:
-    return tuple(
-        empty_like(x) if want else x.new_empty(0) for x, want in zip(inputs, wanted, strict=True)
-    )
+def _dot_index_error(
+    bits: int, q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor
+) -> IndexError:
+    return guard.error(bits, index=(index, len(q)), rel_idx=(rel_idx, len(table)))
 
 
-def _only(wanted: Sequence[bool], gradients: Sequence[Tensor]) -> list[Tensor | None]:
-    return [grad if want else None for grad, want in zip(gradients, wanted, strict=True)]
-
-
-def _save_tensors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*(x for x in inputs if isinstance(x, Tensor)))
-
-
-def _empty_scores(q: Tensor, index: Tensor, *_: object) -> Tensor:
+def _empty_scores(q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor, check: bool) -> Tensor:
     require_rank("q", q, "N", "h", "d")
     require_rank("index", index, "M")
     return q.new_empty(index.shape[0], q.shape[1])
 
 
 def _dot(q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor, check: bool) -> Tensor:
-    scores = _empty_scores(q, index)
-    _run_dot(_C.dot_forward, check, (q, index, table, rel_idx), scores)
+    scores = _empty_scores(q, index, table, rel_idx, check)
+    operands = q, as_int32("index", index), table, as_int32("rel_idx", rel_idx)
+    if bits := native.run(_C.dot_forward, q, *operands, scores, check=check):
+        raise _dot_index_error(bits, q, index, table, rel_idx)
     return scores
 
 
-def _dot_gradients(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-    wanted = [ctx.needs_input_grad[i] for i in (0, 2)]
-    grad_q, grad_table = _only(wanted, dot_backward(grad_out, *ctx.saved_tensors, wanted, False))
-    return grad_q, None, grad_table, None, None
+def _setup_dot(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    q, index, table, rel_idx, _check = inputs
+    ctx.save_for_backward(q, index, table, rel_idx)
 
 
-_DOT = "Tensor q, Tensor index, Tensor table, Tensor rel_idx"
+def _differentiate_dot(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    q, index, table, rel_idx = ctx.saved_tensors
+    of_q, _index, of_table, _rel_idx, _check = ctx.needs_input_grad
+    check = False  # the forward call has dealt with these indices
+    grad_q, grad_table = dot_backward(grad_out, q, index, table, rel_idx, [of_q, of_table], check)
+    return grad_q if of_q else None, None, grad_table if of_table else None, None, None
+
 
 dot = operators.define(
-    f"dot_prod_with_idx({_DOT}, bool check) -> Tensor",
+    "dot_prod_with_idx(Tensor q, Tensor index, Tensor table, Tensor rel_idx, bool check) -> Tensor",
     kernel=_dot,
     fake=_empty_scores,
-    setup=_save_tensors,
-    backward=_dot_gradients,
+    setup=_setup_dot,
+    backward=_differentiate_dot,
 )
 
 
-def _empty_dot_gradients(*arguments: Any) -> tuple[Tensor, ...]:
-    _, q, _, table, _, wanted, _ = arguments
-    return _empty_gradients(wanted, q, table)
+def _empty_dot_gradients(
+    grad_out: Tensor, q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor,
+    wanted: Sequence[bool], check: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    of_q, of_table = wanted
+    return _empty_gradient(q, of_q), _empty_gradient(table, of_table)
 
 
-def _dot_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    *inputs, wanted, check = arguments
-    alert_nondeterministic("the gradient of dot_prod_with_idx", inputs[0])
-    gradients = _empty_dot_gradients(*arguments)
-    _run_dot(_C.dot_backward, check, inputs, *_only(wanted, gradients))
-    return gradients
+def _dot_backward(
+    grad_out: Tensor, q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor,
+    wanted: Sequence[bool], check: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    alert_nondeterministic("the gradient of dot_prod_with_idx", grad_out)
+    of_q, of_table = wanted
+    grad_q, grad_table = _empty_gradient(q, of_q), _empty_gradient(table, of_table)
+    operands = q, as_int32("index", index), table, as_int32("rel_idx", rel_idx)
+    results = grad_q if of_q else None, grad_table if of_table else None
+    if bits := native.run(_C.dot_backward, q, grad_out, *operands, *results, check=check):
+        raise _dot_index_error(bits, q, index, table, rel_idx)
+    return grad_q, grad_table
 
 
 dot_backward = operators.define(
-    f"_dot_backward(Tensor grad_out, {_DOT}, bool[2] wanted, bool check) -> (Tensor, Tensor)",
+    "_dot_backward(Tensor grad_out, Tensor q, Tensor index, Tensor table, Tensor rel_idx,"
+    " bool[2] wanted, bool check) -> (Tensor, Tensor)",
     kernel=_dot_backward,
     fake=_empty_dot_gradients,
 )
 
 
-def _empty_output(v: Tensor, rows: int | torch.SymInt) -> Tensor:
-    require_rank("v", v, "Nk", "h", "d")
-    return v.new_empty(rows, *v.shape[1:])
+# attention_step2_with_rel_pos_value
+
+
+def _value_index_error(
+    bits: int, num_queries: int, v: Tensor, index0: Tensor, index1: Tensor,
+    table: Tensor, rel_idx: Tensor,
+) -> IndexError:  # fmt: skip
+    return guard.error(
+        bits, index0=(index0, num_queries), index1=(index1, len(v)), rel_idx=(rel_idx, len(table))
+    )
 
 
 def _count_queries(index0: Tensor) -> int:
+    """The default `num_queries`, which is max(index0) + 1. Waits for the GPU."""
     require_not_capturing("num_queries", index0)
-    rows = int(as_int32("index0", index0).max()) + 1 if index0.numel() else 0
-    if rows > MAX_ROWS:
+    count = int(as_int32("index0", index0).max()) + 1 if index0.numel() else 0
+    if count > MAX_ROWS:
         raise IndexError(f"index0 holds a value outside the range [0, {MAX_ROWS})")
-    return max(rows, 0)
+    return max(count, 0)
 
 
-def _fake_value(attn: Tensor, v: Tensor, *arguments: Any) -> Tensor:
-    rows = arguments[-2]
-    return _empty_output(v, torch.library.get_ctx().new_dynamic_size() if rows is None else rows)
+def _empty_output(v: Tensor, num_queries: int | torch.SymInt) -> Tensor:
+    require_rank("v", v, "Nk", "h", "d")
+    return v.new_empty(num_queries, *v.shape[1:])
 
 
-def _value(*arguments: Any) -> Tensor:
-    *inputs, rows, check = arguments
-    _, v, index0 = inputs[:3]
+def _fake_value(
+    attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor, table: Tensor, rel_idx: Tensor,
+    num_queries: int | None, check: bool,
+) -> Tensor:  # fmt: skip
+    if num_queries is None:  # it depends on the values of index0
+        return _empty_output(v, torch.library.get_ctx().new_dynamic_size())
+    return _empty_output(v, num_queries)
+
+
+def _value(
+    attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor, table: Tensor, rel_idx: Tensor,
+    num_queries: int | None, check: bool,
+) -> Tensor:  # fmt: skip
     alert_nondeterministic("attention_step2_with_rel_pos_value", v)
-    output = _empty_output(v, _count_queries(index0) if rows is None else rows)
-    _run_value(_C.value_forward, check, inputs, output)
+    if num_queries is None:
+        num_queries = _count_queries(index0)
+    output = _empty_output(v, num_queries)
+    queries, keys = as_int32("index0", index0), as_int32("index1", index1)
+    operands = attn, v, queries, keys, table, as_int32("rel_idx", rel_idx)
+    if bits := native.run(_C.value_forward, v, *operands, output, check=check):
+        raise _value_index_error(bits, num_queries, v, index0, index1, table, rel_idx)
     return output
 
 
-def _value_gradients(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-    wanted = [ctx.needs_input_grad[i] for i in (0, 1, 4)]
-    gradients = value_backward(grad_out, *ctx.saved_tensors, wanted, False)
-    grad_attn, grad_v, grad_table = _only(wanted, gradients)
-    return grad_attn, grad_v, None, None, grad_table, None, None, None
+def _setup_value(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    attn, v, index0, index1, table, rel_idx, _num_queries, _check = inputs
+    ctx.save_for_backward(attn, v, index0, index1, table, rel_idx)
 
 
-_VALUE = "Tensor attn, Tensor v, Tensor index0, Tensor index1, Tensor table, Tensor rel_idx"
+def _differentiate_value(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    attn, v, index0, index1, table, rel_idx = ctx.saved_tensors
+    of_attn, of_v, _index0, _index1, of_table, _rel_idx, _num_queries, _check = ctx.needs_input_grad
+    check = False  # the forward call has dealt with these indices
+    grad_attn, grad_v, grad_table = value_backward(
+        grad_out, attn, v, index0, index1, table, rel_idx, [of_attn, of_v, of_table], check
+    )
+    return (
+        grad_attn if of_attn else None,
+        grad_v if of_v else None,
+        None,  # index0
+        None,  # index1
+        grad_table if of_table else None,
+        None,  # rel_idx
+        None,  # num_queries
+        None,  # check
+    )
+
 
 value = operators.define(
-    f"attention_step2_with_rel_pos_value({_VALUE}, SymInt? num_queries, bool check) -> Tensor",
+    "attention_step2_with_rel_pos_value(Tensor attn, Tensor v, Tensor index0, Tensor index1,"
+    " Tensor table, Tensor rel_idx, SymInt? num_queries, bool check) -> Tensor",
     kernel=_value,
     fake=_fake_value,
-    setup=_save_tensors,
-    backward=_value_gradients,
+    setup=_setup_value,
+    backward=_differentiate_value,
 )
 
 
-def _empty_value_gradients(*arguments: Any) -> tuple[Tensor, ...]:
-    _, attn, v, _, _, table, _, wanted, _ = arguments
-    return _empty_gradients(wanted, attn, v, table)
+def _empty_value_gradients(
+    grad_out: Tensor, attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor,
+    table: Tensor, rel_idx: Tensor, wanted: Sequence[bool], check: bool,
+) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+    of_attn, of_v, of_table = wanted
+    return (
+        _empty_gradient(attn, of_attn),
+        _empty_gradient(v, of_v),
+        _empty_gradient(table, of_table),
+    )
 
 
-def _value_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    *inputs, wanted, check = arguments
-    alert_nondeterministic("the gradient of attention_step2_with_rel_pos_value", inputs[0])
-    gradients = _empty_value_gradients(*arguments)
-    _run_value(_C.value_backward, check, inputs, *_only(wanted, gradients))
-    return gradients
+def _value_backward(
+    grad_out: Tensor, attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor,
+    table: Tensor, rel_idx: Tensor, wanted: Sequence[bool], check: bool,
+) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+    alert_nondeterministic("the gradient of attention_step2_with_rel_pos_value", grad_out)
+    of_attn, of_v, of_table = wanted
+    grad_attn, grad_v, grad_table = _empty_value_gradients(
+        grad_out, attn, v, index0, index1, table, rel_idx, wanted, check
+    )
+    queries, keys = as_int32("index0", index0), as_int32("index1", index1)
+    operands = attn, v, queries, keys, table, as_int32("rel_idx", rel_idx)
+    results = (
+        grad_attn if of_attn else None,
+        grad_v if of_v else None,
+        grad_table if of_table else None,
+    )
+    if bits := native.run(_C.value_backward, v, grad_out, *operands, *results, check=check):
+        raise _value_index_error(bits, len(grad_out), v, index0, index1, table, rel_idx)
+    return grad_attn, grad_v, grad_table
 
 
 value_backward = operators.define(
-    f"_value_backward(Tensor grad_out, {_VALUE}, bool[3] wanted, bool check)"
-    " -> (Tensor, Tensor, Tensor)",
+    "_value_backward(Tensor grad_out, Tensor attn, Tensor v, Tensor index0, Tensor index1,"
+    " Tensor table, Tensor rel_idx, bool[3] wanted, bool check) -> (Tensor, Tensor, Tensor)",
     kernel=_value_backward,
     fake=_empty_value_gradients,
 )

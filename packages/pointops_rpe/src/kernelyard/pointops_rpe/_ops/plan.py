@@ -6,42 +6,72 @@ from torch import Tensor
 from .. import _C
 from .._plugin import native, operators
 
+WORD_BYTES = 4  # a pair's record is made of int32 words
+
 
 def _empty_arrangement(
     offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int
 ) -> tuple[Tensor, Tensor]:
-    pairs, axes = bins.shape
-    records = columns.new_empty(2, pairs, 1 + (axes * bins.element_size() + 3) // 4)
-    return records, columns.new_empty(2 * (offsets.shape[0] + num_keys))
+    """Allocates the two int32 tensors in which a GPU reads a plan.
+
+    `records` [2, M, words] lists the pairs by query and again by key. A record is the pair's other
+    point and then its bins. `rows` holds the queries' offsets [Nq + 1], the order [Nq] in which to
+    take the queries, and then the same two for the keys.
+    """
+    num_pairs, axes = bins.shape
+    bin_words = (axes * bins.element_size() + WORD_BYTES - 1) // WORD_BYTES
+    records = columns.new_empty(2, num_pairs, 1 + bin_words)
+    rows = columns.new_empty(2 * (offsets.shape[0] + num_keys))
+    return records, rows
 
 
-def _run_arrange(
+def _arrange(
     offsets: Tensor, columns: Tensor, bins: Tensor, num_keys: int
 ) -> tuple[Tensor, Tensor]:
-    results, queries = _empty_arrangement(offsets, columns, bins, num_keys), len(offsets) - 1
-    native.run(_C.arrange, offsets, (offsets, columns, bins), queries, num_keys, results)
-    return results
+    arrangement = _empty_arrangement(offsets, columns, bins, num_keys)
+    num_queries = len(offsets) - 1
+    native.run(_C.arrange, offsets, (offsets, columns, bins), num_queries, num_keys, arrangement)
+    return arrangement
 
 
-# An operator, because compiled attention may be handed a plan that was loaded from a file.
+# This is an operator because compiled attention may be handed a plan that was loaded from a file.
 arrange = operators.define(
     "_arrange(Tensor offsets, Tensor columns, Tensor bins, SymInt num_keys) -> (Tensor, Tensor)",
-    kernel=_run_arrange,
+    kernel=_arrange,
     fake=_empty_arrangement,
 )
 
 
 def pair_windows(
-    points: Tensor, ends: Tensor, sparse: Tensor | None, window: float, shifted: bool,
-    plain: bool, step: float, length: int, bin_type: torch.dtype,
-) -> tuple[Tensor, Tensor, Tensor] | None:  # fmt: skip
+    points: Tensor,
+    ends: Tensor,
+    sparse_idx: Tensor | None,
+    *,
+    window_size: float,
+    quant_size: float,
+    shifted: bool,
+    plain: bool,
+    table_length: int,
+    bin_dtype: torch.dtype,
+) -> tuple[Tensor, Tensor, Tensor] | None:
+    """The offsets, columns and bins of the pairs in cubic windows, or None if the kernel declines.
+
+    `ends` is on the host, and both it and `sparse_idx` are int32 vectors.
+    """
     offsets = points.new_empty(len(points) + 1, dtype=torch.int32)
-    pairs: list[Tensor] = []
+    reserved: list[Tensor] = []
 
-    def reserve(count: int) -> list[Tensor]:
-        pairs[:] = offsets.new_empty(count), offsets.new_empty(count, 3, dtype=bin_type)
-        return pairs
+    def reserve(num_pairs: int) -> list[Tensor]:
+        """Allocates the columns and bins, once the kernel has counted the pairs."""
+        reserved[:] = offsets.new_empty(num_pairs), offsets.new_empty(num_pairs, 3, dtype=bin_dtype)
+        return reserved
 
-    options = window, shifted, plain, window / step if plain else step, length
-    native.run(_C.pair_windows, points, points, ends, sparse, *options, offsets, reserve)
-    return (offsets, pairs[0], pairs[1]) if pairs else None
+    step = window_size / quant_size if plain else quant_size  # see PairWindows in csrc/plan.h
+    native.run(
+        _C.pair_windows, points,
+        points, ends, sparse_idx, window_size, shifted, plain, step, table_length, offsets, reserve,
+    )  # fmt: skip
+    if not reserved:
+        return None
+    columns, bins = reserved
+    return offsets, columns, bins

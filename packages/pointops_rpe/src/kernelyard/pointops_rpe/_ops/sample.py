@@ -9,16 +9,17 @@ from .._plugin import native, operators
 from .._runtime import as_int
 
 
+def _fake_sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
+    count = torch.library.get_ctx().new_dynamic_size()  # it is the last value of new_offset
+    return xyz.new_empty(count, dtype=torch.int32)
+
+
 def _sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     ends, new_ends = ends_on_host("offset", offset), ends_on_host("new_offset", new_offset)
     count = as_int("new_offset", int(new_ends[-1]) if len(new_ends) else 0)
     samples = xyz.new_empty(count, dtype=torch.int32)
     native.run(_C.sample, xyz, xyz, ends, new_ends, samples)
     return samples
-
-
-def _fake_sample(xyz: Tensor, *_: Tensor) -> Tensor:
-    return xyz.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int32)
 
 
 sample = operators.define(

@@ -1,7 +1,9 @@
-"""The operator that finds neighbours."""
+"""The operator that finds `width` neighbours of each point of `new_xyz` among those of `xyz`.
+
+Without a radius they are the nearest. With one they are the first, by index, that lie within it.
+"""
 
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,34 +12,44 @@ from .. import _C
 from .._arguments import ends_on_host
 from .._plugin import native, operators
 
-_FAR = 1e5
+_PADDING_DISTANCE = 1e5  # as in pointops2
 
 
-def _empty_neighbours(_: Tensor, new_xyz: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-    shape = new_xyz.shape[0], arguments[-2]
+def _empty_neighbours(
+    xyz: Tensor, new_xyz: Tensor, offset: Tensor, new_offset: Tensor,
+    width: int, radius: float | None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    shape = new_xyz.shape[0], width
     return new_xyz.new_empty(shape, dtype=torch.int32), new_xyz.new_empty(shape)
 
 
-def _padded(indices: Tensor, squares: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-    """Fills the places that a small cloud leaves over, as pointops2 does."""
-    starts = torch.nn.functional.pad(ends, (1, 0))
-    firsts = starts[torch.bucketize(indices[:, :1].contiguous(), ends.contiguous(), right=True)]
-    return torch.where(indices < 0, firsts, indices), torch.where(indices < 0, _FAR**2, squares)
+def _pad_small_clouds(indices: Tensor, squares: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+    """Replaces each -1 that the kernel left with the cloud's first point, as pointops2 does."""
+    nearest = indices[:, :1].contiguous()
+    clouds = torch.bucketize(nearest, ends.contiguous(), right=True)
+    first_points = torch.nn.functional.pad(ends, (1, 0))[clouds]
+    missing = indices < 0
+    return (
+        torch.where(missing, first_points, indices),
+        torch.where(missing, _PADDING_DISTANCE**2, squares),
+    )
 
 
-def _search(xyz: Tensor, new_xyz: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    offset, new_offset, width, radius = arguments
-    ends = ends_on_host("offset", offset), ends_on_host("new_offset", new_offset)
-    results = _empty_neighbours(xyz, new_xyz, *arguments)
-    native.run(_C.search, xyz, xyz, new_xyz, *ends, radius, *results)
-    if radius is None and any(b - a < width for a, b in pairwise([0, *ends[0].tolist()])):
-        return _padded(*results, ends[0].to(xyz.device))
-    return results
+def _find_neighbours(
+    xyz: Tensor, new_xyz: Tensor, offset: Tensor, new_offset: Tensor,
+    width: int, radius: float | None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    ends, new_ends = ends_on_host("offset", offset), ends_on_host("new_offset", new_offset)
+    indices, squares = _empty_neighbours(xyz, new_xyz, offset, new_offset, width, radius)
+    native.run(_C.search, xyz, xyz, new_xyz, ends, new_ends, radius, indices, squares)
+    if radius is None and any(end - begin < width for begin, end in pairwise([0, *ends.tolist()])):
+        return _pad_small_clouds(indices, squares, ends.to(xyz.device))
+    return indices, squares
 
 
 find_neighbours = operators.define(
     "_search(Tensor xyz, Tensor new_xyz, Tensor offset, Tensor new_offset, SymInt width,"
     " float? radius) -> (Tensor indices, Tensor squares)",
-    kernel=_search,
+    kernel=_find_neighbours,
     fake=_empty_neighbours,
 )
