@@ -7,7 +7,7 @@ import torch
 
 from kernelyard.pointops_rpe import compat
 from kernelyard.pointops_rpe.compat import pointops, pointops2_cuda
-from kernelyard_testing import assert_near, golden
+from kernelyard_testing import assert_all_near, assert_near, golden
 
 # A function's arguments by their golden names. Then its extension functions' stem, version and
 # arguments, where + marks a buffer that is added to and = one that is overwritten.
@@ -219,6 +219,61 @@ def test_a_bad_buffer_leaves_the_others_alone():
             2, 2, 1, 4, q[..., 0], index, index, q, q, grad_q, torch.zeros(3)
         )
     assert not grad_q.any()
+
+
+BACKWARD_FUNCTIONS = {name: spec for name, spec in (COO | CSR).items() if len(spec) > 1}
+
+
+def call_backward(function, device, dtype=torch.float32, **changes):
+    """Calls the extension's backward function on a small case, and returns its buffers."""
+    _, stem, version, _, signature = BACKWARD_FUNCTIONS[function]
+    generator = torch.Generator().manual_seed(0)
+
+    def floats(*shape):  # half precision holds these exactly
+        return torch.randint(-4, 5, shape, generator=generator).to(device, dtype) / 4
+
+    def indices(limit, *shape):
+        return torch.randint(limit, shape, generator=generator).to(device)
+
+    case = {"N": 3, "M": 8, "h": 2, "d": 4, "C": 8, "n_max": 5}
+    case |= {"q": floats(3, 2, 4), "k": floats(6, 2, 4), "v": floats(6, 2, 4), "attn": floats(8, 2)}
+    case |= {f"table_{x}": floats(5, 2, 4, 3) for x in "qkv"}
+    case |= {"index1": indices(6, 8), "rel_idx": indices(5, 8, 3)}
+    case["offsets"] = torch.tensor([0, 5, 5, 8], device=device)
+    case["index0"] = torch.repeat_interleave(case["offsets"].diff())
+    case["g"] = floats(3, 2, 4) if "step2" in function else floats(8, 2)
+    buffers = {n: torch.ones_like(case[n[1:]]) for n in signature.split() if n[0] in "+="}
+    case |= buffers | {name: change(case[name]) for name, change in changes.items()}
+    call = getattr(pointops2_cuda, f"{stem}_backward_cuda{version}")
+    call(*(case[name] for name in signature.split()))
+    return list(buffers.values())
+
+
+@pytest.mark.parametrize("function", BACKWARD_FUNCTIONS)
+def test_backward_functions_take_half_precision(device, function):
+    halves = call_backward(function, device, torch.float16)
+    assert_all_near(halves, call_backward(function, device))
+
+
+@pytest.mark.parametrize("function", BACKWARD_FUNCTIONS)
+def test_backward_functions_check_their_arguments(device, function):
+    with pytest.raises(IndexError, match="index"):
+        call_backward(function, device, index1=lambda index: index + 6)
+    with pytest.raises(ValueError, match="grad_out: expected"):
+        call_backward(function, device, g=lambda grad: grad[..., 1:])
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("function", BACKWARD_FUNCTIONS)
+def test_backward_functions_do_not_repeat_the_forward_pass(function):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        call_backward(function, "cpu")
+    ours = {event.name for event in profile.events() if event.name.startswith("kernelyard")}
+    if "step1" in function:  # its gradients are weighted sums
+        expected = "attention_step2_with_rel_pos_value"
+    else:
+        expected = "_value_backward" if "step2" in function else "_dot_backward"
+    assert ours == {f"kernelyard_pointops_rpe::{expected}"}
 
 
 def test_install(monkeypatch):

@@ -10,7 +10,10 @@ from .._runtime import require_same_device, require_shape
 
 
 class WindowAttention(_layers.WindowAttention):
-    """As upstream's, it never applies `attn_drop`. Unlike it, it needs none of its tables."""
+    """The layer with upstream's arguments. It builds a plan on each call.
+
+    Like upstream's layer, it never applies `attn_drop`. Unlike it, it works without any table.
+    """
 
     def __init__(
         self,
@@ -48,15 +51,13 @@ class WindowAttention(_layers.WindowAttention):
         index_0_offsets: Tensor | None = None,
         n_max: object = None,
     ) -> Tensor:
-        """The last two arguments are ignored: `index_0` says as much, in any order."""
+        """Ignores `index_0_offsets` and `n_max`: `index_0` gives the queries, in any order."""
         (points,) = as_points(coords=coords)
         require_finite("coords", points)
         require_shape("feats", feats, len(points), self.dim)
         require_same_device(feats=feats, coords=coords, index_0=index_0, index_1=index_1)
-        queries, keys = (
-            as_indices("index_0", index_0, len(points)),
-            as_indices("index_1", index_1, len(points)),
-        )
+        queries = as_indices("index_0", index_0, len(points))
+        keys = as_indices("index_1", index_1, len(points))
         require_shape("index_0", queries, queries.numel())
         require_shape("index_1", keys, len(queries))
         rel_idx = relative_binning(points, self.window_size, self.quant_size).bins(queries, keys)

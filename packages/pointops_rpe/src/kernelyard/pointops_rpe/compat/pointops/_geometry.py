@@ -14,17 +14,20 @@ furthestsampling = farthest_point_sample
 def knnquery(
     nsample: int, xyz: Tensor, new_xyz: Tensor | None, offset: Tensor, new_offset: Tensor | None
 ) -> Neighbours:
-    ends = None if new_xyz is None else new_offset
-    return knn(xyz, offset, as_int("nsample", nsample), new_xyz=new_xyz, new_offset=ends)
+    """`knn` with upstream's order of arguments. Without `new_xyz`, `new_offset` is ignored."""
+    if new_xyz is None:
+        new_offset = None
+    return knn(xyz, offset, as_int("nsample", nsample), new_xyz=new_xyz, new_offset=new_offset)
 
 
-def _require_rows(feat: Tensor, xyz: Tensor) -> None:
+def _require_row_per_point(feat: Tensor, xyz: Tensor) -> None:
     require_tensors(feat=feat, xyz=xyz)
     require_rank("feat", feat, "N", "C")
     require_shape("feat", feat, len(xyz), feat.shape[1])
 
 
 def grouping(input: Tensor, idx: Tensor) -> Tensor:
+    """input[idx]"""
     return group(input, idx)
 
 
@@ -33,7 +36,7 @@ def queryandgroup(
     offset: Tensor, new_offset: Tensor | None, use_xyz: bool = True, return_indx: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
     """The neighbours' features, led by their offsets from `new_xyz` if `use_xyz`."""
-    _require_rows(feat, xyz)
+    _require_row_per_point(feat, xyz)
     if idx is None:
         idx = knnquery(nsample, xyz, new_xyz, offset, new_offset).indices
     grouped = group(feat, idx)
@@ -47,7 +50,8 @@ def queryandgroup(
 def interpolation(
     xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
-    _require_rows(feat, xyz)
+    """For each point of `new_xyz`, its `k` nearest rows of `feat`, weighted by inverse distance."""
+    _require_row_per_point(feat, xyz)
     return interpolate(feat, knnquery(k, xyz, new_xyz, offset, new_offset))
 
 
@@ -57,8 +61,8 @@ interpolation2 = interpolation
 def interpolation_v2(
     xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
-    """Differentiable in the coordinates too."""
-    _require_rows(feat, xyz)
+    """`interpolation` with the distances recomputed, so that the coordinates get gradients."""
+    _require_row_per_point(feat, xyz)
     idx = knnquery(k, xyz, new_xyz, offset, new_offset).indices
     squares = (new_xyz[:, None] - group(xyz, idx)).square().sum(2)
     return interpolate(feat, Neighbours(idx, (squares + 1e-8).sqrt()))

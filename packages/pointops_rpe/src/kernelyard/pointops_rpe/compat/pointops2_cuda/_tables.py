@@ -5,11 +5,12 @@ from torch import Tensor
 
 from ..._ops import pairs
 from ..._runtime import require_rank, require_tensors, write_into
-from ._buffers import require_sizes
+from ._buffers import CHECK_INDICES, require_sizes
 
 
-def _check(M: int, h: int, d: int, table: Tensor, rel_idx: Tensor, **rest: Tensor) -> None:
-    require_tensors(table=table, rel_idx=rel_idx, **rest)
+def _check(M: int, h: int, d: int, table: Tensor, rel_idx: Tensor, **others: Tensor) -> None:
+    """Checks that all are tensors, and the sizes that were passed. The operators check the rest."""
+    require_tensors(table=table, rel_idx=rel_idx, **others)
     require_rank("table", table, "L", "h", "d", "3")
     require_rank("rel_idx", rel_idx, "M", "3")
     require_sizes(M=(M, rel_idx, 0), h=(h, table, 1), d=(d, table, 2))
@@ -23,7 +24,7 @@ def dot_prod_with_idx_forward_cuda(
 ) -> None:  # fmt: skip
     """Adds `dot_prod_with_idx` to `output`."""
     _check(M, h, d, table, rel_idx, q=q, index=index)
-    write_into(("output", output, pairs.dot(q, index, table, rel_idx, True)), add=True)
+    write_into(("output", output, pairs.dot(q, index, table, rel_idx, CHECK_INDICES)), add=True)
 
 
 @torch.no_grad()
@@ -34,7 +35,8 @@ def dot_prod_with_idx_backward_cuda(
 ) -> None:  # fmt: skip
     """Adds the gradients of `dot_prod_with_idx` to `grad_q` and `grad_table`."""
     _check(M, h, d, table, rel_idx, grad_out=grad_out, q=q, index=index)
-    of_q, of_table = pairs.dot_backward(grad_out, q, index, table, rel_idx, [True] * 2, True)
+    wanted = [True, True]
+    of_q, of_table = pairs.dot_backward(grad_out, q, index, table, rel_idx, wanted, CHECK_INDICES)
     write_into(("grad_q", grad_q, of_q), ("grad_table", grad_table, of_table), add=True)
 
 
@@ -47,7 +49,7 @@ def attention_step2_with_rel_pos_value_forward_cuda(
     """Adds `attention_step2_with_rel_pos_value` to `output`, which has a row for each query."""
     _check(M, h, d, table, rel_idx, attn=attn, v=v, index0=index0, index1=index1, output=output)
     require_rank("output", output, "N", "h", "d")
-    result = pairs.value(attn, v, index0, index1, table, rel_idx, len(output), True)
+    result = pairs.value(attn, v, index0, index1, table, rel_idx, len(output), CHECK_INDICES)
     write_into(("output", output, result), add=True)
 
 
@@ -60,8 +62,10 @@ def attention_step2_with_rel_pos_value_backward_cuda(
 ) -> None:  # fmt: skip
     """Adds the gradients of `attention_step2_with_rel_pos_value` to the last three arguments."""
     _check(M, h, d, table, rel_idx, grad_out=grad_out, attn=attn, v=v, index0=index0, index1=index1)
-    inputs = (grad_out, attn, v, index0, index1, table, rel_idx)
-    of_attn, of_v, of_table = pairs.value_backward(*inputs, [True] * 3, True)
+    wanted = [True, True, True]
+    of_attn, of_v, of_table = pairs.value_backward(
+        grad_out, attn, v, index0, index1, table, rel_idx, wanted, CHECK_INDICES
+    )
     write_into(
         ("grad_attn", grad_attn, of_attn),
         ("grad_v", grad_v, of_v),
