@@ -1,5 +1,6 @@
 """Builds one plugin. Each `setup.py` runs this file by path; it never imports torch."""
 
+import importlib.util
 import os
 import platform
 import runpy
@@ -7,8 +8,8 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from setuptools import Extension, setup
@@ -19,10 +20,10 @@ from setuptools.command.sdist import sdist
 SHARED = Path(__file__).resolve().parents[1]
 
 if TYPE_CHECKING:
+    import kernelyard_ninja as ninja
     import kernelyard_toolkit as toolkit
 else:  # this folder is not on sys.path
-    from types import SimpleNamespace
-
+    ninja = SimpleNamespace(**runpy.run_path(str(SHARED / "tools" / "kernelyard_ninja.py")))
     toolkit = SimpleNamespace(**runpy.run_path(str(SHARED / "tools" / "kernelyard_toolkit.py")))
 
 # In link order. The linker keeps the first copy of an inline function, which must be the one that
@@ -32,6 +33,9 @@ CXX_FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-fopenmp", "-
 CPU_FLAGS = ["-ffp-contract=fast", "-fno-math-errno"]
 NVCC_FLAGS = ["-std=c++17", "-O3", "--threads=0", "-Xfatbin=-compress-all"]
 NVCC_FLAGS += ["-Xcompiler=-fPIC,-fvisibility=hidden", "-Wno-deprecated-gpu-targets"]
+INCLUDES = ["-Ishared/include", "-Icsrc"]
+# Each library of headers: the distribution that ships it, and that distribution's import name.
+HEADER_LIBRARIES = {"pybind11": ("pybind11", "pybind11"), "dlpack": ("apache-tvm-ffi", "tvm_ffi")}
 LITTER = shutil.ignore_patterns("__pycache__")
 
 
@@ -39,51 +43,69 @@ def flags_from(variable: str) -> list[str]:
     return shlex.split(os.environ.get(variable, ""))
 
 
-def run(command: list[str]) -> None:
-    print(shlex.join(command), flush=True)
-    if subprocess.run(command).returncode:
-        raise toolkit.BuildError(f"this command failed: {shlex.join(command)}")
+def missing_requirement(distribution: str) -> SystemExit:
+    return toolkit.BuildError(
+        f"the build needs {distribution}: `pip install {distribution}`, or build with isolation"
+    )
 
 
-def compile_module(output: Path, workspace: Path) -> None:
-    """Compiles all of ./csrc afresh: setuptools' own cache does not notice a changed header."""
-    import pybind11
+def mirror_sources(workspace: "ninja.Workspace") -> None:
+    workspace.mirror(Path("csrc"), "csrc")
+    for part in ("include", "src"):
+        workspace.mirror(SHARED / part, f"shared/{part}")
+    for library, (distribution, module) in HEADER_LIBRARIES.items():
+        spec = importlib.util.find_spec(module)  # importing tvm_ffi would import torch
+        if spec is None or spec.origin is None:
+            raise missing_requirement(distribution)
+        workspace.mirror(Path(spec.origin).parent / "include" / library, f"libraries/{library}")
 
+
+def compile_module(output: Path, workspace: "ninja.Workspace") -> None:
+    """Compiles what has changed in ./csrc and in the shared code, and links the module."""
     cxx = flags_from("CXX") or ["g++"]
     if not shutil.which(cxx[0]):
         raise toolkit.BuildError(f"no C++ compiler {cxx[0]!r}: install g++ 11 or later, or set CXX")
-    csrc = Path("csrc").resolve()
-    common = [f"-I{SHARED / 'include'}", f"-I{csrc}"]
-    gpu_jobs: list[list[str]] = []
+    if not (ninja_path := ninja.find_ninja()):
+        raise missing_requirement("ninja")
+    cxx_version = subprocess.check_output([*cxx, "--version"], text=True)
+    mirror_sources(workspace)
+
+    gpu_objects: list[str] = []
+    cuda_macro: list[str] = []
+    environment: dict[str, str] = {}
     libraries = ["-pthread"]
     if toolkit.cuda_wanted():
         cuda = toolkit.Toolkit()
-        common.append(f'-DKERNELYARD_CUDA_ARCHS="{cuda.describe_archs()}"')
-        nvcc = [str(cuda.nvcc), f"-ccbin={cxx[-1]}", *NVCC_FLAGS, *cuda.gencode_flags(), *common]
-        sources = sorted([*csrc.glob("cuda/*.cu"), *SHARED.glob("src/*.cu")])
-        gpu_jobs = [[*nvcc, str(source)] for source in sources]
+        program, environment = cuda.invocation()
+        cuda_macro = [f'-DKERNELYARD_CUDA_ARCHS="{cuda.describe_archs()}"']
+        nvcc = [program, f"-ccbin={cxx[-1]}", *NVCC_FLAGS, *cuda.gencode_flags(), *INCLUDES]
+        for source in workspace.files("csrc/cuda", "*.cu") + workspace.files("shared/src", "*.cu"):
+            version = cuda.version + cxx_version
+            gpu_objects.append(workspace.add_object(source, [*nvcc, *cuda_macro], version))
         libraries += [str(cuda.static_runtime()), "-ldl", "-lrt"]
 
-    host = [*cxx, *CXX_FLAGS, *flags_from("CXXFLAGS"), *common]
+    host = [*cxx, *CXX_FLAGS, *flags_from("CXXFLAGS"), *INCLUDES]
     levels = X86_LEVELS if platform.machine() == "x86_64" else [[]]
-    python = ["-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
-    jobs = [[*host, *levels[0], *python, "-O2", str(csrc / "bindings.cpp")], *gpu_jobs]
+    python = ["-Ilibraries", "-isystem", sysconfig.get_path("include")]
+    for_bindings = [*host, *levels[0], *python, *cuda_macro, "-O2"]
+    objects = [workspace.add_object("csrc/bindings.cpp", for_bindings, cxx_version), *gpu_objects]
     for level in levels:
-        jobs += [[*host, *CPU_FLAGS, *level, str(cpp)] for cpp in sorted(csrc.glob("cpu/*.cpp"))]
-
-    objects = [str(workspace / f"{number}.o") for number in range(len(jobs))]
-    workers = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
-    with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(lambda job, target: run([*job, "-c", "-o", target]), jobs, objects))
+        for source in workspace.files("csrc/cpu", "*.cpp"):
+            objects.append(workspace.add_object(source, [*host, *CPU_FLAGS, *level], cxx_version))
 
     # A static libstdc++ frees the wheel from the build machine's GLIBCXX version.
     archive = subprocess.check_output([*cxx, "-print-file-name=libstdc++.a"], text=True).strip()
     if Path(archive).is_absolute():
         libraries.append("-static-libstdc++")
-    link = ["-shared", "-fopenmp", f"-Wl,--version-script={SHARED / 'tools' / 'exports.map'}"]
+    linker = [*cxx, "-shared", "-fopenmp", *flags_from("LDFLAGS")]
     if not any(flag.startswith("-g") for flag in flags_from("CXXFLAGS")):
-        link.append("-s")
-    run([*cxx, *link, *flags_from("LDFLAGS"), *objects, *libraries, "-o", str(output)])
+        linker.append("-s")
+    module = workspace.add_library(objects, linker, libraries, script="shared/src/exports.map")
+    if not workspace.build(ninja_path, environment):
+        raise toolkit.BuildError("compiling failed; the compiler's own messages are above")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.unlink(missing_ok=True)  # a running program may have the old file mapped
+    shutil.copy(module, output)
 
 
 def package_folder() -> Path:
@@ -93,11 +115,9 @@ def package_folder() -> Path:
 
 class BuildExt(build_ext):
     def build_extension(self, ext: Extension) -> None:
-        output = Path(self.get_ext_fullpath(ext.name))
-        workspace = Path(self.build_temp)
-        for folder in (output.parent, workspace):
-            folder.mkdir(parents=True, exist_ok=True)
-        compile_module(output, workspace)
+        kept = Path(os.environ.get("KERNELYARD_BUILD_DIR") or "build/native").resolve()
+        with ninja.Workspace(kept / package_folder().name) as workspace:
+            compile_module(Path(self.get_ext_fullpath(ext.name)), workspace)
 
 
 class BuildPy(build_py):

@@ -107,7 +107,8 @@ class Toolkit:
                 "or set KERNELYARD_CUDA=0 for a CPU-only build."
             )
         self.nvcc = nvcc
-        major = int(self._ask(r"release (\d+)", "--version")[0])
+        self.version = self._ask(r"release (\d.*)", "--version")[0]
+        major = int(self.version.split(".")[0])
         if major < 12:
             raise BuildError(f"{nvcc} is CUDA {major}; set CUDA_HOME to CUDA 12 or later")
         check_driver(major, driver_major())
@@ -122,9 +123,27 @@ class Toolkit:
             return found
         raise BuildError(f"`{self.nvcc} {' '.join(arguments)}` said: {answer}")
 
+    def _setting(self, name: str) -> str:
+        """Asks nvcc for one of its own variables, since the nvcc on PATH may be a wrapper."""
+        return self._ask(rf"#\$ {name}=(.*)", "--dryrun", "-c", "probe.cu")[0].strip()
+
+    def invocation(self) -> tuple[str, dict[str, str]]:
+        """The command that runs this nvcc, and the environment variables that it needs.
+
+        A compiler from PyPI lies in a new temporary folder for each build. Objects can be kept
+        only if no command names that folder, and its headers count as the system's.
+        """
+        if self.nvcc != pypi_nvcc():
+            return str(self.nvcc.absolute()), {}
+        headers = re.findall(r'"-I([^"]*)"', self._setting("INCLUDES"))
+        searched = {"PATH": [str(self.nvcc.parent)], "CPLUS_INCLUDE_PATH": headers}
+        return "nvcc", {
+            name: os.pathsep.join(filter(None, [*folders, os.environ.get(name)]))
+            for name, folders in searched.items()
+        }
+
     def static_runtime(self) -> Path:
-        # The nvcc on PATH may be a wrapper, so ask it where it lives.
-        top = Path(self._ask(r"#\$ TOP=(.*)", "--dryrun", "-c", "probe.cu")[0].strip())
+        top = Path(self._setting("TOP"))
         for folder in ("lib", "lib64", "targets/*/lib", "lib/*-linux-gnu", "../*-linux-gnu"):
             for library in top.glob(f"{folder}/libcudart_static.a"):
                 return library
