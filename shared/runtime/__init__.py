@@ -25,6 +25,7 @@ from .programs.commands import keep_freed_memory, run_command
 from .programs.files import FileError, filling, replacing, staging
 from .programs.libraries import require_libraries
 from .programs.ranks import Group, Ranks, launched
+from .torch_internals import float64_norms, multiply_each
 
 __all__ = [
     "MAX_ROWS",
@@ -46,8 +47,10 @@ __all__ = [
     "empty_like",
     "filling",
     "first_outside",
+    "float64_norms",
     "keep_freed_memory",
     "launched",
+    "multiply_each",
     "replacing",
     "require_choice",
     "require_libraries",

@@ -1,12 +1,13 @@
-"""Keeping `torch.compile` out of long loops, and out of kernels' calls that are no operator."""
+"""Keeps `torch.compile` out of long loops, and out of code that calls kernels directly."""
 
-import sys
 from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+
+from .torch_internals import may_be_compiling
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,15 +18,15 @@ def eager(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
-        loaded = "torch._dynamo" in sys.modules
-        chosen: Callable[P, T] = torch.compiler.disable(function) if loaded else function
-        return chosen(*arguments, **options)
+        if may_be_compiling():
+            return torch.compiler.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
 
     return call
 
 
 def eagerly(frames: Iterator[Tensor]) -> Iterator[Tensor]:
-    """The same for the work that each frame asks of a generator."""
+    """Yields the generator's frames, and keeps the compiler out of the work that makes each."""
     take = eager(lambda: next(frames, None))
     while (frame := take()) is not None:
         yield frame

@@ -1,31 +1,60 @@
-"""Calls into a plugin's compiled module."""
+"""Connects a plugin's compiled module to torch, and says which devices it can use."""
 
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined, unused-ignore]
 
-Kernel = Callable[..., int]
+from . import torch_internals
 
-# The private call is twenty times faster than the public one.
-_current_stream: Callable[[int], int] = getattr(
-    torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream
-)
+_CPU = -1  # in place of a GPU's number
+
+Kernel = Callable[..., Any]
 
 
-def _export_copy(tensor: Tensor) -> object:
-    return to_dlpack(tensor.detach().clone(memory_format=torch.contiguous_format))
+class TorchFunctions(NamedTuple):
+    """What the compiled module calls, since it does not link torch. See kernelyard/torch.h."""
+
+    exchange_api: object
+    """The capsule of DLPack's C functions, or None."""
+    to_dlpack: Callable[[Tensor], object]
+    dense_copy: Callable[[Tensor], Tensor]
+    thread_count: Callable[[], int]
+    current_stream: Callable[[int], int]
+    """From a GPU's number to its stream's handle."""
+    enter_device: Callable[[int], Any]
+    """Makes a GPU the current one, and returns what `leave_device` needs to undo that."""
+    leave_device: Callable[[Any], object]
+    allocate: Callable[[int, int], int]
+    """From a size in bytes and a stream's handle to an address on the current GPU."""
+    release: Callable[[int], object]
+
+
+def _dense_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 class Native:
-    """A plugin's `_C`, run on torch's current stream or with torch's thread count."""
+    """A plugin's `_C`. Its kernels run on torch's current stream, or with torch's thread count."""
 
     def __init__(self, module: ModuleType) -> None:
         self._module = module
-        module.set_exporters(to_dlpack, _export_copy)
-        self._usable_gpus: set[int] = set()
+        module.connect_torch(
+            TorchFunctions(
+                exchange_api=torch_internals.exchange_api,
+                to_dlpack=to_dlpack,
+                dense_copy=_dense_copy,
+                thread_count=torch.get_num_threads,
+                current_stream=torch_internals.current_stream,
+                enter_device=torch_internals.enter_device,
+                leave_device=torch_internals.leave_device,
+                allocate=torch_internals.allocate,
+                release=torch_internals.release,
+            )
+        )
 
     def backend(self, device: torch.device | str = "cpu") -> str:
         """Names the kernels that tensors on `device` get: "cuda", or "cpu (SIMD level)"."""
@@ -34,13 +63,13 @@ class Native:
             return f"cpu ({self._module.simd_level()})"
         if kind != "cuda":
             raise ValueError(f"device: expected cpu or cuda, got {device}")
-        self._require_cuda_build()
+        self._module.require_cuda_build()
         return "cuda"
 
     def choose_device(
         self, given: torch.device | str | None, like: Tensor | None = None
     ) -> torch.device:
-        """By default, where `like` is if that is a GPU; or else a GPU if there is one to use."""
+        """The device for a job. By default it is the GPU of `like`, else any GPU, else the CPU."""
         if given is None:
             if like is not None and like.is_cuda:
                 return like.device
@@ -57,50 +86,14 @@ class Native:
             )
         return device
 
-    def run(self, kernel: Kernel, like: Tensor, *arguments: object, check: bool = False) -> int:
-        """Calls `kernel` on the device of `like`.
-
-        Tensors that it writes must be fresh, or it would write to a copy. With `check`, this waits
-        for the kernel and returns the bits of its index flag; a graph capture puts that off.
-        """
-        index = like.get_device()
-        if index < 0:
-            return kernel((index, 0, torch.get_num_threads(), None, bool(check)), *arguments)
-
-        stream = _current_stream(index)
-        scratch: list[int] = []
-
-        # `torch.cuda.caching_allocator_alloc` without its set-up: a tensor would cost far more.
-        def allocate(size: int) -> int:
-            scratch.append(torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream))
-            return scratch[-1]
-
-        previous = torch.cuda._exchange_device(index)  # `torch.cuda.device`, without its set-up
-        try:
-            call = (index, stream, 1, allocate, bool(check))
-            if index not in self._usable_gpus:
-                self._require_cuda_build()
-                self._module.check_device(call)
-                self._usable_gpus.add(index)
-            return kernel(call, *arguments)
-        finally:
-            for address in scratch:
-                torch._C._cuda_cudaCachingAllocator_raw_delete(address)
-            torch.cuda._maybe_exchange_device(previous)
+    def run(self, kernel: Kernel, like: Tensor, *arguments: Any, check: bool | None = None) -> Any:
+        """Calls a kernel. Only those that read indices take `check`."""
+        return kernel(*arguments) if check is None else kernel(*arguments, bool(check))
 
     def take_deferred_flags(self) -> dict[str, int]:
         """Waits for each device that the plugin has used, then reads and clears its flag."""
-        flags = {}
-        for device in ["cpu", *(f"cuda:{index}" for index in sorted(self._usable_gpus))]:
-            if device != "cpu":
-                torch.cuda.synchronize(device)
-            flags[device] = self.run(self._module.take_deferred_flag, torch.empty(0, device=device))
+        flags = {"cpu": self._module.take_deferred_flag(_CPU)}
+        for gpu in sorted(self._module.used_gpus()):
+            torch.cuda.synchronize(gpu)
+            flags[f"cuda:{gpu}"] = self._module.take_deferred_flag(gpu)
         return flags
-
-    def _require_cuda_build(self) -> None:
-        if not self._module.cuda_archs:
-            raise RuntimeError(
-                f"{self._module.__name__.removesuffix('._C')} is a CPU-only build "
-                "(KERNELYARD_CUDA=0) and cannot take CUDA tensors: move them to the CPU, "
-                "or reinstall it without that setting"
-            )

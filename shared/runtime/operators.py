@@ -1,46 +1,76 @@
-"""Registers operators with torch.library: kernel, fake and gradient."""
+"""Registers operators with torch.library, and calls them by the cheapest correct route."""
 
-from collections.abc import Callable
-from typing import Any
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
 
 from .arguments import require_same_device
+from .torch_internals import direct_apply, is_torch_watching
 
-Function = Callable[..., Any]
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+P = ParamSpec("P")
+Result = TypeVar("Result")
+Setup = Callable[[Any, Any, Any], None]
+Gradient = Callable[..., Any]
 
-
-def _refuse_tangents(name: str, tensors: list[Tensor]) -> None:
-    """torch.library would drop them in silence."""
-    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
-        raise NotImplementedError(f"{name} does not support forward-mode differentiation")
-
-
-def _needs_dispatcher(tensors: list[Tensor]) -> bool:
-    """Whether torch would do anything with this call but hand it to the kernel."""
-    try:
-        for x in tensors:
-            # Meta and lazily zero tensors have no address; nor, harmlessly, do empty ones.
-            if type(x) not in _PLAIN_TYPES or x.is_neg() or not x.data_ptr():
-                return True
-    except RuntimeError:
-        return True  # it has no storage
-    if not (tensors[0].is_cuda or tensors[0].is_cpu):
-        return True
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
-        or torch._C._autograd._profiler_enabled()
-    )
+# One argument of a schema, such as "Tensor? bias" or "int[2] stride=[1, 1]".
+_ARGUMENT = re.compile(r"(?:\(|, )(?P<type>[A-Za-z]\S*) (?P<name>\w+)(?P<default>=)?")
 
 
-def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+def _parse(schema: str) -> list[re.Match[str]]:
+    return list(_ARGUMENT.finditer(schema.partition(" -> ")[0]))
+
+
+def _require_schemas_parameters(schema: str, kernel: Callable[..., Any]) -> None:
+    """The dispatcher passes arguments by position, and leaves out those that have their default."""
+    declared = [(argument["name"], bool(argument["default"])) for argument in _parse(schema)]
+    parameters = inspect.signature(kernel).parameters.values()
+    if declared != [(each.name, each.default is not each.empty) for each in parameters]:
+        raise TypeError(
+            f"kernel: expected the parameters of {schema}, got {[*map(str, parameters)]}"
+        )
+
+
+def _refuse_tangents(name: str, arguments: Sequence[object]) -> None:
+    """Raises for forward-mode differentiation, whose tangents torch.library drops in silence."""
+    for argument in arguments:
+        if isinstance(argument, Tensor) and forward_ad.unpack_dual(argument).tangent is not None:
+            raise NotImplementedError(f"{name} does not support forward-mode differentiation")
+
+
+def _save_nothing(ctx: Any, inputs: object, output: object) -> None:
     """The set-up of an operator that has no gradient."""
+
+
+def _no_gradient(name: str) -> Gradient:
+    message = f"{name} has no gradient"
+    if "backward" in name:
+        message += ", so second derivatives are not available"
+
+    def refuse(ctx: Any, *gradients: Tensor) -> None:
+        raise RuntimeError(message)
+
+    return refuse
+
+
+def _with_autograd(
+    name: str, kernel: Callable[..., Any], setup: Setup, gradient: Gradient
+) -> Callable[..., Any]:
+    """The kernel as one autograd node."""
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        output = kernel(*arguments)
+        setup(ctx, arguments, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient)}
+    return direct_apply(type(name, (torch.autograd.Function,), methods))
 
 
 class Operators:
@@ -54,67 +84,89 @@ class Operators:
         self,
         schema: str,
         *,
-        kernel: Function,
-        fake: Function,
-        setup: Function = _save_nothing,
-        backward: Function | None = None,
-    ) -> Function:
-        """Registers an operator and returns the cheapest correct way to call it.
+        kernel: Callable[P, Result],
+        fake: Callable[..., Any],
+        setup: Setup = _save_nothing,
+        backward: Gradient | None = None,
+    ) -> Callable[P, Result]:
+        """Registers an operator, and returns a function that calls it.
 
-        `setup(ctx, inputs, output)` and `backward(ctx, *gradients)` are as for
-        `torch.library.register_autograd`. Without them, differentiating the operator raises.
+        Args:
+            schema: torch.library's. Its first argument is a tensor that is always given. A list of
+                tensors is for constants that lie where the other tensors do.
+            kernel: allocates the results and fills them. Its parameters are the schema's.
+            fake: returns results of the right shapes and types, without their values.
+            setup, backward: as for `torch.library.register_autograd`. Without them,
+                differentiating the operator raises.
+
+        Returns:
+            A function with the kernel's signature. Keywords cost a few microseconds more.
         """
-        name = schema[: schema.index("(")]
+        if all(
+            p.kind is not p.VAR_POSITIONAL for p in inspect.signature(kernel).parameters.values()
+        ):
+            _require_schemas_parameters(schema, kernel)
+        name, declared = schema.partition("(")[0], _parse(schema)
         qualified = f"{self._namespace}::{name}"
-        self._library.define(schema)
-        operator = getattr(getattr(torch.ops, self._namespace), name).default
-        names = [argument.name for argument in operator._schema.arguments]
+        gradient = backward or _no_gradient(qualified)
+        signature = inspect.signature(kernel)
 
         def checked_fake(*arguments: Any) -> Any:
             # One meta tensor among real ones lands here, and would return uninitialised memory.
-            require_same_device(**dict(zip(names, arguments, strict=True)))
-            return fake(*arguments)
-
-        def refuse(ctx: Any, *gradients: Tensor) -> None:
-            raise RuntimeError(
-                f"{qualified} has no gradient"
-                + (", so second derivatives are not available" if "backward" in name else "")
+            bound = signature.bind(*arguments)
+            bound.apply_defaults()
+            require_same_device(
+                **{each["name"]: x for each, x in zip(declared, arguments, strict=False)}
             )
+            by_name = any(
+                p.kind is p.VAR_KEYWORD for p in inspect.signature(fake).parameters.values()
+            )
+            return fake(**bound.arguments) if by_name else fake(*arguments)
 
-        gradient = backward or refuse
+        self._library.define(schema)
         for key in ("CPU", "CUDA"):
             self._library.impl(name, kernel, key)
         torch.library.register_fake(qualified, checked_fake, lib=self._library)
         torch.library.register_autograd(qualified, gradient, setup_context=setup, lib=self._library)
+        operator = getattr(getattr(torch.ops, self._namespace), name).default
+        tracked = _with_autograd(name, kernel, setup, gradient)
+        tensors_at = [i for i, each in enumerate(declared) if each["type"] in ("Tensor", "Tensor?")]
+        count = len(declared)
 
-        # A list of tensors is for constants that lie where the other tensors do.
-        kinds = [str(argument.type) for argument in operator._schema.arguments]
-        positions = [i for i, kind in enumerate(kinds) if kind in ("Tensor", "Optional[Tensor]")]
+        def dispatch(*arguments: Any) -> Any:
+            _refuse_tangents(qualified, arguments)
+            return operator(*arguments)
 
-        def forward(ctx: Any, *arguments: Any) -> Any:
-            output = kernel(*arguments)
-            setup(ctx, arguments, output)
-            return output
-
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient)}
-        function: Any = type(name, (torch.autograd.Function,), methods)
-        # `Function.apply` adds only what torch.func needs, and those calls go to the dispatcher.
-        apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
-
-        # The dispatcher and its autograd wrapper cost more than a small kernel takes, so plain
-        # eager calls go round them.
-        def call(*arguments: Any) -> Any:
-            if torch.compiler.is_compiling():
-                return operator(*arguments)
-            tensors = [arguments[i] for i in positions if arguments[i] is not None]
-            if forward_ad._current_level >= 0:
-                _refuse_tangents(qualified, tensors)
-            if _needs_dispatcher(tensors):
-                return operator(*arguments)
-            if torch.is_grad_enabled():
-                for tensor in tensors:
-                    if tensor.requires_grad:
-                        return apply(*arguments)
-            return kernel(*arguments)
+        # The dispatcher and its autograd wrapper cost more than a small kernel takes, so a call on
+        # plain tensors that torch is not watching goes round them. This is the hot path: it is one
+        # function because each further Python call would show in a small layer's time.
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if is_dynamo_compiling():
+                return operator(*arguments, **keywords)
+            if keywords or len(arguments) != count:
+                bound = signature.bind(*arguments, **keywords)
+                bound.apply_defaults()
+                arguments = bound.args
+            if is_torch_watching():
+                return dispatch(*arguments)
+            wants_gradient = False
+            for position in tensors_at:
+                tensor = arguments[position]
+                if tensor is None:
+                    continue
+                kind = type(tensor)
+                try:
+                    # Meta and lazily zero tensors have no address; nor, harmlessly, do empty ones.
+                    plain = (kind is Tensor or kind is Parameter) and tensor.data_ptr()
+                except RuntimeError:  # it has no storage
+                    plain = False
+                if not plain or tensor.is_neg():
+                    return dispatch(*arguments)
+                wants_gradient = wants_gradient or tensor.requires_grad
+            if not (arguments[0].is_cuda or arguments[0].is_cpu):
+                return dispatch(*arguments)
+            if wants_gradient and is_grad_enabled():
+                return tracked(*arguments)
+            return kernel(*arguments)  # type: ignore[call-arg]
 
         return call

@@ -1,12 +1,12 @@
 // Linked into every plugin: the first-use check of a device, and the index flags.
 #include <string>
 
-#include "kernelyard/cuda.cuh"
+#include "kernelyard/reply.cuh"
 
 namespace kernelyard {
 namespace {
 
-__device__ int flags[kOwnFlags + 1];
+__device__ int flags[kUnreadFlag + 1];
 
 __global__ void probe_kernel() {}
 
@@ -40,11 +40,7 @@ bool is_capturing(const Cuda& cuda) {
   return status != cudaStreamCaptureStatusNone;
 }
 
-int* device_flags(const Cuda&) {
-  void* address = nullptr;
-  check(cudaGetSymbolAddress(&address, flags));
-  return static_cast<int*>(address);
-}
+int* device_flags(const Cuda& cuda) { return address_on_device<int>(cuda, flags); }
 
 int take_device_flag(const Cuda& cuda, int* flag) {
   const int bits = read_back(cuda, flag);

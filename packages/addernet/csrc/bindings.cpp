@@ -108,9 +108,9 @@ void quantized_forward(const Call& call, const Tensor& input, const Tensor& weig
   if (in.layer.output_pixels() && in.filters) call.submit(job);
 }
 
-void backward(const Call& call, const Tensor& grad_output, const Tensor& input,
-              const Tensor& weight, const Window& window, std::optional<double> eta,
-              const MaybeTensor& grad_input, const MaybeTensor& grad_weight) {
+void backward(const Call& call, const Tensor& input, const Tensor& weight, const Window& window,
+              std::optional<double> eta, const Tensor& grad_output, const MaybeTensor& grad_input,
+              const MaybeTensor& grad_weight) {
   with_float_type(input, "input", [&](auto zero) {
     using T = decltype(zero);
     Operands<T> in(call, input, weight, window);

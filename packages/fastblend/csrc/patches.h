@@ -71,6 +71,7 @@ struct Remap {
   const float* source;
   Field field;
   float* result;
+  int* bad_fields;  // on the host, or null; see cuda/field_check.cuh
 };
 
 // result[x] = the sum over a patch of (a[f_a[x] + d] - b[f_b[x] + d])^2, reading zero outside the
@@ -80,6 +81,7 @@ struct PatchError {
   const float *a, *b;
   Field field_a, field_b;
   float* result;
+  int* bad_fields;  // on the host, or null; see cuda/field_check.cuh
 
   // One row of one patch, wherever it lies.
   KY_INLINE float row_error(int64_t item, Point in_a, Point in_b, int dy) const {

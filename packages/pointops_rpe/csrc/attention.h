@@ -15,6 +15,12 @@ struct Operands {
   float* tables[kTerms];  // [its length, heads, size, axes], or null
 };
 
+// The elements from one point to the next in the inputs, which may be parts of one packed tensor.
+// Results and gradients are always dense.
+struct PointStrides {
+  int q, k, v;
+};
+
 template <class Bin>
 struct Attend {
   Plan<Bin> plan;
@@ -23,6 +29,7 @@ struct Attend {
   int table_lengths[kTerms];
   Precision precision;  // of q, k and v; on the CPU, float32
   Operands in;
+  PointStrides strides;
   float* out;         // [queries, heads, size]
   float* normalizer;  // [queries, heads, 2]: the largest score, and the sum that softmax divides by
 

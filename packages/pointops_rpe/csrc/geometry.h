@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernelyard/backend.h"
-#include "kernelyard/tensor.h"
+#include "kernelyard/errors.h"
 
 namespace kernelyard::pointops {
 

@@ -1,5 +1,6 @@
+#include "bindings/binning.h"
+#include "bindings/blending.h"
 #include "bindings/projection.h"
-#include "bindings/raster.h"
 #include "bindings/training.h"
 
 namespace kernelyard::splats {
@@ -10,9 +11,9 @@ PYBIND11_MODULE(_C, module) {
   define_kernel(module, "project_backward", project_backward);
   define_kernel(module, "harmonics", harmonics);
   define_kernel(module, "harmonics_backward", harmonics_backward);
-  define_kernel(module, "bin_tiles", bin_tiles);
-  define_kernel(module, "rasterize", rasterize);
-  define_kernel(module, "rasterize_backward", rasterize_backward);
+  define_checked_kernel(module, "bin_tiles", bin_tiles);
+  define_checked_kernel(module, "rasterize", rasterize);
+  define_checked_kernel(module, "rasterize_backward", rasterize_backward);
   define_kernel(module, "draw", draw);
   define_kernel(module, "draw_backward", draw_backward);
   define_kernel(module, "image_loss", image_loss);

@@ -2,6 +2,7 @@
 // for each back end; Call::submit picks between them.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <tuple>
@@ -26,12 +27,12 @@ struct Cuda {
   // One allocation, cut into an aligned array for each type: `auto [a, b] = scratch<A, B>(n, m)`.
   template <class... T, class... Count>
   std::tuple<T*...> scratch(Count... counts) const {
-    constexpr size_t kAlignment = 256;
-    const size_t bytes = (round_up(size_t(counts) * sizeof(T), kAlignment) + ...);
+    constexpr size_t kScratchAlignment = 256;
+    const size_t bytes = (round_up(size_t(counts) * sizeof(T), kScratchAlignment) + ...);
     char* next = bytes ? static_cast<char*>(allocate(bytes)) : nullptr;
     const auto take = [&](size_t size) {
       char* start = next;
-      next += round_up(size, kAlignment);
+      next += round_up(size, kScratchAlignment);
       return start;
     };
     return {reinterpret_cast<T*>(take(size_t(counts) * sizeof(T)))...};
@@ -43,9 +44,19 @@ void check_device(const Cuda& cuda);
 
 bool is_capturing(const Cuda& cuda);
 
-// Each device has this many flags for calls that check at once, and one more for the rest.
-constexpr int kOwnFlags = 64;
+// Each device has an array of index flags: first those that checking calls borrow, then one for
+// the calls that put off their check, and one that nobody reads.
+constexpr int kOwnFlags = 64, kDeferredFlag = kOwnFlags, kUnreadFlag = kOwnFlags + 1;
 int* device_flags(const Cuda& cuda);
+
+// Waits for the stream, then returns the flag's bits and clears them.
 int take_device_flag(const Cuda& cuda, int* flag);
+
+// One of kOwnFlags numbers. A thread keeps its number, so threads seldom wait for each other's.
+inline unsigned slot_of_this_thread() {
+  static std::atomic<unsigned> threads{0};
+  thread_local const unsigned slot = threads++ % kOwnFlags;
+  return slot;
+}
 
 }  // namespace kernelyard

@@ -38,58 +38,93 @@ inline Isa active_isa() {
   fail("KERNELYARD_SIMD: expected baseline, avx2 or avx512, got '", cap, "'");
 }
 
+// The number of the tensor's GPU, or -1.
+inline int gpu_of(const Tensor& tensor) {
+  return tensor.device.device_type == kDLCUDA ? tensor.device.device_id : -1;
+}
+
 struct Call {
-  Cuda cuda;  // its device is -1 on the CPU
-  int threads;
-  Isa isa;
-  bool check;  // whether the caller wants to hear of bad indices now
-  IndexFlag own_flag;
+  Cuda cuda{-1, nullptr, {}};  // its device is -1 on the CPU
+  int threads = 1;
+  Isa isa = Isa::kBaseline;
+  IndexFlag own_flag{};  // set while the caller is waiting to hear of bad indices
 
   bool on_gpu() const { return cuda.device >= 0; }
 
   // The tensor's data, once its device, dtype, shape and layout are what a kernel assumes.
-  template <class T>
-  T* get(const Tensor& tensor, const char* name, Batch& batch, Shape shape) const {
-    const int device = tensor.device_type == Tensor::kCuda ? tensor.device_id : -1;
-    if (device < 0 && tensor.device_type != Tensor::kCpu && tensor.device_type != Tensor::kPinned) {
+  template <class T, class Layout>
+  T* get(const Layout& tensor, const char* name, Batch& batch, Shape shape) const {
+    const DLDeviceType kind = tensor.device.device_type;
+    if (kind != kDLCUDA && kind != kDLCPU && kind != kDLCUDAHost) {
       fail(name, ": expected device ", device_name(cuda.device), ", got another kind of device");
     }
-    if (device != cuda.device) {
+    if (const int device = gpu_of(tensor); device != cuda.device) {
       fail(name, ": expected device ", device_name(cuda.device), ", got ", device_name(device));
     }
-    if (!tensor.holds<T>()) {
-      fail<DtypeError>(name, ": expected dtype ", dtype_name(Tensor::code_of<T>(), 8 * sizeof(T)),
-                       ", got ", dtype_name(tensor.code, tensor.bits));
+    if (!tensor.template holds<T>()) {
+      fail<DtypeError>(name, ": expected dtype ", dtype_name(dtype_of<T>()), ", got ",
+                       dtype_name(tensor.dtype));
     }
     bind_shape(tensor, name, batch, shape);
-    if (!tensor.usable()) fail(name, ": expected a contiguous tensor aligned to 16 bytes");
+    if (!tensor.has_kernel_layout()) {
+      fail(name, ": expected a contiguous tensor aligned to ", kAlignment, " bytes");
+    }
     return reinterpret_cast<T*>(tensor.address());
   }
 
+  // Null for a tensor that was not given.
   template <class T>
   T* get(const std::optional<Tensor>& tensor, const char* name, Batch& batch, Shape shape) const {
     return tensor ? get<T>(*tensor, name, batch, shape) : nullptr;
   }
 
+  // For a shape with no leading axes.
   template <class T, class Given>
   T* get(const Given& tensor, const char* name, Shape shape) const {
     Batch none{0};
     return get<T>(tensor, name, none, shape);
   }
 
+  // Where this call's kernels report the indices that they skip.
   IndexFlag flag() const { return own_flag.bits ? own_flag : deferred_flag(cuda); }
 
-  // Calls binding(*this). Returns the bits of its index flag, or 0 if their reading is put off.
-  template <class Binding>
-  int guard(Binding&& binding) {
+  // Whether the host may wait for this call's kernels. While a graph is captured, they do not run.
+  bool may_wait() const {
 #ifdef KERNELYARD_CUDA_ARCHS
-    check = check && !(on_gpu() && is_capturing(cuda));
+    if (on_gpu()) return !is_capturing(cuda);
 #endif
-    if (!check) return binding(*this), 0;
+    return true;
+  }
+
+  // Calls body(call). With `check`, waits for its kernels and returns the bits of their index flag.
+  // Otherwise they report to the deferred flag, and the result is 0.
+  template <class Body>
+  int checking(bool check, Body&& body) const {
+    if (!check || !may_wait()) {
+      body(*this);
+      return 0;
+    }
     return with_own_flag(cuda, [&](IndexFlag flag) {
-      own_flag = flag;
-      binding(*this);
+      Call waiting = *this;
+      waiting.own_flag = flag;
+      body(waiting);
     });
+  }
+
+  // The same for a body whose GPU kernel checks all its indices first, so that the host need not
+  // wait for the rest. Calls body(call, bits), which sets *bits unless that pointer is null.
+  template <class Body>
+  int checking_first(bool check, Body&& body) const {
+#ifdef KERNELYARD_CUDA_ARCHS
+    if (check && on_gpu() && may_wait()) {
+      Call early = *this;
+      early.own_flag = {device_flags(cuda) + kUnreadFlag};
+      int bits = 0;
+      body(early, &bits);
+      return bits;
+    }
+#endif
+    return checking(check, [&](const Call& call) { body(call, nullptr); });
   }
 
   // Calls the plugin's run(backend, job).

@@ -32,6 +32,19 @@ inline int multiprocessors(const Cuda& cuda) {
   return attribute(cuda, cudaDevAttrMultiProcessorCount);
 }
 
+// The address of a __device__ array of T. A thread keeps the last answer for each T, which spares
+// most calls a trip to the driver.
+template <class T>
+T* address_on_device(const Cuda& cuda, const void* symbol) {
+  thread_local std::pair<int, const void*> asked{-1, nullptr};
+  thread_local void* address = nullptr;
+  if (const std::pair question(cuda.device, symbol); question != asked) {
+    check(cudaGetSymbolAddress(&address, symbol));
+    asked = question;
+  }
+  return static_cast<T*>(address);
+}
+
 // Grids are one-dimensional, because only that axis goes past 65,535.
 struct Grid {
   int64_t blocks;
@@ -75,15 +88,6 @@ __device__ __forceinline__ int64_t thread_index() {
 template <class T>
 void fill_zero(const Cuda& cuda, T* data, int64_t count) {
   if (data && count) check(cudaMemsetAsync(data, 0, count * sizeof(T), stream_of(cuda)));
-}
-
-// Waits for the stream.
-template <class T>
-T read_back(const Cuda& cuda, const T* source) {
-  T value;
-  check(cudaMemcpyAsync(&value, source, sizeof value, cudaMemcpyDeviceToHost, stream_of(cuda)));
-  check(cudaStreamSynchronize(stream_of(cuda)));
-  return value;
 }
 
 // Every lane gets the sum over its aligned group of `width` lanes.

@@ -2,7 +2,6 @@
 // call has nothing to allocate or clear, not even a first call inside a graph capture.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 
 #include "kernelyard/backend.h"
@@ -12,16 +11,10 @@ namespace kernelyard {
 inline int host_deferred_bits = 0;
 inline std::mutex own_flag_locks[kOwnFlags];
 
-inline unsigned slot_of_this_thread() {
-  static std::atomic<unsigned> threads{0};
-  thread_local const unsigned slot = threads++ % kOwnFlags;
-  return slot;
-}
-
 // The flag of calls that put off their check; one for each device.
 inline IndexFlag deferred_flag([[maybe_unused]] const Cuda& cuda) {
 #ifdef KERNELYARD_CUDA_ARCHS
-  if (cuda.device >= 0) return {device_flags(cuda) + kOwnFlags};
+  if (cuda.device >= 0) return {device_flags(cuda) + kDeferredFlag};
 #endif
   return {&host_deferred_bits};
 }

@@ -1,63 +1,55 @@
-// The pybind11 side of the call boundary. Only bindings.cpp includes it.
+// The pybind11 side of the call boundary. Only the bindings include it.
+//
+// A binding is a function of a Call and of tensors and options. Python passes all but the Call,
+// which is set up for the device of the first tensor. The binding runs without the GIL.
 #pragma once
 
 #include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "kernelyard/call.h"
+#include <array>
+#include <tuple>
+
 #include "kernelyard/parallel.h"
+#include "kernelyard/torch.h"
 
 namespace kernelyard {
 
-// Python's functions from a tensor to a DLPack capsule: of its own data, and of a dense copy.
-inline pybind11::handle export_tensor, export_copy;
+using MaybeTensor = std::optional<Tensor>;
+
+// A Python function that allocates results whose length only a kernel can tell. It must keep them.
+template <class Result>
+struct Allocator {
+  py::handle function;
+
+  Result operator()(int64_t length) const {
+    const py::gil_scoped_acquire gil;
+    return function(length).template cast<Result>();
+  }
+};
 
 }  // namespace kernelyard
 
 namespace pybind11::detail {
 
-// Borrows a tensor for the call, or a copy of it if it is not dense and aligned.
-template <>
-struct type_caster<kernelyard::Tensor> {
-  PYBIND11_TYPE_CASTER(kernelyard::Tensor, const_name("torch.Tensor"));
+template <class Layout>
+struct type_caster<Layout, std::enable_if_t<std::is_base_of_v<kernelyard::Tensor, Layout>>> {
+  PYBIND11_TYPE_CASTER(Layout, const_name("torch.Tensor"));
 
   bool load(handle source, bool) {
-    borrow(kernelyard::export_tensor, source);
-    if (!value.usable()) borrow(kernelyard::export_copy, source);
+    value = kernelyard::borrow<Layout>(source);
     return true;
-  }
-
- private:
-  void borrow(handle exporter, handle source) {
-    const auto capsule =
-        reinterpret_steal<object>(PyObject_CallOneArg(exporter.ptr(), source.ptr()));
-    void* tensor = capsule ? PyCapsule_GetPointer(capsule.ptr(), "dltensor") : nullptr;
-    if (!tensor) throw error_already_set();
-    loader_life_support::add_patient(capsule);
-    value = *static_cast<kernelyard::Tensor*>(tensor);
   }
 };
 
-// Reads the runtime's tuple (device index or -1, stream, threads, scratch allocator, check).
-template <>
-struct type_caster<kernelyard::Call> {
-  PYBIND11_TYPE_CASTER(kernelyard::Call, const_name("Call"));
+template <class Result>
+struct type_caster<kernelyard::Allocator<Result>> {
+  PYBIND11_TYPE_CASTER(kernelyard::Allocator<Result>, const_name("Callable"));
 
   bool load(handle source, bool) {
-    if (!PyTuple_Check(source.ptr()) || PyTuple_GET_SIZE(source.ptr()) != 5) return false;
-    const auto item = [&](int index) { return handle(PyTuple_GET_ITEM(source.ptr(), index)); };
-    value.cuda.device = item(0).cast<int>();
-    value.cuda.stream = reinterpret_cast<void*>(item(1).cast<uintptr_t>());
-    value.threads = item(2).cast<int>();
-    value.check = item(4).cast<bool>();
-    value.own_flag = {};
-    value.isa = value.on_gpu() ? kernelyard::Isa::kBaseline : kernelyard::active_isa();
-    value.cuda.allocate = [allocator = item(3)](size_t bytes) {
-      gil_scoped_acquire gil;
-      return reinterpret_cast<void*>(allocator(bytes).cast<uintptr_t>());
-    };
-    return true;
+    value.function = source;
+    return PyCallable_Check(source.ptr());
   }
 };
 
@@ -65,41 +57,89 @@ struct type_caster<kernelyard::Call> {
 
 namespace kernelyard {
 
-using MaybeTensor = std::optional<Tensor>;
+// Finds the first tensor among a binding's arguments, at any depth. Null if there is none.
+struct FirstTensor {
+  template <class... Arguments>
+  static const Tensor* among(const Arguments&... arguments) {
+    const Tensor* found = nullptr;
+    (void)((found = in(arguments)) || ...);
+    return found;
+  }
 
-using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
+ private:
+  template <class T>
+  static const Tensor* in([[maybe_unused]] const T& value) {
+    if constexpr (std::is_base_of_v<Tensor, T>) return &value;
+    return nullptr;
+  }
+  template <class T>
+  static const Tensor* in(const std::optional<T>& maybe) {
+    return maybe ? in(*maybe) : nullptr;
+  }
+  template <class... T>
+  static const Tensor* in(const std::tuple<T...>& group) {
+    return std::apply(among<T...>, group);
+  }
+  template <class T, size_t kCount>
+  static const Tensor* in(const std::array<T, kCount>& group) {
+    return std::apply([](const auto&... each) { return among(each...); }, group);
+  }
+  template <class T>
+  static const Tensor* in(const std::vector<T>& list) {
+    return list.empty() ? nullptr : in(list.front());
+  }
+};
 
+template <class Result, class... Arguments>
+void define_kernel(py::module_& module, const char* name,
+                   Result (*binding)(const Call&, Arguments...)) {
+  module.def(name, [binding](Arguments... arguments) {
+    const Tensor* first = FirstTensor::among(arguments...);
+    const CallScope scope(first ? gpu_of(*first) : -1);
+    const py::gil_scoped_release without_gil;
+    return binding(scope.call(), arguments...);
+  });
+}
+
+// For a binding that reads indices. Python adds a last argument, `check`, and gets back the result
+// of Call::checking.
 template <class... Arguments>
-void define_kernel(pybind11::module_& module, const char* name,
-                   void (*binding)(const Call&, Arguments...)) {
-  const auto guarded = [binding](Call call, Arguments... arguments) {
-    return call.guard([&](const Call& ready) { binding(ready, arguments...); });
-  };
-  module.def(name, guarded, WithoutGil());
+void define_checked_kernel(py::module_& module, const char* name,
+                           void (*binding)(const Call&, Arguments...)) {
+  module.def(name, [binding](Arguments... arguments, bool check) {
+    const Tensor* first = FirstTensor::among(arguments...);
+    const CallScope scope(first ? gpu_of(*first) : -1);
+    const py::gil_scoped_release without_gil;
+    return scope.call().checking(check, [&](const Call& call) { binding(call, arguments...); });
+  });
 }
 
 // What the Python runtime expects of every plugin's module.
-inline void define_runtime(pybind11::module_& module) {
+inline void define_runtime(py::module_& module) {
+  const auto name = module.attr("__name__").cast<std::string>();
+  package_name = name.substr(0, name.rfind('.'));
   pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
-  pybind11::register_local_exception_translator([](std::exception_ptr thrown) {
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
       if (thrown) std::rethrow_exception(thrown);
     } catch (const DtypeError& error) {
       PyErr_SetString(PyExc_TypeError, error.what());
     }
   });
-  module.def("set_exporters", [](pybind11::object as_is, pybind11::object copied) {
-    export_tensor = as_is.release(), export_copy = copied.release();
-  });
-  module.def("simd_level", [] { return kIsaNames[int(active_isa())]; });
 #ifdef KERNELYARD_CUDA_ARCHS
   module.attr("cuda_archs") = KERNELYARD_CUDA_ARCHS;
-  module.def("check_device", [](const Call& call) { check_device(call.cuda); }, WithoutGil());
 #else
   module.attr("cuda_archs") = "";
 #endif
-  const auto take = [](const Call& call) { return take_flag(call.cuda, deferred_flag(call.cuda)); };
-  module.def("take_deferred_flag", take, WithoutGil());
+  module.def("connect_torch", connect_torch);
+  module.def("require_cuda_build", require_cuda_build);
+  module.def("simd_level", [] { return kIsaNames[int(active_isa())]; });
+  module.def("used_gpus", [] { return used_gpus; });
+  module.def("take_deferred_flag", [](int gpu) {
+    const CallScope scope(gpu);
+    const py::gil_scoped_release without_gil;
+    return take_flag(scope.call().cuda, deferred_flag(scope.call().cuda));
+  });
 }
 
 }  // namespace kernelyard

@@ -1,17 +1,18 @@
 // A borrowed tensor, and the checks that turn it into a pointer a kernel may trust.
 #pragma once
 
+#include <dlpack/dlpack.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <numeric>
-#include <sstream>
-#include <stdexcept>
 #include <string>
 #include <type_traits>
 
 #include "kernelyard/common.h"
+#include "kernelyard/errors.h"
 
 namespace kernelyard {
 
@@ -19,66 +20,66 @@ namespace kernelyard {
 enum class Float16 : uint16_t {};
 enum class BFloat16 : uint16_t {};
 
-// DLPack's DLTensor, field for field. Its layout is a frozen ABI.
-struct Tensor {
-  enum DeviceType : int32_t { kCpu = 1, kCuda = 2, kPinned = 3 };
-  enum TypeCode : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBFloat = 4, kComplex = 5, kBool = 6 };
+template <class T>
+constexpr DLDataType dtype_of() {
+  constexpr bool kFloat = std::is_same_v<T, Float16> || std::is_floating_point_v<T>;
+  constexpr uint8_t kCode = std::is_same_v<T, BFloat16> ? kDLBfloat
+                            : kFloat                    ? kDLFloat
+                            : std::is_signed_v<T>       ? kDLInt
+                                                        : kDLUInt;
+  return {kCode, 8 * sizeof(T), 1};
+}
 
-  void* data;
-  DeviceType device_type;
-  int32_t device_id;
-  int32_t ndim;
-  TypeCode code;
-  uint8_t bits;
-  uint16_t lanes;
-  const int64_t* shape;
-  const int64_t* strides;
-  uint64_t byte_offset;
+inline std::string dtype_name(DLDataType dtype) {
+  if (dtype.code == kDLBool) return "bool";
+  constexpr const char* kKinds[] = {"int", "uint", "float", "opaque", "bfloat", "complex"};
+  return (dtype.code < kDLBool ? kKinds[dtype.code] : "float") + std::to_string(dtype.bits);
+}
 
-  template <class T>
-  static constexpr TypeCode code_of() {
-    if (std::is_same_v<T, BFloat16>) return kBFloat;
-    if (std::is_same_v<T, Float16> || std::is_floating_point_v<T>) return kFloat;
-    return std::is_signed_v<T> ? kInt : kUInt;
-  }
+constexpr int64_t kAlignment = 16;  // in bytes; that of the kernels' widest loads
 
+// A tensor that a kernel reads as one dense, aligned array.
+struct Tensor : DLTensor {
   template <class T>
   bool holds() const {
-    return code == code_of<T>() && bits == 8 * sizeof(T) && lanes == 1;
-  }
-
-  bool contiguous() const {
-    bool packed = true;
-    int64_t step = 1;
-    for (int axis = ndim - 1; strides && axis >= 0; step *= shape[axis--]) {
-      if (shape[axis] == 0) return true;
-      packed &= shape[axis] == 1 || strides[axis] == step;
-    }
-    return packed;
+    constexpr DLDataType kWanted = dtype_of<T>();
+    return dtype.code == kWanted.code && dtype.bits == kWanted.bits && dtype.lanes == 1;
   }
 
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(data) + byte_offset; }
 
-  bool usable() const { return contiguous() && address() % 16 == 0; }
+  // Whether the axes from `first_axis` on leave no gaps. The stride of an axis of size 1 is free.
+  bool dense_from(int first_axis) const {
+    bool dense = true;
+    int64_t step = 1;
+    for (int axis = ndim - 1; strides && axis >= first_axis; step *= shape[axis--]) {
+      if (shape[axis] == 0) return true;
+      dense &= shape[axis] == 1 || strides[axis] == step;
+    }
+    return dense;
+  }
+
+  bool has_kernel_layout() const { return dense_from(0) && address() % kAlignment == 0; }
 };
 
-// Reaches Python as TypeError; std::invalid_argument reaches it as ValueError.
-struct DtypeError : std::runtime_error {
-  using std::runtime_error::runtime_error;
+// A tensor whose rows, the slices along its first axis, are dense but may lie apart, as those of
+// one part of a packed tensor do. Each row is as well aligned as it would be in a dense tensor.
+struct RowTensor : Tensor {
+  int64_t row_size() const {
+    return ndim ? std::accumulate(shape + 1, shape + ndim, int64_t(1), std::multiplies()) : 1;
+  }
+
+  // In elements.
+  int64_t row_stride() const { return dense_from(0) ? row_size() : strides[0]; }
+
+  bool has_kernel_layout() const {
+    const int64_t element_bytes = dtype.bits / 8;
+    const int64_t alignment = std::gcd(kAlignment, row_size() * element_bytes);
+    if (address() % alignment) return false;
+    return dense_from(0) || (dense_from(1) && 0 <= strides[0] && strides[0] <= kMaxRows &&
+                             strides[0] * element_bytes % alignment == 0);
+  }
 };
-
-template <class Error = std::invalid_argument, class... Parts>
-[[noreturn]] void fail(const Parts&... parts) {
-  std::ostringstream message;
-  (message << ... << parts);
-  throw Error(message.str());
-}
-
-inline std::string dtype_name(Tensor::TypeCode code, int bits) {
-  if (code == Tensor::kBool) return "bool";
-  constexpr const char* kKinds[] = {"int", "uint", "float", "opaque", "bfloat", "complex"};
-  return (code < Tensor::kBool ? kKinds[code] : "float") + std::to_string(bits);
-}
 
 // A named axis. The first tensor that has it sets its size, and the rest must agree.
 struct Dim {
@@ -155,8 +156,7 @@ template <class Body>
 void with_float_type(const Tensor& tensor, const char* name, Body&& body) {
   if (tensor.holds<float>()) return body(float{});
   if (tensor.holds<double>()) return body(double{});
-  fail<DtypeError>(name, ": expected dtype float32 or float64, got ",
-                   dtype_name(tensor.code, tensor.bits));
+  fail<DtypeError>(name, ": expected dtype float32 or float64, got ", dtype_name(tensor.dtype));
 }
 
 }  // namespace kernelyard

@@ -47,42 +47,53 @@ class Axes {
   Dim batch_{"B"}, height_{"H", kMaxSide}, width_{"W", kMaxSide}, channels_{"C", kMaxChannels};
 };
 
-inline void remap(const Call& call, const Tensor& source, const Tensor& nnf, int64_t patch_size,
-                  int64_t pad_size, const Tensor& output) {
-  Axes axes(call, patch_size, pad_size);
-  Remap job{};
-  job.field = axes.field(nnf, "nnf", kNnf);
-  job.source = axes.image(source, "source");
-  job.result = axes.image(output, "output");
-  job.frames = axes.frames();
-  call.submit(job);
+// These three return the bits of the fields that hold a bad index, if `check` asks for them.
+
+inline int remap(const Call& unchecked, const Tensor& source, const Tensor& nnf, int64_t patch_size,
+                 int64_t pad_size, const Tensor& output, bool check) {
+  return unchecked.checking_first(check, [&](const Call& call, int* bad_fields) {
+    Axes axes(call, patch_size, pad_size);
+    Remap job{};
+    job.field = axes.field(nnf, "nnf", kNnf);
+    job.source = axes.image(source, "source");
+    job.result = axes.image(output, "output");
+    job.frames = axes.frames();
+    job.bad_fields = bad_fields;
+    call.submit(job);
+  });
 }
 
-inline void patch_error(const Call& call, const Tensor& source, const Tensor& target,
-                        const Tensor& nnf, int64_t patch_size, int64_t pad_size,
-                        const Tensor& error) {
-  Axes axes(call, patch_size, pad_size);
-  PatchError job{};
-  job.field_a = axes.field(nnf, "nnf", kNnf);  // the target is seen through the identity
-  job.a = axes.image(source, "source");
-  job.b = axes.image(target, "target");
-  job.result = axes.errors(error);
-  job.frames = axes.frames();
-  call.submit(job);
+inline int patch_error(const Call& unchecked, const Tensor& source, const Tensor& nnf,
+                       const Tensor& target, int64_t patch_size, int64_t pad_size,
+                       const Tensor& error, bool check) {
+  return unchecked.checking_first(check, [&](const Call& call, int* bad_fields) {
+    Axes axes(call, patch_size, pad_size);
+    PatchError job{};
+    job.field_a = axes.field(nnf, "nnf", kNnf);  // the target is seen through the identity
+    job.a = axes.image(source, "source");
+    job.b = axes.image(target, "target");
+    job.result = axes.errors(error);
+    job.frames = axes.frames();
+    job.bad_fields = bad_fields;
+    call.submit(job);
+  });
 }
 
-inline void pairwise_patch_error(const Call& call, const Tensor& a, const Tensor& b,
-                                 const Tensor& nnf_a, const Tensor& nnf_b, int64_t patch_size,
-                                 int64_t pad_size, const Tensor& error) {
-  Axes axes(call, patch_size, pad_size);
-  PatchError job{};
-  job.field_a = axes.field(nnf_a, "nnf_a", kNnfA);
-  job.field_b = axes.field(nnf_b, "nnf_b", kNnfB);
-  job.a = axes.image(a, "source_a");
-  job.b = axes.image(b, "source_b");
-  job.result = axes.errors(error);
-  job.frames = axes.frames();
-  call.submit(job);
+inline int pairwise_patch_error(const Call& unchecked, const Tensor& source_a, const Tensor& nnf_a,
+                                const Tensor& source_b, const Tensor& nnf_b, int64_t patch_size,
+                                int64_t pad_size, const Tensor& error, bool check) {
+  return unchecked.checking_first(check, [&](const Call& call, int* bad_fields) {
+    Axes axes(call, patch_size, pad_size);
+    PatchError job{};
+    job.field_a = axes.field(nnf_a, "nnf_a", kNnfA);
+    job.field_b = axes.field(nnf_b, "nnf_b", kNnfB);
+    job.a = axes.image(source_a, "source_a");
+    job.b = axes.image(source_b, "source_b");
+    job.result = axes.errors(error);
+    job.frames = axes.frames();
+    job.bad_fields = bad_fields;
+    call.submit(job);
+  });
 }
 
 }  // namespace kernelyard::fastblend

@@ -2,16 +2,15 @@
 // registers. Where a pixel continues the match above it, as most do in a converged field, only one
 // row is new. A row is contiguous, so it is read as aligned float4s and shifted into place, which
 // takes a quarter of the load instructions and no repacked copy of the images.
-#include "kernelyard/cuda.cuh"
-#include "patches.h"
+#include "field_check.cuh"
 
 namespace kernelyard::fastblend {
 namespace {
 
 constexpr int kThreads = 128;
 constexpr int kMaxThreadRows = 8;
-constexpr int kWantedThreads =
-    1024;  // to a multiprocessor; small images take fewer rows to get them
+// To a multiprocessor. The threads of small images take fewer rows, so that there are this many.
+constexpr int kWantedThreads = 1024;
 constexpr int kChannels = 3, kMaxUnrolledPatch = 15;
 
 // One row of a patch, in registers.
@@ -71,19 +70,20 @@ __device__ __forceinline__ float squared_distance(const Row<kPatch>& a, const Ro
   return sum;
 }
 
-// As many as leave registers for two rows.
+// The blocks to a multiprocessor that leave each thread the registers for two Rows.
 constexpr int resident_blocks(int patch) {
   return patch <= 5 ? 7 : patch <= 9 ? 5 : patch <= 13 ? 4 : 3;
 }
 
 template <int kPatch>
 __global__ void __launch_bounds__(kThreads, resident_blocks(kPatch))
-    sliding_kernel(PatchError job, int rows) {
+    sliding_kernel(PatchError job, FieldCheck check, int rows) {
+  if (blockIdx.x < check.blocks) return check.run(job.frames, job.field_a, job.field_b);
   constexpr int kRadius = kPatch / 2;
   Frames& frames = job.frames;
   frames.channels = kChannels, frames.radius = kRadius;  // as constants, for the compiler
   const int across = ceil_div(frames.width, kWarp), down = ceil_div(frames.height, rows);
-  const int64_t warp = thread_index() / kWarp, item = warp / down / across;
+  const int64_t warp = check.worker_index() / kWarp, item = warp / down / across;
   const int column = warp / down % across * kWarp + threadIdx.x % kWarp;
   const int top = warp % down * rows, bottom = lesser(top + rows, frames.height);
   if (item >= frames.batch || column >= frames.width) return;
@@ -147,15 +147,17 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kPatch))
 }
 
 // A thread for each pixel: any patch size and channel count.
-__global__ void direct_kernel(PatchError job) {
+__global__ void direct_kernel(PatchError job, FieldCheck check) {
   const Frames& frames = job.frames;
-  if (thread_index() >= frames.pixels()) return;
-  const int64_t line = thread_index() / frames.width, item = line / frames.height;
-  const Point at{int(line % frames.height), int(thread_index() % frames.width)};
+  if (blockIdx.x < check.blocks) return check.run(frames, job.field_a, job.field_b);
+  const int64_t pixel = check.worker_index();
+  if (pixel >= frames.pixels()) return;
+  const int64_t line = pixel / frames.width, item = line / frames.height;
+  const Point at{int(line % frames.height), int(pixel % frames.width)};
   const Point in_a = job.field_a.unchecked(frames, item, at);
   const Point in_b = job.field_b.unchecked(frames, item, at);
   if (!job.field_a.accepts(frames, in_a) || !job.field_b.accepts(frames, in_b)) {
-    job.result[thread_index()] = INFINITY;
+    job.result[pixel] = INFINITY;
     return;
   }
   const bool whole = frames.holds_patch(in_a) && frames.holds_patch(in_b);
@@ -174,20 +176,21 @@ __global__ void direct_kernel(PatchError job) {
     }
     total += sum;
   }
-  job.result[thread_index()] = total;
+  job.result[pixel] = total;
 }
 
 template <int kPatch = 3>
 void launch_for_patch(const Cuda& cuda, const PatchError& job) {
   const Frames& frames = job.frames;
   if constexpr (kPatch > kMaxUnrolledPatch) {
-    launch(cuda, direct_kernel, thread_per(frames.pixels()), job);
+    launch_and_check(cuda, direct_kernel, thread_per(frames.pixels()), job);
   } else if (frames.patch() == kPatch && frames.channels == kChannels) {
     const int rows = clamp<int64_t>(frames.pixels() / (kWantedThreads * multiprocessors(cuda)), 1,
                                     kMaxThreadRows);
     const int64_t warps =
         frames.batch * ceil_div(frames.width, kWarp) * ceil_div(frames.height, rows);
-    launch(cuda, sliding_kernel<kPatch>, {ceil_div(warps * kWarp, kThreads), kThreads}, job, rows);
+    launch_and_check(cuda, sliding_kernel<kPatch>, {ceil_div(warps * kWarp, kThreads), kThreads},
+                     job, rows);
   } else {
     launch_for_patch<kPatch + 2>(cuda, job);
   }

@@ -2,8 +2,7 @@
 // entries y around it, so equal displacements cast equal votes. A block holds the displacements
 // around its tile in shared memory, with a bit mask for each column that marks where they change.
 // A thread then reads the source once for each run down a column, not once for each entry.
-#include "kernelyard/cuda.cuh"
-#include "patches.h"
+#include "field_check.cuh"
 
 namespace kernelyard::fastblend {
 namespace {
@@ -24,7 +23,7 @@ __device__ __forceinline__ Point displacement(const Remap& job, int64_t item, Po
 
 // The running mean of one pixel: all its channels if kChannels is not 0, else a chunk of them.
 template <int kChannels>
-struct Ballot {
+struct VoteSum {
   static constexpr int kSums = kChannels ? kChannels : kMaxChunk;
   const Frames& frames;
   const float* origin;  // the source at the pixel itself
@@ -32,7 +31,7 @@ struct Ballot {
   int channels;
   float sums[kSums] = {}, votes = 0;
 
-  __device__ __forceinline__ void cast(Point shift, float count) {
+  __device__ __forceinline__ void add(Point shift, float count) {
     if (!frames.in_image({at.row + shift.row, at.column + shift.column})) return;
     const float* from =
         origin + (int64_t(shift.row) * frames.padded_width() + shift.column) * frames.channels;
@@ -54,33 +53,34 @@ struct Ballot {
   }
 };
 
-// Writes a pixel of the padded result; vote(ballot) casts its votes.
+// Writes a pixel of the padded result; vote(mean) adds the votes for it.
 template <int kChannels, class Vote>
-__device__ __forceinline__ void elect(const Remap& job, int64_t item, Point at, Vote vote) {
-  constexpr int kSums = Ballot<kChannels>::kSums;
+__device__ __forceinline__ void write_pixel(const Remap& job, int64_t item, Point at, Vote vote) {
+  constexpr int kSums = VoteSum<kChannels>::kSums;
   const Frames& frames = job.frames;
   if (!frames.in_array(at)) return;
   const int64_t offset = frames.offset(item, at);
   for (int first = 0; first < frames.channels; first += kSums) {
-    Ballot<kChannels> ballot{frames, job.source + offset + first, at, frames.channels - first};
-    if (frames.in_image(at)) vote(ballot);
+    VoteSum<kChannels> mean{frames, job.source + offset + first, at, frames.channels - first};
+    if (frames.in_image(at)) vote(mean);
 #pragma unroll
     for (int c = 0; c < kSums; ++c) {
-      if (c < ballot.channels)
-        job.result[offset + first + c] = ballot.sums[c] / fmaxf(ballot.votes, 1);
+      if (c < mean.channels) job.result[offset + first + c] = mean.sums[c] / fmaxf(mean.votes, 1);
     }
   }
 }
 
 template <int kChannels, bool kStaged>
-__global__ void __launch_bounds__(kThreads) remap_kernel(Remap job) {
+__global__ void __launch_bounds__(kThreads) remap_kernel(Remap job, FieldCheck check) {
+  if (blockIdx.x < check.blocks) return check.run(job.frames, job.field);
+  const unsigned tile = check.worker_block();
   Frames& frames = job.frames;
   if (kChannels) frames.channels = kChannels;  // as a constant, for the compiler
   const unsigned across = ceil_div(frames.padded_width(), kTileColumns);
   const unsigned down = ceil_div(frames.padded_height(), kTileRows);
-  const int64_t item = blockIdx.x / across / down;
-  const int top = blockIdx.x / across % down * kTileRows - frames.pad;
-  const int left = blockIdx.x % across * kTileColumns - frames.pad;
+  const int64_t item = tile / across / down;
+  const int top = tile / across % down * kTileRows - frames.pad;
+  const int left = tile % across * kTileColumns - frames.pad;
   const int radius = frames.radius, patch = frames.patch();
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   constexpr int kWarps = kThreads / kWarp;
@@ -88,10 +88,10 @@ __global__ void __launch_bounds__(kThreads) remap_kernel(Remap job) {
   if constexpr (!kStaged) {
     for (int y = warp; y < kTileRows; y += kWarps) {
       const Point at{top + y, left + lane};
-      elect<kChannels>(job, item, at, [&](auto& ballot) {
+      write_pixel<kChannels>(job, item, at, [&](auto& mean) {
         for (int dy = -radius; dy <= radius; ++dy) {
           for (int dx = -radius; dx <= radius; ++dx) {
-            ballot.cast(displacement(job, item, {at.row + dy, at.column + dx}), 1);
+            mean.add(displacement(job, item, {at.row + dy, at.column + dx}), 1);
           }
         }
       });
@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(kThreads) remap_kernel(Remap job) {
     const unsigned last_row = 1u << (patch - 1);
     const int aligned = round_up(lane, patch);
     for (int y = warp; y < kTileRows; y += kWarps) {
-      elect<kChannels>(job, item, {top + y, left + lane}, [&](auto& ballot) {
+      write_pixel<kChannels>(job, item, {top + y, left + lane}, [&](auto& mean) {
         // Each lane starts from a multiple of the patch's width and goes round, so that lanes side
         // by side take one entry at a time, and their scattered votes share lines of the cache.
         for (int n = 0, x = aligned; n < patch; ++n, x = x + 1 < lane + patch ? x + 1 : lane) {
@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(kThreads) remap_kernel(Remap job) {
           unsigned ends = changes[x] >> y & (last_row - 1);
           for (int end = patch - 1; end >= 0;) {
             const int above = 31 - __clz(ends);
-            ballot.cast(shifts[y + end][x], end - above);
+            mean.add(shifts[y + end][x], end - above);
             end = above;
             ends &= ~(0x80000000u >> __clz(ends | 1));
           }
@@ -147,7 +147,7 @@ void run(const Cuda& cuda, const Remap& job) {
   const auto kernel = frames.radius > kMaxRadius ? remap_kernel<0, false>
                       : frames.channels == 3     ? remap_kernel<3, true>
                                                  : remap_kernel<0, true>;
-  launch(cuda, kernel, {tiles, kThreads}, job);
+  launch_and_check(cuda, kernel, {tiles, kThreads}, job);
 }
 
 }  // namespace kernelyard::fastblend

@@ -6,9 +6,13 @@
 
 namespace kernelyard::pointops {
 
-// q, k, v and the three tables, or their gradients
-using AttentionTensors = std::array<MaybeTensor, 3 + kTerms>;
+// q, k and v, and their gradients. Only the former may have gaps between their points.
+using Features = std::array<RowTensor, 3>;
+using FeatureGradients = std::array<Tensor, 3>;
+// table_q, table_k and table_v, or their gradients.
+using Tables = std::array<MaybeTensor, kTerms>;
 
+// The axes of one call. The first tensor that has an axis sets its size.
 struct AttentionAxes {
   const Call& call;
   Precision precision = Precision::kFloat32;
@@ -24,32 +28,37 @@ struct AttentionAxes {
     return call.get<float>(tensor, name, {queries, heads, size});
   }
 
-  void* features(const MaybeTensor& tensor, const char* name, Dim& points) {
+  template <class Layout>
+  void* per_point(const Layout& tensor, const char* name, Dim& points) {
     const Shape shape{points, heads, size};
-    if (precision == Precision::kFloat16) return call.get<Float16>(tensor.value(), name, shape);
-    if (precision == Precision::kBFloat16) return call.get<BFloat16>(tensor.value(), name, shape);
-    return call.get<float>(tensor.value(), name, shape);
+    if (precision == Precision::kFloat16) return call.get<Float16>(tensor, name, shape);
+    if (precision == Precision::kBFloat16) return call.get<BFloat16>(tensor, name, shape);
+    return call.get<float>(tensor, name, shape);
   }
 
-  Operands operands(const AttentionTensors& t) {
+  template <class Layout>
+  Operands operands(const std::array<Layout, 3>& features, const Tables& tables) {
+    const auto& [q, k, v] = features;
     const auto table = [&](int term, const char* name) {
-      return call.get<float>(t[3 + term], name, {table_lengths[term], heads, size, axes});
+      return call.get<float>(tables[term], name, {table_lengths[term], heads, size, axes});
     };
-    return {features(t[0], "q", queries),
-            features(t[1], "k", keys),
-            features(t[2], "v", keys),
+    return {per_point(q, "q", queries),
+            per_point(k, "k", keys),
+            per_point(v, "v", keys),
             {table(0, "table_q"), table(1, "table_k"), table(2, "table_v")}};
   }
 
-  // Calls body(job, transpose). No lengths means no tables.
+  // Calls body(job, the plan's transpose). `lengths` is empty if there are no tables.
   template <class Body>
-  void with_job(const AttentionTensors& tensors, const PlanTensors& plan_tensors,
+  void with_job(const Features& features, const Tables& tables, const PlanTensors& plan_tensors,
                 const std::vector<int>& lengths, const Tensor& out, const Tensor& normalizer,
                 Body body) {
-    const Operands in = operands(tensors);
+    const Operands in = operands(features, tables);
     if (heads < 1 || size < 1 || heads * size > kMaxChannels) {
       fail("q: expected h * d from 1 to ", kMaxChannels, ", got ", heads, " * ", size);
     }
+    const auto& [q, k, v] = features;
+    const PointStrides strides{int(q.row_stride()), int(k.row_stride()), int(v.row_stride())};
     const int64_t rows = std::accumulate(lengths.begin(), lengths.end(), int64_t(0));
     if (int64_t(lengths.size()) != greater<int64_t>(axes, 0) || (rows + 16) * size > kMaxRows) {
       fail("tables: expected a length for each axis, and at most ", kMaxRows, " values a head");
@@ -68,6 +77,7 @@ struct AttentionAxes {
           {},
           precision,
           in,
+          strides,
           per_query(out, "out"),
           call.get<float>(normalizer, "normalizer", {queries, heads, 2})};
       for (int term = 0; term < kTerms; ++term) {
@@ -78,25 +88,26 @@ struct AttentionAxes {
   }
 };
 
-inline void attend(const Call& call, const AttentionTensors& tensors, const PlanTensors& plan,
-                   const std::vector<int>& lengths, const Tensor& out, const Tensor& normalizer) {
-  AttentionAxes(call, tensors[0].value())
-      .with_job(tensors, plan, lengths, out, normalizer,
+inline void attend(const Call& call, const Features& features, const Tables& tables,
+                   const PlanTensors& plan, const std::vector<int>& lengths, const Tensor& out,
+                   const Tensor& normalizer) {
+  AttentionAxes axes(call, features[0]);
+  axes.with_job(features, tables, plan, lengths, out, normalizer,
                 [&](const auto& job, const auto&) { call.submit(job); });
 }
 
-inline void attend_backward(const Call& call, const AttentionTensors& tensors,
+inline void attend_backward(const Call& call, const Features& features, const Tables& tables,
                             const PlanTensors& plan, const std::vector<int>& lengths,
                             const Tensor& out, const Tensor& normalizer, const Tensor& grad_out,
-                            const AttentionTensors& grads) {
-  for (size_t i = 0; i < grads.size(); ++i) {
-    if (bool(grads[i]) != bool(tensors[i])) fail("grads: expected one for each tensor");
+                            const FeatureGradients& grad_features, const Tables& grad_tables) {
+  for (int term = 0; term < kTerms; ++term) {
+    if (bool(grad_tables[term]) != bool(tables[term])) fail("grads: expected one for each table");
   }
-  AttentionAxes axes(call, tensors[0].value());
-  axes.with_job(tensors, plan, lengths, out, normalizer, [&](auto job, auto transpose) {
+  AttentionAxes axes(call, features[0]);
+  axes.with_job(features, tables, plan, lengths, out, normalizer, [&](auto job, auto transpose) {
     using Bin = std::decay_t<decltype(*job.plan.bins)>;
     call.submit(AttendBackward<Bin>{job, transpose, axes.per_query(grad_out, "grad_out"),
-                                    axes.operands(grads)});
+                                    axes.operands(grad_features, grad_tables)});
   });
 }
 

@@ -1,8 +1,6 @@
 // The checks on plans.
 #pragma once
 
-#include <pybind11/functional.h>
-
 #include <array>
 
 #include "../plan.h"
@@ -90,7 +88,7 @@ inline void arrange(const Call& call, const PlanTensors& given, int queries, int
 inline void pair_windows(const Call& call, const Tensor& xyz, const Tensor& offset,
                          const MaybeTensor& sparse, float window, bool shifted, bool plain,
                          float step, int length, const Tensor& offsets,
-                         const std::function<std::array<Tensor, 2>(int)>& reserve) {
+                         Allocator<std::array<Tensor, 2>> reserve) {
   const auto with_bins = [&](auto zero) {
     using Bin = decltype(zero);
     Dim points{"N"}, clouds{"B"}, sparse_count{"S"};

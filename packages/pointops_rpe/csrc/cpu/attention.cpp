@@ -80,10 +80,9 @@ class Repacking {
 // One head of a job. kSize and kAxes are the usual values as constants, or 0 for any.
 template <class Bin, int kSize, int kAxes>
 struct Head {
-  // Offsets into the head's keys and values, and into its tables.
   struct Pair {
-    int64_t key;
-    int rows[kAxes ? kAxes : kMaxAxes];
+    int key;
+    int rows[kAxes ? kAxes : kMaxAxes];  // offsets into the head's tables
   };
 
   const Attend<Bin> job;
@@ -92,7 +91,19 @@ struct Head {
 
   KY_INLINE int size() const { return kSize ? kSize : job.size; }
   KY_INLINE int axes() const { return kAxes ? kAxes : job.plan.axes; }
+
+  // The offset of this head's part of a point, in a dense tensor.
   KY_INLINE int64_t point(int64_t index) const { return (index * job.heads + head) * size(); }
+
+  KY_INLINE const float* q_of(int64_t query) const {
+    return in.q + head * size() + query * job.strides.q;
+  }
+  KY_INLINE const float* k_of(int64_t key) const {
+    return in.k + head * size() + key * job.strides.k;
+  }
+  KY_INLINE const float* v_of(int64_t key) const {
+    return in.v + head * size() + key * job.strides.v;
+  }
 
   KY_INLINE float* table(float* all) const {
     return all ? all + int64_t(head) * job.rows * size() : nullptr;
@@ -102,7 +113,7 @@ struct Head {
   KY_INLINE void prefetch(int later, int sooner) const {
     const Plan<Bin>& plan = job.plan;
     if (!in_range(later, plan.queries) || !in_range(sooner, plan.queries)) return;
-    __builtin_prefetch(plan.offsets + later), __builtin_prefetch(in.q + point(later));
+    __builtin_prefetch(plan.offsets + later), __builtin_prefetch(q_of(later));
     __builtin_prefetch(job.out + point(later));
     __builtin_prefetch(job.normalizer + 2 * (int64_t(later) * job.heads + head));
     if (const int64_t m = plan.offsets[sooner]; m >= 0 && m + 16 < plan.pairs) {
@@ -122,7 +133,7 @@ struct Head {
       int count = 0;
       for (const int64_t stop = lesser<int64_t>(end, m + kBatch); m < stop; ++m) {
         bool sound = in_range(plan.columns[m], plan.keys);
-        pairs[count].key = point(plan.columns[m]);
+        pairs[count].key = plan.columns[m];
         for (unsigned axis = 0, first = 0; int(axis) < axes(); first += plan.lengths[axis++]) {
           const int bin = plan.bins[m * axes() + axis];
           sound &= in_range(bin, plan.lengths[axis]);
@@ -164,14 +175,14 @@ struct Head {
   KY_INLINE void score(const float* q, const Pair* pairs, int count, float* scores) const {
     const float *table_q = table(in.table_q), *table_k = table(in.table_k);
     sum_channels(pairs, count, scores, [&](const Pair& pair, int64_t at, auto read) {
-      const Floats k = read(in.k + pair.key + at);
+      const Floats k = read(k_of(pair.key) + at);
       return read(q + at) * plus(k, table_q, pair, at, read) +
              k * plus(Floats{}, table_k, pair, at, read);
     });
   }
 
   void attend(int query) const {
-    const float *q = in.q + point(query), *table_v = table(in.table_v);
+    const float *q = q_of(query), *table_v = table(in.table_v);
     float* out = job.out + point(query);
     std::fill_n(out, size(), 0.f);
     float peak = -INFINITY, total = 0;
@@ -189,7 +200,7 @@ struct Head {
       for_vectors<float>(size(), [&](int64_t at, auto read, auto write) {
         Floats sum{};
         for (int i = 0; i < count; ++i) {
-          sum += weights[i] * plus(read(in.v + pairs[i].key + at), table_v, pairs[i], at, read);
+          sum += weights[i] * plus(read(v_of(pairs[i].key) + at), table_v, pairs[i], at, read);
         }
         write(out + at, read(out + at) * fade + sum);
       });
@@ -201,8 +212,8 @@ struct Head {
   }
 
   // Writes the query's gradient, and adds to the others.
-  void unattend(int query, const float* grad_out, const Packed& grads) const {
-    const float *q = in.q + point(query), *g = grad_out + point(query);
+  void differentiate(int query, const float* grad_out, const Packed& grads) const {
+    const float *q = q_of(query), *g = grad_out + point(query);
     const float *table_q = table(in.table_q), *table_k = table(in.table_k);
     const float* table_v = table(in.table_v);
     float *grad_table_q = table(grads.table_q), *grad_table_k = table(grads.table_k);
@@ -218,7 +229,7 @@ struct Head {
       float weights[kBatch + kLanes<float>], grad_scores[kBatch + kLanes<float>];
       score(q, pairs, count, weights);
       sum_channels(pairs, count, grad_scores, [&](const Pair& pair, int64_t at, auto read) {
-        return read(g + at) * plus(read(in.v + pair.key + at), table_v, pair, at, read);
+        return read(g + at) * plus(read(v_of(pair.key) + at), table_v, pair, at, read);
       });
       for (int i = 0; i < count; i += kLanes<float>) {
         const Floats weight = exp_lanes(load(weights + i) - normalizer[0]) * (1 / normalizer[1]);
@@ -234,10 +245,10 @@ struct Head {
             for (int axis = 0; rows && axis < axes(); ++axis) add(rows + pair.rows[axis], value);
           };
           const float ds = grad_scores[i];
-          const Floats k = read(in.k + pair.key + at), message = weights[i] * incoming;
+          const Floats k = read(k_of(pair.key) + at), message = weights[i] * incoming;
           sum += ds * plus(k, table_q, pair, at, read);
-          add(grads.k + pair.key, ds * plus(own, table_k, pair, at, read));
-          add(grads.v + pair.key, message);
+          add(grads.k + point(pair.key), ds * plus(own, table_k, pair, at, read));
+          add(grads.v + point(pair.key), message);
           spread(grad_table_q, ds * own), spread(grad_table_k, ds * k),
               spread(grad_table_v, message);
         }
@@ -327,7 +338,7 @@ void run(const Cpu<kIsa>& cpu, const AttendBackward<Bin>& job) {
     for (const Packed& own : sums) std::fill(own.*member + begin, own.*member + end, 0.f);
   });
   for_queries(cpu.threads, in, parts, [&](const auto& head, int part, int query) {
-    head.unattend(query, job.grad_out, sums[part]);
+    head.differentiate(query, job.grad_out, sums[part]);
   });
   for_stretches([&](auto member, int64_t begin, int64_t end) {
     for (int part = 1; part < parts; ++part) {

@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "kernelyard/reply.cuh"
 #include "points.cuh"
 
 namespace kernelyard::pointops {

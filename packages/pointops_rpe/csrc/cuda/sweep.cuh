@@ -25,15 +25,15 @@ class Sweeper {
   static constexpr bool kByKey = kPass == Pass::kColumns;
 
  public:
-  __device__ Sweeper(const Job& job, const Seat& seat, float* memory)
-      : job_(job), seat_(seat), tables_(job, seat, memory) {}
+  __device__ Sweeper(const Job& job, const ThreadLayout& thread, float* memory)
+      : job_(job), thread_(thread), tables_(job, thread, memory) {}
 
   // A point's number is fetched two rounds early and its offsets one, so that a round starts
   // without waiting.
   __device__ void run() {
     Row next = row_of(point_at(0));
     int later = point_at(1);
-    const int rounds = ceil_div(int64_t(job_.plan.queries), seat_.groups);
+    const int rounds = ceil_div(int64_t(job_.plan.queries), thread_.groups);
     for (int turn = 0; turn == 0 || round_at(turn) < rounds; ++turn) {
       const Row row = checked(next);
       next = row_of(later), later = point_at(turn + 2);
@@ -67,17 +67,24 @@ class Sweeper {
   };
 
   __device__ int size() const { return Tables::kSize ? Tables::kSize : job_.size; }
-  __device__ int64_t in_heads(int point) const { return int64_t(point) * job_.heads + seat_.head; }
+  __device__ int64_t in_heads(int point) const {
+    return int64_t(point) * job_.heads + thread_.head;
+  }
+
+  // The offset of this head's part of a point, in q, k or v.
+  __device__ int64_t in_input(int point, int stride) const {
+    return int64_t(point) * stride + thread_.head * size();
+  }
 
   // Dealing to and fro evens out the blocks' work. But sparse keys have far the longest rows, so
   // the block that gets those gets the shortest of every later turn.
   __device__ int64_t round_at(int turn) const {
     const bool reversed = kByKey ? turn > 0 : turn % 2;
-    return int64_t(turn) * job_.parts + (reversed ? job_.parts - 1 - seat_.part : seat_.part);
+    return int64_t(turn) * job_.parts + (reversed ? job_.parts - 1 - thread_.part : thread_.part);
   }
 
   __device__ int point_at(int turn) const {
-    const int64_t place = round_at(turn) * seat_.groups + seat_.group;
+    const int64_t place = round_at(turn) * thread_.groups + thread_.group;
     return place < job_.plan.queries ? job_.plan.order[place] : -1;
   }
 
@@ -96,17 +103,21 @@ class Sweeper {
   __device__ void prefetch(const Row& row) const {
     if (row.point < 0 || !in_range(row.begin, job_.plan.pairs)) return;
     const int slot = threadIdx.x % kChunk;
-    const int64_t at = in_heads(row.point) * size();
-    const int64_t byte = at * (job_.precision == Precision::kFloat32 ? 4 : 2);
+    const auto input = [&](const void* data, int stride) {
+      const int element_bytes = job_.precision == Precision::kFloat32 ? 4 : 2;
+      return static_cast<const char*>(data) + in_input(row.point, stride) * element_bytes;
+    };
     const void* part = job_.plan.record(row.begin);
-    if (slot == 1) part = static_cast<const char*>(kByKey ? job_.in.k : job_.in.q) + byte;
-    if (slot == 2 && kByKey) part = static_cast<const char*>(job_.in.v) + byte;
-    if (slot >= 2 && !kByKey) part = (slot == 2 ? job_.grad_out : job_.out) + at;
+    if (slot == 1)
+      part = kByKey ? input(job_.in.k, job_.strides.k) : input(job_.in.q, job_.strides.q);
+    if (slot == 2 && kByKey) part = input(job_.in.v, job_.strides.v);
+    if (slot >= 2 && !kByKey)
+      part = (slot == 2 ? job_.grad_out : job_.out) + in_heads(row.point) * size();
     asm volatile("prefetch.global.L2 [%0];" ::"l"(part));
   }
 
-  __device__ float4 load(const void* data, int point, int channel) const {
-    return Rows::load(data, in_heads(point) * size() + channel, size() - channel, job_.precision);
+  __device__ float4 load(const void* data, int stride, int point, int channel) const {
+    return Rows::load(data, in_input(point, stride) + channel, size() - channel, job_.precision);
   }
 
   __device__ float4 load_floats(const float* data, int point, int channel) const {
@@ -118,13 +129,16 @@ class Sweeper {
   __device__ void store(void* data, int point, float4 value) const {
     using Own =
         std::conditional_t<kPass == Pass::kForward && Tables::kSize, WholeRows<float>, Rows>;
-    Own::store(data, in_heads(point) * size() + seat_.channel, size() - seat_.channel,
+    Own::store(data, in_heads(point) * size() + thread_.channel, size() - thread_.channel,
                kPass == Pass::kForward ? Precision::kFloat32 : job_.precision, value);
   }
 
   __device__ Features features(bool of_key, int point, int channel) const {
-    if (of_key) return {load(job_.in.k, point, channel), load(job_.in.v, point, channel)};
-    const float4 q = load(job_.in.q, point, channel);
+    if (of_key) {
+      return {load(job_.in.k, job_.strides.k, point, channel),
+              load(job_.in.v, job_.strides.v, point, channel)};
+    }
+    const float4 q = load(job_.in.q, job_.strides.q, point, channel);
     return {q, kPass == Pass::kForward ? float4{} : load_floats(job_.grad_out, point, channel)};
   }
 
@@ -179,15 +193,15 @@ class Sweeper {
       if constexpr (Tables::kSliced) {
         Chunk slice = chunk;
         for (int n = 0; n < job_.slices; ++n) {
-          const int channel = 4 * (n * seat_.lanes + seat_.lane);
+          const int channel = 4 * (n * thread_.lanes + thread_.lane);
           add_terms(own_features(row, channel), others, channel, slice, scores, slopes);
-          if (n == 0 || channel == seat_.channel) chunk = slice;
+          if (n == 0 || channel == thread_.channel) chunk = slice;
         }
       } else {
-        add_terms(own, others, seat_.channel, chunk, scores, slopes);
+        add_terms(own, others, thread_.channel, chunk, scores, slopes);
       }
-      chunk.score = sum_across(scores, seat_.lanes);
-      if constexpr (kPass != Pass::kForward) chunk.slope = sum_across(slopes, seat_.lanes);
+      chunk.score = sum_across(scores, thread_.lanes);
+      if constexpr (kPass != Pass::kForward) chunk.slope = sum_across(slopes, thread_.lanes);
       body(chunk);
     }
   }
@@ -195,7 +209,7 @@ class Sweeper {
   __device__ void attend(const Row& row) const {
     float peak = -INFINITY, total = 0;
     float4 sum{};
-    for_chunks(row, own_features(row, seat_.channel), [&](const Chunk& chunk) {
+    for_chunks(row, own_features(row, thread_.channel), [&](const Chunk& chunk) {
       float scores[kChunk];
       share(chunk.counts ? chunk.score : -INFINITY, scores);
       const float before = peak;
@@ -210,7 +224,7 @@ class Sweeper {
     });
     if (row.point < 0) return;
     store(job_.out, row.point, total == 0 ? float4{} : 1 / total * sum);
-    if (seat_.channel) return;
+    if (thread_.channel) return;
     reinterpret_cast<float2*>(job_.normalizer)[in_heads(row.point)] = {total == 0 ? 0 : peak,
                                                                        total};
   }
@@ -222,18 +236,18 @@ class Sweeper {
     if (row.point >= 0) {
       normalizer = reinterpret_cast<const float2*>(job_.normalizer)[in_heads(row.point)];
       for (int n = 0; n < (Tables::kSliced ? job_.slices : 1); ++n) {
-        const int channel = 4 * (n * seat_.lanes + seat_.lane);
+        const int channel = 4 * (n * thread_.lanes + thread_.lane);
         const float4 incoming = Tables::kSliced ? own_features(row, channel).second : own.second;
         mean = add_dot(mean, incoming, load_floats(job_.out, row.point, channel));
       }
     }
-    const float4 softmax{normalizer.x, 1 / normalizer.y, warp_sum(mean, seat_.lanes), 0};
-    if (row.point >= 0 && !seat_.channel) job_.softmax[in_heads(row.point)] = softmax;
+    const float4 softmax{normalizer.x, 1 / normalizer.y, warp_sum(mean, thread_.lanes), 0};
+    if (row.point >= 0 && !thread_.channel) job_.softmax[in_heads(row.point)] = softmax;
     return softmax;
   }
 
   __device__ void differentiate(const Row& row) {
-    const Features own = own_features(row, seat_.channel);
+    const Features own = own_features(row, thread_.channel);
     float4 softmax{}, first{}, second{};
     if constexpr (!kByKey) softmax = softmax_of(row, own);
     if (job_.rows) tables_.gradients.begin({own.first, own.second});
@@ -257,7 +271,7 @@ class Sweeper {
   }
 
   const Job& job_;
-  const Seat& seat_;
+  const ThreadLayout& thread_;
   Tables tables_;
 };
 
@@ -265,13 +279,14 @@ template <Pass kPass, class Tables>
 __global__ void __launch_bounds__(Tables::kSliced ? kWarp : most_threads(kPass))
     sweep_kernel(const __grid_constant__ Sweep<typename Tables::Bin> job) {
   extern __shared__ float4 memory[];
-  Seat seat;
-  seat.lanes = Tables::kLanes ? Tables::kLanes : job.lanes, seat.lane = threadIdx.x % seat.lanes;
-  seat.groups = blockDim.x / seat.lanes, seat.group = threadIdx.x / seat.lanes;
-  seat.head = blockIdx.x % job.heads, seat.part = blockIdx.x / job.heads % job.parts;
+  ThreadLayout thread;
+  thread.lanes = Tables::kLanes ? Tables::kLanes : job.lanes,
+  thread.lane = threadIdx.x % thread.lanes;
+  thread.groups = blockDim.x / thread.lanes, thread.group = threadIdx.x / thread.lanes;
+  thread.head = blockIdx.x % job.heads, thread.part = blockIdx.x / job.heads % job.parts;
   const int slice = Tables::kSliced ? blockIdx.x / job.heads / job.parts : 0;
-  seat.channel = 4 * (slice * seat.lanes + seat.lane);
-  Sweeper<kPass, Tables>(job, seat, reinterpret_cast<float*>(memory)).run();
+  thread.channel = 4 * (slice * thread.lanes + thread.lane);
+  Sweeper<kPass, Tables>(job, thread, reinterpret_cast<float*>(memory)).run();
 }
 
 }  // namespace kernelyard::pointops

@@ -49,14 +49,16 @@ struct Sweep : Attend<Bin> {  // in the column pass, its plan is the transpose
   }
 };
 
-// What a thread works on.
-struct Seat {
-  int head, part;
-  int group, groups;  // of lanes in the block; each has a point
-  int lane, lanes;
-  int channel;
+// Which head, points and channels a thread works on.
+struct ThreadLayout {
+  int head;
+  int part;           // which of the blocks that share the head
+  int group, groups;  // of lanes in the block; each group has a point
+  int lane, lanes;    // within the group
+  int channel;        // the first of this lane's four
 };
 
+// For each term, four channels of the sum of a pair's table rows.
 struct Encodings {
   float4 of[kTerms];
 };
@@ -74,20 +76,20 @@ class Histograms {
     return kCount && job.rows ? kCount * (int64_t(job.padded_rows()) + 4 * job.lanes) + 4 : 0;
   }
 
-  __device__ Histograms(const Sweep<Bin>& job, const Seat& seat, float* memory)
-      : job_(job), seat_(seat), stride_(floats_per_group(job)), all_(memory) {}
+  __device__ Histograms(const Sweep<Bin>& job, const ThreadLayout& thread, float* memory)
+      : job_(job), thread_(thread), stride_(floats_per_group(job)), all_(memory) {}
 
   __device__ void begin(const float4 (&features)[2]) const {
-    const int quads = kWarp / seat_.lanes * stride_ / 4;
+    const int quads = kWarp / thread_.lanes * stride_ / 4;
     float4* of_warp = reinterpret_cast<float4*>(all_) + threadIdx.x / kWarp * quads;
     for (int i = threadIdx.x % kWarp; i < quads; i += kWarp) of_warp[i] = {};
     __syncwarp();
-    float4* own = reinterpret_cast<float4*>(all_ + seat_.group * stride_);
-    for (int i = 0; i < kCount; ++i) own[i * seat_.lanes + seat_.lane] = features[i];
+    float4* own = reinterpret_cast<float4*>(all_ + thread_.group * stride_);
+    for (int i = 0; i < kCount; ++i) own[i * thread_.lanes + thread_.lane] = features[i];
   }
 
   __device__ void add(int row, const float (&weights)[2]) const {
-    float* bin = all_ + seat_.group * stride_ + kCount * 4 * seat_.lanes + row * kCount;
+    float* bin = all_ + thread_.group * stride_ + kCount * 4 * thread_.lanes + row * kCount;
     if constexpr (kCount == 1) *bin += weights[0];
     if constexpr (kCount == 2) {
       float2& both = *reinterpret_cast<float2*>(bin);
@@ -101,7 +103,7 @@ class Histograms {
   // halves the loads' cost.
   __device__ void end(bool first_round) const {
     constexpr int kSharers = 4 / kCount, kTasksOfWarp = kWarp / kSharers;
-    const int lanes = seat_.lanes, half = kCount * job_.padded_rows() / 8, tasks = half * lanes;
+    const int lanes = thread_.lanes, half = kCount * job_.padded_rows() / 8, tasks = half * lanes;
     const int sharer = threadIdx.x % kWarp / kTasksOfWarp;
     __syncthreads();
     for (int first = threadIdx.x / kWarp * kTasksOfWarp; first < tasks;
@@ -110,7 +112,8 @@ class Histograms {
       const int lane = task / 2 % lanes, quad = task / 2 / lanes * 2 + task % 2;
       const auto target = [&](int i) {
         const int row = (4 * (quad + i / 4 * half) + i % 4) / kCount;
-        const int64_t own = job_.in_partials(term_of(kPass, i % kCount), seat_.head, seat_.part);
+        const int64_t own =
+            job_.in_partials(term_of(kPass, i % kCount), thread_.head, thread_.part);
         return reinterpret_cast<float4*>(job_.partials + own) + row * lanes + lane;
       };
       // Each sharer keeps its own few of the eight sums.
@@ -118,7 +121,7 @@ class Histograms {
       float4 sums[8] = {}, before[kKept] = {};
       for (int i = 0; i < kKept && !first_round; ++i) before[i] = *target(sharer * kKept + i);
 #pragma unroll 4
-      for (int n = sharer; n < seat_.groups; n += kSharers) {
+      for (int n = sharer; n < thread_.groups; n += kSharers) {
         const float4* group = reinterpret_cast<const float4*>(all_ + n * stride_);
         const float4 even = group[lane], odd = group[(kCount - 1) * lanes + lane];
 #pragma unroll
@@ -141,7 +144,7 @@ class Histograms {
 
  private:
   const Sweep<Bin>& job_;
-  const Seat& seat_;
+  const ThreadLayout& thread_;
   const int stride_;
   float* const all_;
 };
@@ -166,19 +169,19 @@ class UsualTables {
     return 4 * kBinQuads * greater(longest(job), 1);
   }
 
-  __device__ UsualTables(const Sweep<Bin>& job, const Seat& seat, float* memory)
-      : gradients(job, seat, memory + table_floats(job)),
+  __device__ UsualTables(const Sweep<Bin>& job, const ThreadLayout& thread, float* memory)
+      : gradients(job, thread, memory + table_floats(job)),
         job_(job),
-        lane_(seat.lane),
-        odd_(seat.group % 2),
-        rows_(reinterpret_cast<const float4*>(memory) + seat.lane),
-        first_row_(job.firsts[seat.lane % kAxes]) {
+        lane_(thread.lane),
+        odd_(thread.group % 2),
+        rows_(reinterpret_cast<const float4*>(memory) + thread.lane),
+        first_row_(job.firsts[thread.lane % kAxes]) {
     for (int i = threadIdx.x; i < longest(job) * kTerms * kSize; i += blockDim.x) {
       const int channel = i % kSize, term = i / kSize % kTerms, bin = i / (kSize * kTerms);
       float values[kAxes] = {};
       if (const float* table = job.in.tables[term]) {
         for (int axis = 0; axis < kAxes; ++axis) {
-          values[axis] = table[job.in_table(bin, seat.head, channel, axis)];
+          values[axis] = table[job.in_table(bin, thread.head, channel, axis)];
         }
       }
       float* to = memory + 4 * kBinQuads * bin + 4 * kSize * term + channel;
@@ -233,7 +236,8 @@ class AnyAxes {
   using Rows = AnyRows;
   static constexpr int kLanes = 0, kSize = 0;
 
-  __device__ AnyAxes(const Sweep<Bin>& job, const Seat& seat) : job_(job), seat_(seat) {}
+  __device__ AnyAxes(const Sweep<Bin>& job, const ThreadLayout& thread)
+      : job_(job), thread_(thread) {}
 
   __device__ int2 fetch(int pair) const { return {*job_.plan.record(pair), pair + 1}; }
 
@@ -251,7 +255,7 @@ class AnyAxes {
   }
 
   const Sweep<Bin>& job_;
-  const Seat& seat_;
+  const ThreadLayout& thread_;
 };
 
 // Any tables that fit in shared memory, as [rows, kTerms, width].
@@ -264,10 +268,10 @@ class StagedTables : public AnyAxes<uint8_t> {
     return int64_t(job.rows) * kTerms * job.width();
   }
 
-  __device__ StagedTables(const Sweep<Bin>& job, const Seat& seat, float* memory)
-      : AnyAxes(job, seat),
-        gradients(job, seat, memory + table_floats(job)),
-        rows_(reinterpret_cast<const float4*>(memory) + seat.lane) {
+  __device__ StagedTables(const Sweep<Bin>& job, const ThreadLayout& thread, float* memory)
+      : AnyAxes(job, thread),
+        gradients(job, thread, memory + table_floats(job)),
+        rows_(reinterpret_cast<const float4*>(memory) + thread.lane) {
     const int width = job.width();
     for (int axis = 0; axis < job.plan.axes; ++axis) {
       float* to = memory + job.firsts[axis] * kTerms * width;
@@ -275,7 +279,7 @@ class StagedTables : public AnyAxes<uint8_t> {
         const int channel = i % width, bin = i / width / kTerms;
         const float* table = job.in.tables[i / width % kTerms];
         const bool present = table && channel < job.size;
-        to[i] = present ? table[job.in_table(bin, seat.head, channel, axis)] : 0;
+        to[i] = present ? table[job.in_table(bin, thread.head, channel, axis)] : 0;
       }
     }
     __syncthreads();
@@ -286,17 +290,18 @@ class StagedTables : public AnyAxes<uint8_t> {
     for (int axis = 0; axis < job_.plan.axes; ++axis) {
 #pragma unroll
       for (int n = 0; n < kChunk; ++n) {
-        const float4* row = rows_ + (job_.firsts[axis] + bin(tags[n], axis)) * kTerms * seat_.lanes;
+        const float4* row =
+            rows_ + (job_.firsts[axis] + bin(tags[n], axis)) * kTerms * thread_.lanes;
 #pragma unroll
         for (int term = 0; term < kTerms; ++term) {
-          sums[n].of[term] = sums[n].of[term] + row[term * seat_.lanes];
+          sums[n].of[term] = sums[n].of[term] + row[term * thread_.lanes];
         }
       }
     }
   }
 
   __device__ void add_gradient(int tag, const float (&weights)[2]) const {
-    for (int axis = seat_.lane; axis < job_.plan.axes; axis += seat_.lanes) {
+    for (int axis = thread_.lane; axis < job_.plan.axes; axis += thread_.lanes) {
       gradients.add(job_.firsts[axis] + bin(tag, axis), weights);
     }
   }
@@ -312,7 +317,7 @@ class StagedTables : public AnyAxes<uint8_t> {
 template <Pass kPass, class AnyBin>
 class GlobalTables : public AnyAxes<AnyBin> {
   using AnyAxes<AnyBin>::job_;
-  using AnyAxes<AnyBin>::seat_;
+  using AnyAxes<AnyBin>::thread_;
 
  public:
   static constexpr bool kSliced = true;
@@ -324,8 +329,8 @@ class GlobalTables : public AnyAxes<AnyBin> {
     __device__ void end(bool) const {}
   } gradients;
 
-  __device__ GlobalTables(const Sweep<AnyBin>& job, const Seat& seat, float*)
-      : AnyAxes<AnyBin>(job, seat) {}
+  __device__ GlobalTables(const Sweep<AnyBin>& job, const ThreadLayout& thread, float*)
+      : AnyAxes<AnyBin>(job, thread) {}
 
   __device__ void encode(const int (&tags)[kChunk], int channel, Encodings (&sums)[kChunk]) const {
     for (Encodings& sum : sums) sum = {};
@@ -333,7 +338,7 @@ class GlobalTables : public AnyAxes<AnyBin> {
     for (int axis = 0; left > 0 && axis < axes; ++axis) {
 #pragma unroll
       for (int n = 0; n < kChunk; ++n) {
-        const int64_t at = job_.in_table(this->bin(tags[n], axis), seat_.head, channel, axis);
+        const int64_t at = job_.in_table(this->bin(tags[n], axis), thread_.head, channel, axis);
 #pragma unroll
         for (int term = 0; term < kTerms; ++term) {
           const float* table = job_.in.tables[term];
@@ -345,12 +350,13 @@ class GlobalTables : public AnyAxes<AnyBin> {
   }
 
   __device__ void add_gradient(int tag, const float (&weights)[2]) const {
-    for (int axis = 0; seat_.channel < job_.size && axis < job_.plan.axes; ++axis) {
+    for (int axis = 0; thread_.channel < job_.size && axis < job_.plan.axes; ++axis) {
       const int64_t row = job_.firsts[axis] + this->bin(tag, axis);
 #pragma unroll
       for (int i = 0; i < gradients_of(kPass); ++i) {
-        float* own = job_.partials + job_.in_partials(term_of(kPass, i), seat_.head, seat_.part);
-        float* sum = own + row * job_.width() + seat_.channel;
+        float* own =
+            job_.partials + job_.in_partials(term_of(kPass, i), thread_.head, thread_.part);
+        float* sum = own + row * job_.width() + thread_.channel;
         const float4 term = weights[i] * gradients.features[i];
         add_global(sum, term.x), add_global(sum + 1, term.y);
         add_global(sum + 2, term.z), add_global(sum + 3, term.w);

@@ -1,6 +1,7 @@
 // The pairs of windows. One sort lists the points by window, and after them the sparse points by
 // large window and then by window. A query's keys are three runs of that list: its window, and what
 // lies before and after its own window in its large one.
+#include "kernelyard/reply.cuh"
 #include "plan.h"
 #include "points.cuh"
 

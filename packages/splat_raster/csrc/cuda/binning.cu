@@ -4,6 +4,7 @@
 #include <cub/block/block_scan.cuh>
 
 #include "forms.cuh"
+#include "kernelyard/reply.cuh"
 #include "sort.cuh"
 
 namespace kernelyard::splats {
@@ -17,6 +18,12 @@ struct Totals {
   unsigned long long so_far;  // of the blocks with very many, so that a hopeless count can stop
   int longest;
   int pieces[kClasses];
+};
+
+// What the host needs in order to allocate and sort the lists.
+struct ListSizes {
+  int64_t entries;
+  int longest;  // or 0, if no list is longer than one piece
 };
 
 struct Tally {
@@ -93,7 +100,8 @@ __global__ void __launch_bounds__(kThreads)
 
 using TileScan = cub::BlockScan<int64_t, kTileThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
-__global__ void __launch_bounds__(kTileThreads) sums_kernel(Tally tally, int tiles) {
+// A thread has a tile, and a block adds up its tiles' lengths. The last block tells a waiting host.
+__global__ void __launch_bounds__(kTileThreads) sums_kernel(Tally tally, int tiles, Mailbox host) {
   __shared__ TileScan::TempStorage scan;
   const int length = thread_index() < tiles ? tally.counters[thread_index() * kCounterStride] : 0;
   const int longest = warp_max(length);
@@ -103,6 +111,10 @@ __global__ void __launch_bounds__(kTileThreads) sums_kernel(Tally tally, int til
   if (threadIdx.x) return;
   tally.sums[blockIdx.x] = sum;
   atomicAdd(&tally.totals->entries, static_cast<unsigned long long>(sum));
+  if (host.message && host.arrives_last(gridDim.x)) {
+    const volatile Totals* totals = tally.totals;
+    host.post(ListSizes{int64_t(totals->entries), totals->longest});
+  }
 }
 
 // A thread gives a tile its range, and files it for sorting.
@@ -165,14 +177,16 @@ void run(const Cuda& cuda, const BinTiles& job) {
   char* const start = reinterpret_cast<char*>(tally.totals);
   fill_zero(cuda, start, reinterpret_cast<char*>(tally.sums) - start);
   launch(cuda, deal, deal_grid, boxes, tally, copies, 0, nullptr);
-  launch(cuda, sums_kernel, tile_grid, tally, tiles);
 
-  int64_t capacity = job.capacity;
-  int longest = lesser(job.capacity, boxes.images ? boxes.count : boxes.per_image);
+  ListSizes sizes{job.capacity, lesser(job.capacity, boxes.images ? boxes.count : boxes.per_image)};
   if (job.capacity == BinTiles::kExact) {
-    const Totals totals = read_back(cuda, tally.totals);
-    capacity = totals.entries, longest = totals.longest;
+    Reply reply(cuda);
+    launch(cuda, sums_kernel, tile_grid, tally, tiles, reply.mailbox());
+    sizes = reply.wait<ListSizes>();
+  } else {
+    launch(cuda, sums_kernel, tile_grid, tally, tiles, Mailbox{});
   }
+  const auto [capacity, longest] = sizes;
   require_listable(capacity);
   Lists lists{job.ranges, {nullptr, tally.totals->pieces, tiles}, nullptr, nullptr};
   try {

@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "kernelyard/reply.cuh"
 #include "ledger.cuh"
 
 namespace kernelyard::splats {

@@ -108,7 +108,8 @@ def convert(
     attending = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
     inlined = {m for owner in names if isinstance(owner, attending) for m in owner.modules()}
     adders = {m: _adder_for(m, eta) for m in names if type(m) in kinds and m not in inlined}
-    similar = (nn.modules.conv._ConvNd, *kinds)
+    transposed = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+    similar = (nn.Conv1d, nn.Conv2d, nn.Conv3d, *transposed, *kinds)
     if left := [name for m, name in names.items() if isinstance(m, similar) and m not in adders]:
         warnings.warn(f"no adder can stand in for {listed(left)}; left as before", stacklevel=2)
     model = replaced(model, adders)

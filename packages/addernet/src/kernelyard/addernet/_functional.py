@@ -1,26 +1,29 @@
 """The public function."""
 
-import math
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from . import _ops
+from ._ops.adder import require_eta
 from ._runtime import as_float, as_int, as_number
 
 
-def _pair(name: str, value: int | Sequence[int], minimum: int) -> list[int]:
+def _pair(name: str, value: int | Sequence[int], minimum: int) -> tuple[int, int]:
     if not isinstance(value, (tuple, list)):
-        return [as_int(name, value, minimum)] * 2
+        both = as_int(name, value, minimum)
+        return both, both
     if len(value) not in (1, 2):
         raise ValueError(f"{name}: expected an integer or (height, width), got {value}")
-    return [as_int(name, value[0], minimum), as_int(name, value[-1], minimum)]
+    return as_int(name, value[0], minimum), as_int(name, value[-1], minimum)
 
 
 def as_eta(eta: float | None) -> float | None:
-    if eta is not None and not 0 <= (eta := as_number("eta", eta)) < math.inf:
-        raise ValueError(f"eta: expected None or a finite number of at least 0, got {eta}")
-    return eta
+    if eta is None:
+        return None
+    number = as_number("eta", eta)
+    require_eta(number)
+    return number
 
 
 def adder2d(

@@ -1,23 +1,29 @@
 """The trainable layers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ._functional import adder2d, as_eta
-from ._windowed import Size, Window, Windowed
+from . import _ops
+from ._functional import as_eta
+from ._ops.window import Window
+from ._runtime import as_float
+from ._windowed import Size, Windowed
 
 Device = torch.device | str | None
 
 
 class Trainable(Windowed):
-    """Its weight is drawn from N(0, 1) and its bias from U[0, 1), as AdderNet's authors have it."""
+    """An adder layer in floating point.
 
-    # For the weight, then the bias: its name here, then its names in other projects' checkpoints.
-    _NAMES: Sequence[Sequence[str]] = (("weight", "adder"), ("bias", "b"))
-    _rescaled_later = False  # by a StepRescaler
+    Its weight is drawn from N(0, 1) and its bias from U[0, 1), as AdderNet's authors have it.
+    """
+
+    # Each parameter's name in this class, then its name in other projects' checkpoints.
+    _WEIGHT_NAMES = ("weight", "adder")
+    _BIAS_NAMES = ("bias", "b")
+    _rescaled_later = False  # whether a StepRescaler rescales the weight's gradient
 
     def _create(
         self, bias: bool, eta: float | None, device: Device = None, dtype: torch.dtype | None = None
@@ -25,9 +31,9 @@ class Trainable(Windowed):
         self.eta = as_eta(eta)
         shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
         weight = torch.empty(shape, device=device, dtype=dtype)
-        self.register_parameter(self._NAMES[0][0], nn.Parameter(weight))
+        self.register_parameter(self._WEIGHT_NAMES[0], nn.Parameter(weight))
         offsets = nn.Parameter(weight.new_empty(self.out_channels)) if bias else None
-        self.register_parameter(self._NAMES[1][0], offsets)
+        self.register_parameter(self._BIAS_NAMES[0], offsets)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -37,33 +43,41 @@ class Trainable(Windowed):
             nn.init.uniform_(bias)
 
     def extra_repr(self) -> str:
-        unbiased = ", bias=False" * (self._operands()[1] is None)
+        _, bias = self._operands()
+        unbiased = ", bias=False" if bias is None else ""
         return f"{super().extra_repr()}{unbiased}, eta={self.eta}"
 
     def _operands(self) -> tuple[Tensor, Tensor | None]:
-        return getattr(self, self._NAMES[0][0]), getattr(self, self._NAMES[1][0])
+        """The weight and the bias, whatever this class calls them."""
+        return getattr(self, self._WEIGHT_NAMES[0]), getattr(self, self._BIAS_NAMES[0])
 
     def _on_images(self, images: Tensor, window: Window) -> Tensor:
         weight, bias = self._operands()
-        weight = weight if self._axes == 2 else self._as_images(weight)
         eta = None if self._rescaled_later else self.eta
-        return adder2d(images, weight, bias, *window, eta=eta)
+        return _ops.adder2d(
+            as_float("input", images),
+            as_float("weight", weight if self._axes == 2 else self._as_images(weight)),
+            None if bias is None else as_float("bias", bias),
+            *window,
+            eta if type(eta) is float else as_eta(eta),  # the operator checks a float's range
+        )
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        for own, *others in self._NAMES:
-            for other in others:
-                if prefix + other in state_dict and prefix + own not in state_dict:
-                    state_dict[prefix + own] = state_dict.pop(prefix + other)
+        for own, foreign in (self._WEIGHT_NAMES, self._BIAS_NAMES):
+            if prefix + foreign in state_dict and prefix + own not in state_dict:
+                state_dict[prefix + own] = state_dict.pop(prefix + foreign)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no StepRescaler, so it goes back to rescaling by itself."""
-        state = nn.Module.__getstate__(self)
+        state = super().__getstate__()
         state.pop("_rescaled_later", None)
         return state
 
 
 class _Convolution(Trainable):
+    """A layer with the arguments of `torch.nn`'s convolutions."""
+
     _AXES: int
     weight: Tensor
     bias: Tensor | None
@@ -84,8 +98,10 @@ class _Convolution(Trainable):
         *,
         eta: float | None = 0.2,
     ) -> None:
-        window = kernel_size, stride, padding, dilation, groups, padding_mode
-        super().__init__(self._AXES, in_channels, out_channels, *window)
+        super().__init__(
+            self._AXES, in_channels, out_channels, kernel_size, stride, padding, dilation, groups,
+            padding_mode,
+        )  # fmt: skip
         self._create(bias, eta, device, dtype)
 
 

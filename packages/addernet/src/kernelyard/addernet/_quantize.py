@@ -16,9 +16,10 @@ from torch import Tensor, nn
 
 from . import _ops
 from ._layers import Trainable
+from ._ops.window import Window
 from ._runtime import as_float
 from ._surgery import listed, modules_outside, replaced
-from ._windowed import Window, Windowed
+from ._windowed import Windowed
 
 _LEAST_CHANNELS = 4  # of a group; fewer do not fill an instruction, and are faster in float32
 _LEAST_SAMPLES = 16  # for a mean error to be more than noise

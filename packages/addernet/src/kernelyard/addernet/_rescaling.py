@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ._layers import Trainable
+from ._runtime import float64_norms, multiply_each
 from ._surgery import require_module
 
 _LEAST_NORM = 1e-12
@@ -66,12 +67,12 @@ class StepRescaler:
                 by_device.setdefault(grad.device, {})[grad] = layer.eta * math.sqrt(grad.numel())
         for device, wanted in by_device.items():
             grads = list(wanted)
-            norms = torch.stack(torch._foreach_norm(grads, 2, torch.float64))
+            norms = torch.stack(list(float64_norms(grads)))
             if loss_scale is not None:
                 norms /= loss_scale.to(device)
             factors = norms.clamp_(min=_LEAST_NORM).reciprocal_().unbind()
-            torch._foreach_mul_(factors, list(wanted.values()))
-            torch._foreach_mul_(grads, factors)
+            multiply_each(factors, list(wanted.values()))
+            multiply_each(grads, factors)
 
     def _before_step(
         self, optimizer: Any, arguments: tuple[Any, ...], options: dict[str, Any]

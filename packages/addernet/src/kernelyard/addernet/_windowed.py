@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
+from ._ops.window import Window
 from ._runtime import as_int, require_choice, require_tensors
 
 Size = int | Sequence[int]
-Window = tuple[list[int], list[int], list[int], int]  # stride, padding, dilation and groups
+
+# The attributes from which a layer's window follows.
+_WINDOW_OPTIONS = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
+# For a layer with 0, 1 or 2 spatial axes.
+_INPUT_SHAPES = ("[..., {channels}]", "[N, {channels}, L]", "[N, {channels}, H, W]")
 
 
 def sizes(name: str, value: Size, axes: int, minimum: int) -> tuple[int, ...]:
+    """An option that is given once, or once for each spatial axis."""
     if not isinstance(value, (tuple, list)):
         return (as_int(name, value, minimum),) * axes
     if len(value) not in (1, axes):
@@ -19,8 +26,46 @@ def sizes(name: str, value: Size, axes: int, minimum: int) -> tuple[int, ...]:
     return tuple(as_int(name, value[axis % len(value)], minimum) for axis in range(axes))
 
 
+def _window_for(
+    axes: int,
+    *,
+    kernel_size: Size,
+    stride: Size,
+    padding: Size | str,
+    dilation: Size,
+    groups: int,
+    padding_mode: str,
+) -> tuple[Window, tuple[int, ...] | None]:
+    """The kernel's window, and any padding that has to be added first, in `pad`'s order."""
+
+    def pair(name: str, value: Size, minimum: int) -> tuple[int, ...]:
+        """An axis that the layer lacks has the minimum, which leaves an image as it is."""
+        return (minimum,) * (2 - axes) + sizes(name, value, axes, minimum)
+
+    dilations = pair("dilation", dilation, 1)
+    # The rows and the columns of padding, on both sides together.
+    if not isinstance(padding, str):
+        rows, columns = (2 * side for side in pair("padding", padding, 0))
+    elif padding == "same":
+        kernel = pair("kernel_size", kernel_size, 1)
+        rows, columns = ((size - 1) * step for size, step in zip(kernel, dilations, strict=True))
+    else:
+        require_choice("padding", padding, "same", "valid")
+        rows = columns = 0
+    if padding_mode == "zeros":  # the kernel pads with zeros, but only evenly
+        by_kernel, beforehand = (rows // 2, columns // 2), (0, columns % 2, 0, rows % 2)
+    else:
+        by_kernel = (0, 0)
+        beforehand = (columns // 2, (columns + 1) // 2, rows // 2, (rows + 1) // 2)
+    window = Window(pair("stride", stride, 1), by_kernel, dilations, as_int("groups", groups, 1))
+    return window, beforehand if any(beforehand) else None
+
+
 class Windowed(nn.Module):
-    """A layer over 2, 1 or no spatial axes. With none it is linear, and its channels come last."""
+    """A layer over 2, 1 or no spatial axes. With none it is linear, and its channels come last.
+
+    Its window is checked and worked out when an option is set, which keeps that out of each call.
+    """
 
     def __init__(
         self, axes: int, in_channels: int, out_channels: int, kernel_size: Size = 1,
@@ -38,8 +83,7 @@ class Windowed(nn.Module):
         self.groups = as_int("groups", groups, 1)
         self.padding_mode = padding_mode
         require_choice("padding_mode", padding_mode, "zeros", "reflect", "replicate", "circular")
-        if isinstance(padding, str):
-            require_choice("padding", padding, "same", "valid")
+        self._update_window()
         if padding == "same" and max(self.stride) > 1:
             raise ValueError(f"padding: 'same' needs a stride of 1, got {stride}")
         if self.in_channels % self.groups or self.out_channels % self.groups:
@@ -48,62 +92,73 @@ class Windowed(nn.Module):
             )
 
     def forward(self, input: Tensor) -> Tensor:
-        self._require_input(input)
-        images = input if input.dim() == 4 and self._axes == 2 else self._as_images(input)
-        padding, extra = self._padding()
-        if any(extra):
+        leading_axes = self._leading_axes(input)
+        is_image_batch = leading_axes == 1 and self._axes == 2
+        images = input if is_image_batch else self._as_images(input)
+        if self._extra_padding is not None:
             mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
-            images = nn.functional.pad(images, extra, mode)
-        window = self._pair(self.stride), padding, self._pair(self.dilation), self.groups
-        output = self._on_images(images, window)
-        if images is input:
+            images = nn.functional.pad(images, self._extra_padding, mode)
+        output = self._on_images(images, self._window)
+        if is_image_batch:
             return output
-        leading = input.shape[: -1 - self._axes]
-        return output.view(*leading, self.out_channels, *output.shape[4 - self._axes :])
+        sides = output.shape[4 - self._axes :]
+        return output.view(*input.shape[:leading_axes], self.out_channels, *sides)
 
     def extra_repr(self) -> str:
-        usual = {"stride": 1, "padding": 0, "dilation": 1}
         shown = [f"{self.in_channels}, {self.out_channels}"]
-        shown += [f"kernel_size={self.kernel_size}"] * bool(self._axes)
-        for name, value in [
-            *((name, (value,) * self._axes) for name, value in usual.items()),
-            ("groups", 1),
-            ("padding_mode", "zeros"),
-        ]:
-            shown += [f"{name}={getattr(self, name)!r}"] * (getattr(self, name) != value)
+        if self._axes:
+            shown.append(f"kernel_size={self.kernel_size}")
+        defaults = {
+            "stride": (1,) * self._axes,
+            "padding": (0,) * self._axes,
+            "dilation": (1,) * self._axes,
+            "groups": 1,
+            "padding_mode": "zeros",
+        }
+        for name, default in defaults.items():
+            if getattr(self, name) != default:
+                shown.append(f"{name}={getattr(self, name)!r}")
         return ", ".join(shown)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Users change a finished layer's options too, as they do those of `nn.Conv2d`."""
+        if name in _WINDOW_OPTIONS and "_window" in vars(self):
+            if isinstance(value, list):
+                value = tuple(value)  # a list could be changed in place, unseen
+            self._update_window(**{name: value})
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles hold the options alone, so the window's form is free to change."""
+        state = nn.Module.__getstate__(self)
+        del state["_window"], state["_extra_padding"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        nn.Module.__setstate__(self, state)
+        self._update_window()
+
+    def _update_window(self, **changes: Any) -> None:
+        options = {name: getattr(self, name) for name in _WINDOW_OPTIONS} | changes
+        self._window, self._extra_padding = _window_for(self._axes, **options)
+
     def _on_images(self, images: Tensor, window: Window) -> Tensor:
+        """The layer itself, from [N, C, H, W] to [N, M, OH, OW]."""
         raise NotImplementedError
 
     def _as_images(self, tensor: Tensor) -> Tensor:
-        """An input or a weight, with four axes."""
+        """An input or a weight as [N, C, H, W]. Leading axes are joined; absent sides are 1."""
         batch = math.prod(tensor.shape[: -1 - self._axes])
         channels, *sides = tensor.shape[-1 - self._axes :]
-        return tensor.reshape(batch, channels, *self._pair(sides))
+        return tensor.reshape(batch, channels, *(1,) * (2 - self._axes), *sides)
 
-    def _pair(self, values: Size, absent: int = 1) -> list[int]:
-        """Users assign plain integers to a layer's attributes too."""
-        given = [values] * self._axes if isinstance(values, int) else list(values)
-        return [absent] * (2 - self._axes) + given
-
-    def _padding(self) -> tuple[list[int], list[int]]:
-        """What the kernel pads by itself, and what has to be added first, in `pad`'s order."""
-        if isinstance(self.padding, str):
-            reaches = zip(self._pair(self.kernel_size), self._pair(self.dilation), strict=True)
-            rows, columns = ((k - 1) * d * (self.padding == "same") for k, d in reaches)
-        else:
-            rows, columns = (2 * side for side in self._pair(self.padding, 0))
-        if self.padding_mode == "zeros":
-            return [rows // 2, columns // 2], [0, columns % 2, 0, rows % 2]
-        return [0, 0], [columns // 2, (columns + 1) // 2, rows // 2, (rows + 1) // 2]
-
-    def _require_input(self, input: Tensor) -> None:
-        require_tensors(input=input)
-        spare = input.dim() - 1 - self._axes
-        if spare < 0 or (self._axes and spare > 1) or input.shape[spare] != self.in_channels:
-            axes = [["...", ""], ["N", ", L"], ["N", ", H, W"]][self._axes]
-            raise ValueError(
-                f"input: expected shape [{axes[0]}, {self.in_channels}{axes[1]}],"
-                f" got {list(input.shape)}"
-            )
+    def _leading_axes(self, input: Tensor) -> int:
+        """Checks the input's shape, and returns how many axes come before its channels."""
+        if not isinstance(input, Tensor):
+            require_tensors(input=input)
+        shape = input.shape
+        leading = len(shape) - 1 - self._axes
+        if leading < 0 or (self._axes and leading > 1) or shape[leading] != self.in_channels:
+            expected = _INPUT_SHAPES[self._axes].format(channels=self.in_channels)
+            raise ValueError(f"input: expected shape {expected}, got {list(shape)}")
+        return leading

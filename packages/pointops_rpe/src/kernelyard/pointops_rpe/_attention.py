@@ -18,6 +18,7 @@ _GPU_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _as_operand(name: str, tensor: Tensor, q: Tensor) -> Tensor:
+    """The tensor in float32, or in float64 if q is."""
     tensor = as_float(name, tensor)
     require_same_device(**{"q": q, name: tensor})
     if tensor.dtype != (torch.float64 if q.dtype == torch.float64 else torch.float32):
@@ -26,8 +27,8 @@ def _as_operand(name: str, tensor: Tensor, q: Tensor) -> Tensor:
     return tensor
 
 
-def _parts_of(name: str, table: Table, q: Tensor, plan: PairPlan) -> list[Tensor]:
-    """The checked parts of a table."""
+def _checked_parts(name: str, table: Table, q: Tensor, plan: PairPlan) -> list[Tensor]:
+    """A table as a list of its parts, which is empty for None."""
     if table is None:
         return []
     given: Any = table if isinstance(table, (list, tuple)) else [table]
@@ -37,7 +38,8 @@ def _parts_of(name: str, table: Table, q: Tensor, plan: PairPlan) -> list[Tensor
             raise ValueError(
                 f"{name}: expected shape [L, {q.shape[1]}, {q.shape[2]}, A], got {list(part.shape)}"
             )
-    lengths, needed = _lengths_of(parts), list(plan.table_lengths)
+    lengths = [part.shape[0] for part in parts for _axis in range(part.shape[3])]
+    needed = list(plan.table_lengths)
     if len(lengths) != len(needed) or any(a < b for a, b in zip(lengths, needed, strict=True)):
         raise ValueError(
             f"{name}: expected axes of at least {needed} rows, as in plan, got {lengths}"
@@ -45,45 +47,48 @@ def _parts_of(name: str, table: Table, q: Tensor, plan: PairPlan) -> list[Tensor
     return parts
 
 
-def _lengths_of(parts: list[Tensor]) -> list[int]:
-    return [part.shape[0] for part in parts for _ in range(part.shape[3])]
-
-
-def _joined(parts: list[Tensor], length: int) -> Tensor | None:
-    """One table, of the `length` that the plan's longest axis needs."""
+def _joined(parts: list[Tensor], rows: int) -> Tensor | None:
+    """One table from its parts, each of them padded or cut to so many rows."""
     if len(parts) < 2:
         return parts[0] if parts else None
-    return torch.cat([pad(x, (0, 0, 0, 0, 0, 0, 0, length - len(x))) for x in parts], 3)
+    return torch.cat([pad(part, (0, 0, 0, 0, 0, 0, 0, rows - len(part))) for part in parts], 3)
 
 
-def _ready(q: Any, k: Any, v: Any, plan: PairPlan, tables: Sequence[Any]) -> bool:
-    """Whether the kernel can take all of these as they are. A small layer's time is the host's,
-    and this is far cheaper than the checks that say what is wrong."""
+def _suit_the_kernel(q: Any, k: Any, v: Any, plan: PairPlan, tables: Sequence[Any]) -> bool:
+    """Whether the kernel can take all of these as they are.
+
+    This is far cheaper than the checks that say what is wrong, and a small layer's time is mostly
+    the host's. The binding still checks the devices.
+    """
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         return False
-    shape, dtype, lengths = q.shape, q.dtype, plan.table_lengths
-    if not (q.is_cuda and plan._arranged is not None and len(shape) == 3 and dtype in _GPU_TYPES):
+    shape, dtype = q.shape, q.dtype
+    if plan._arranged is None:
+        supported = q.is_cpu and dtype is torch.float32
+    else:
+        supported = q.is_cuda and dtype in _GPU_TYPES
+    if not (supported and len(shape) == 3 and k.dtype is dtype is v.dtype):
         return False
     queries, heads, size = shape
-    rest, longest = (heads, size, len(lengths)), max(lengths or (0,))
-    for x in tables:
-        if x is None:
+    axes, needed_rows = len(plan.table_lengths), max(plan.table_lengths or (0,))
+    for table in tables:
+        if table is None:
             continue
-        if not isinstance(x, Tensor) or x.dtype != torch.float32 or x.dim() != 4:
+        if not isinstance(table, Tensor) or table.dtype is not torch.float32:
             return False
-        length, *others = x.shape
-        if length < longest or tuple(others) != rest:
+        table_shape = table.shape
+        rows = table_shape[0] if table_shape else -1
+        if rows < needed_rows or table_shape != (rows, heads, size, axes):
             return False
-    return (
-        k.dtype == dtype == v.dtype
-        and queries == plan.num_queries
-        and k.shape == (plan.num_keys, heads, size) == v.shape
-    )
+    return queries == plan.num_queries and k.shape == (plan.num_keys, heads, size) == v.shape
 
 
-def _fused(q: Tensor, k: Tensor, v: Tensor, plan: PairPlan, *tables: Any) -> Tensor:
-    lengths = [] if tables[0] is tables[1] is tables[2] is None else list(plan.table_lengths)
-    return attend(q, k, v, *tables, plan._tensors(), lengths)[0]
+def _fused(
+    q: Tensor, k: Tensor, v: Tensor, plan: PairPlan, table_q: Any, table_k: Any, table_v: Any
+) -> Tensor:
+    lengths = [] if table_q is table_k is table_v is None else list(plan.table_lengths)
+    out, _normalizer = attend(q, k, v, table_q, table_k, table_v, plan._tensors(), lengths)
+    return out
 
 
 def rpe_attention(
@@ -113,8 +118,9 @@ def rpe_attention(
     """
     if not isinstance(plan, PairPlan):
         raise TypeError(f"plan: expected a PairPlan, got {type(plan).__name__}")
-    if _ready(q, k, v, plan, (table_q, table_k, table_v)):
+    if _suit_the_kernel(q, k, v, plan, (table_q, table_k, table_v)):
         return _fused(q, k, v, plan, table_q, table_k, table_v)
+
     q = as_float("q", q)
     q, k, v = _as_operand("q", q, q), _as_operand("k", k, q), _as_operand("v", v, q)
     require_rank("q", q, "Nq", "h", "d")
@@ -123,11 +129,11 @@ def rpe_attention(
     require_shape("v", v, *k.shape)
     require_same_device(q=q, plan=plan._offsets)
     named = {"table_q": table_q, "table_k": table_k, "table_v": table_v}
-    tables = [_parts_of(name, table, q, plan) for name, table in named.items()]
-    if q.dtype == torch.float64:
+    tables = [_checked_parts(name, table, q, plan) for name, table in named.items()]
+    if q.dtype == torch.float64:  # no kernel has it
         with torch.autocast(q.device.type, enabled=False):
             return reference.rpe_attention(q, k, v, *plan.pairs(), *(x or None for x in tables))
-    longest = max(plan.table_lengths or (0,))
     if q.is_cuda and plan._arranged is None:  # as `torch.load` leaves it
         plan = plan.to(q.device)
-    return _fused(q, k, v, plan, *(_joined(parts, longest) for parts in tables))
+    needed_rows = max(plan.table_lengths or (0,))
+    return _fused(q, k, v, plan, *(_joined(parts, needed_rows) for parts in tables))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ._runtime import as_float, as_int, as_number
-from ._types import TILE, Dialect
+from ._types import TILE
 
 SSIM_WINDOW = 11  # pixels a side; the loss takes no smaller image
 _MAX_SIDE = 2**20
@@ -26,6 +26,7 @@ def as_float32(name: str, tensor: Tensor | None) -> Tensor | None:
 
 
 def image_size(width: int, height: int, tile: int = TILE) -> tuple[int, int, int]:
+    """The operators' `size`."""
     return as_int("width", width, 0, _MAX_SIDE), as_int("height", height, 0, _MAX_SIDE), tile
 
 
@@ -33,20 +34,8 @@ def as_capacity(capacity: int | None) -> int | None:
     return None if capacity is None else as_int("capacity", capacity)
 
 
-def as_dialect(dialect: Dialect) -> list[float]:
-    if not isinstance(dialect, Dialect):
-        raise TypeError(f"dialect: expected a Dialect, such as GSPLAT, got {dialect!r}")
-    return [
-        as_number("dialect.pixel_center", dialect.pixel_center),
-        as_number("dialect.max_alpha", dialect.max_alpha),
-        as_number("dialect.min_transmittance", dialect.min_transmittance),
-        float(bool(dialect.gradient_through_cap)),
-        float(bool(dialect.logit_opacity)),
-    ]
-
-
 def as_choice(name: str, value: object, *choices: str | None) -> int:
-    """Which of the choices it is."""
+    """The position of the value among the choices."""
     if value not in choices:
         raise ValueError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
     return choices.index(value)

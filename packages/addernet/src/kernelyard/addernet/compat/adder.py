@@ -21,7 +21,8 @@ def adder2d_function(X: Tensor, W: Tensor, stride: Size = 1, padding: Size = 0) 
 class _Upstream(Trainable):
     """Its parameters are `adder` and `b`, and `bias` says whether it has the second."""
 
-    _NAMES = (("adder", "weight"), ("b", "bias"))
+    _WEIGHT_NAMES = ("adder", "weight")
+    _BIAS_NAMES = ("b", "bias")
     adder: Tensor
     b: Tensor | None
 

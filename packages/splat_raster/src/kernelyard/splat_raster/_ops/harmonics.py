@@ -5,39 +5,50 @@ from typing import Any
 from torch import Tensor
 
 from .. import _C
-from .._plugin import native, operators
+from .._plugin import operators
 from .._runtime import empty_like
 
 
-def _run_backward(directions: Tensor, sh: Tensor, *rest: object) -> tuple[Tensor, ...]:
-    grads = empty_like(directions), empty_like(sh)
-    native.run(_C.harmonics_backward, directions, directions, sh, *rest, *grads)
-    return grads
+def _empty_gradients(directions: Tensor, sh: Tensor, **_: object) -> tuple[Tensor, Tensor]:
+    return empty_like(directions), empty_like(sh)
+
+
+def _gradients(
+    directions: Tensor, sh: Tensor, degree: int, grad_colors: Tensor
+) -> tuple[Tensor, Tensor]:
+    grad_directions, grad_sh = _empty_gradients(directions, sh)
+    _C.harmonics_backward(directions, sh, degree, grad_colors, grad_directions, grad_sh)
+    return grad_directions, grad_sh
 
 
 _harmonics_backward = operators.define(
     "_spherical_harmonics_backward(Tensor directions, Tensor sh, int degree, Tensor grad_colors)"
     " -> (Tensor, Tensor)",
-    kernel=_run_backward,
-    fake=lambda directions, sh, *_: (empty_like(directions), empty_like(sh)),
+    kernel=_gradients,
+    fake=_empty_gradients,
 )
 
 
 def _harmonics(directions: Tensor, sh: Tensor, degree: int) -> Tensor:
     colors = empty_like(directions)
-    native.run(_C.harmonics, directions, directions, sh, degree, colors)
+    _C.harmonics(directions, sh, degree, colors)
     return colors
 
 
-def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.degree = inputs[2]
+def _setup(ctx: Any, inputs: tuple[Tensor, Tensor, int], output: Tensor) -> None:
+    directions, sh, ctx.degree = inputs
+    ctx.save_for_backward(directions, sh)
+
+
+def _differentiate(ctx: Any, grad_colors: Tensor) -> tuple[Tensor, Tensor, None]:
+    directions, sh = ctx.saved_tensors
+    return *_harmonics_backward(directions, sh, ctx.degree, grad_colors), None
 
 
 harmonics = operators.define(
     "spherical_harmonics(Tensor directions, Tensor sh, int degree) -> Tensor",
     kernel=_harmonics,
-    fake=lambda directions, sh, degree: empty_like(directions),
+    fake=lambda directions, **_: empty_like(directions),
     setup=_setup,
-    backward=lambda ctx, grad: (*_harmonics_backward(*ctx.saved_tensors, ctx.degree, grad), None),
+    backward=_differentiate,
 )

@@ -1,29 +1,32 @@
-"""The images that both operators of blending make.
-
-Their `size` is (width, height, a tile's side), and their `dialect` the fields of a Dialect.
-"""
+"""The images that both operators of blending make."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-IMAGES = "Tensor colors, Tensor alphas, Tensor transmittance, Tensor counts"
-INCOMING = (
+from .options import Size
+
+Images = tuple[Tensor, Tensor, Tensor, Tensor]
+"""The colours and the alphas; then, for the backward pass, each pixel's final transmittance and
+how far down its tile's list it went."""
+
+IMAGES_SCHEMA = "Tensor colors, Tensor alphas, Tensor transmittance, Tensor counts"
+INCOMING_SCHEMA = (
     "Tensor? grad_image, Tensor? grad_alphas, Tensor transmittance, Tensor counts,"
     " bool wants_absgrad"
 )
 
 
-def empty_images(
-    like: Tensor, images: Sequence[int], size: Sequence[int], channels: int
-) -> tuple[Tensor, ...]:
-    pixels = (*images, size[1], size[0])
+def empty_images(like: Tensor, images: Sequence[int], size: Size, channels: int) -> Images:
+    """`images` is the shape of their leading axes."""
+    width, height, _tile = size
+    transmittance = like.new_empty((*images, height, width))
     return (
-        like.new_empty(*pixels, channels),
-        like.new_empty(*pixels, 1),
-        like.new_empty(*pixels),
-        like.new_empty(*pixels, dtype=torch.int32),
+        like.new_empty((*images, height, width, channels)),
+        like.new_empty((*images, height, width, 1)),
+        transmittance,
+        torch.empty_like(transmittance, dtype=torch.int32),
     )
 
 
@@ -33,9 +36,10 @@ def channels_of(colors: Tensor) -> int:
     return colors.shape[-1]
 
 
-def grad_background(
+def background_gradient(
     background: Tensor, grad_image: Tensor | None, transmittance: Tensor
 ) -> Tensor | None:
+    """The background shows through each pixel by that pixel's transmittance."""
     if grad_image is None:
         return None
     return (grad_image * transmittance[..., None]).sum((-3, -2)).sum_to_size(background.shape)

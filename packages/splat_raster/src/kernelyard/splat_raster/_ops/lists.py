@@ -1,4 +1,4 @@
-"""The room for tile lists, whose size only binning can tell."""
+"""The memory for tile lists, whose length only binning can tell."""
 
 import os
 from collections.abc import Sequence
@@ -7,15 +7,18 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .._plugin import native
-from .._runtime import Kernel
 from .._types import tile_grid
+from .options import Size
 
 _SMALL = 2**24  # entries; any memory holds so many
+_ENTRY_BYTES = 4
+
+OUT_OF_MEMORY = (MemoryError, torch.cuda.OutOfMemoryError)
 
 
-def empty_ranges(like: Tensor, images: Sequence[int], size: Sequence[int]) -> Tensor:
-    return like.new_empty(*images, *tile_grid(*size), 2, dtype=torch.int32)
+def empty_ranges(like: Tensor, images: Sequence[int], size: Size) -> Tensor:
+    """`images` is the shape of the leading axes."""
+    return like.new_empty((*images, *tile_grid(*size), 2), dtype=torch.int32)
 
 
 def fake_indices(like: Tensor, capacity: int | None) -> Tensor:
@@ -24,7 +27,7 @@ def fake_indices(like: Tensor, capacity: int | None) -> Tensor:
 
 
 def _host_memory() -> int:
-    """Linux grants more than it has, and kills the process that then uses it."""
+    """The bytes that this process may use. Linux grants more, and kills a process that uses it."""
     limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         try:
@@ -34,28 +37,27 @@ def _host_memory() -> int:
     return limit
 
 
-def run_binning(
-    kernel: Kernel, like: Tensor, capacity: int | None, *arguments: object, check: bool = False
-) -> tuple[Tensor, Tensor, int]:
-    """Returns the indices, how many entries the lists need, and the index flag's bits."""
-    entries = like.new_empty((), dtype=torch.int64)
-    asked, made = [], []
+class IndexAllocator:
+    """The binning kernel calls this once it knows the length of the indices."""
 
-    def reserve(length: int) -> Tensor:
-        asked.append(length)
-        if length > _SMALL and like.is_cpu and 4 * length > _host_memory() // 2:
+    length = 0
+    indices: Tensor
+
+    def __init__(self, ranges: Tensor) -> None:
+        self._ranges = ranges
+
+    def __call__(self, length: int) -> Tensor:
+        self.length = length
+        if length > _SMALL and self._ranges.is_cpu and _ENTRY_BYTES * length > _host_memory() // 2:
             raise MemoryError
-        made.append(entries.new_empty(length, dtype=torch.int32))
-        return made[0]
+        self.indices = self._ranges.new_empty(length)
+        return self.indices
 
-    try:
-        bits = native.run(kernel, like, *arguments, capacity, reserve, entries, check=check)
-    except (MemoryError, torch.cuda.OutOfMemoryError) as error:
-        if not asked or asked[0] <= _SMALL:  # then something else is to blame
-            raise
-        cause = "the Gaussians cover too many tiles" if capacity is None else "capacity"
-        raise torch.cuda.OutOfMemoryError(
-            f"{cause}: {asked[0]:,} list entries are more than the memory of {like.device} holds."
-            " Check the scales, or draw fewer or smaller images"
-        ) from error
-    return made[0], entries, bits
+    def blame_long_lists(self, error: BaseException, capacity: int | None) -> None:
+        """After memory has run out: raises an error that says so, if the lists are the cause."""
+        if self.length > _SMALL:
+            cause = "the Gaussians cover too many tiles" if capacity is None else "capacity"
+            raise torch.cuda.OutOfMemoryError(
+                f"{cause}: {self.length:,} list entries are more than the memory of"
+                f" {self._ranges.device} holds. Check the scales, or draw fewer or smaller images"
+            ) from error

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from torch import Tensor
 
 from .. import _C
-from .._plugin import native
 
 
 class AdamGroup(NamedTuple):
@@ -27,7 +26,7 @@ def adam(groups: Sequence[AdamGroup], *, step: int) -> None:
 
     It is `torch.optim.Adam` with the default betas and an epsilon of 1e-15. `step` counts from 1.
     """
-    native.run(_C.adam, groups[0].values, groups, step)
+    _C.adam(groups, step)
 
 
 def tally(totals: Tensor, *, grad_means2d: Tensor, radii: Tensor, width: int, height: int) -> None:
@@ -36,7 +35,7 @@ def tally(totals: Tensor, *, grad_means2d: Tensor, radii: Tensor, width: int, he
     The first column of `totals` [N, 2] gains the length of the Gaussian's gradient on the screen,
     where half the image is one unit. The second column counts the views.
     """
-    native.run(_C.tally, totals, grad_means2d, radii, width, height, totals)
+    _C.tally(grad_means2d, radii, width, height, totals)
 
 
 def jitter(
@@ -49,4 +48,4 @@ def jitter(
     rate: float,
 ) -> None:
     """MCMC's random walk: adds rate * sigmoid(100 (0.005 - opacity)) * covariance @ noise."""
-    native.run(_C.jitter, means, means, quats, log_scales, logit_opacities, noise, rate)
+    _C.jitter(means, quats, log_scales, logit_opacities, noise, rate)

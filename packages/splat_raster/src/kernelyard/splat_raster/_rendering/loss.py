@@ -17,9 +17,11 @@ def image_loss(image: Tensor, target: Tensor, *, ssim_weight: float = 0.2) -> Te
     weight = as_number("ssim_weight", ssim_weight)
     if not 0 <= weight <= 1:
         raise ValueError(f"ssim_weight: expected a number from 0 to 1, got {weight}")
-    slope = image.requires_grad and torch.is_grad_enabled()
-    images = as_float32("image", image), as_float32("target", target)
-    return loss_and_gradient(*images, weight, slope)[0]
+    with_gradient = image.requires_grad and torch.is_grad_enabled()
+    loss, _gradient = loss_and_gradient(
+        as_float32("image", image), as_float32("target", target), weight, with_gradient
+    )
+    return loss
 
 
 def ssim(image: Tensor, target: Tensor) -> Tensor:

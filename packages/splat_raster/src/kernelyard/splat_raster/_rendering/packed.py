@@ -1,5 +1,9 @@
-"""Projection into packed rows, and binning and blending from those rows."""
+"""The renderer's two stages: projection into packed rows, and drawing from them.
 
+Autograd differentiates both. A caller that does without it can use their `gradients` methods.
+"""
+
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -7,16 +11,32 @@ from torch import Tensor
 
 from .._arguments import as_choice, as_float32, image_size
 from .._ops import draw, projection
-from .._ops.projection import PACKED_COLOR, PACKED_DEPTH, PACKED_PARTS, PLAIN_COLORS
+from .._ops.options import (
+    LENSES,
+    PACKED_COLOR,
+    PACKED_DEPTH,
+    PACKED_PARTS,
+    PLAIN_COLORS,
+    ProjectionRules,
+)
 from .._runtime import as_int, as_number, dtype_name, require_same_device, require_tensors
 from .._scene import Cameras, Gaussians
 from .._types import Projection
 
 MAX_DEGREE = 4
+BLUR = 0.3  # in square pixels; what gsplat and Inria's rasterizer add to each covariance
+_RGB = 3
+
+
+class InriaCamera(NamedTuple):
+    """What Inria's rasterizer knows of a camera beside its view matrix."""
+
+    projmatrix: Tensor
+    campos: Tensor
 
 
 class Splats(NamedTuple):
-    """The result of projection, as the kernels like it."""
+    """The result of projection, as the kernels of drawing read it."""
 
     means2d: Tensor
     packed: Tensor
@@ -24,29 +44,73 @@ class Splats(NamedTuple):
     features: Tensor | None
     """Colours that do not have three channels, and so are not packed."""
     channels: int
-    size: tuple[int, int, int]
+    inputs: projection.Inputs
+
+    @property
+    def size(self) -> Sequence[int]:
+        return self.inputs.size
 
     def unpack(self) -> Projection:
         conics, opacities, rgb, depths = self.packed.split(PACKED_PARTS, -1)
-        colors = rgb if self.channels == 3 else rgb[..., :0]
+        colors = rgb if self.channels == _RGB else rgb[..., :0]
         if self.features is not None:
             colors = torch.where(self.radii[..., :1] > 0, self.features, 0)
         return Projection(
             self.means2d, conics, colors, opacities[..., 0], self.radii, depths[..., 0]
         )
 
+    def gradients(
+        self, grad_means2d: Tensor, grad_packed: Tensor, wanted: Collection[str]
+    ) -> dict[str, Tensor]:
+        """The gradients of the wanted tensors, by their names in Gaussians and Cameras."""
+        names = projection.DIFFERENTIABLE
+        if "sh" in wanted:  # the operator takes harmonics as its `colors`
+            names = tuple(["sh" if name == "colors" else name for name in names])
+        grads = projection.project_backward(
+            *self.inputs, self.radii, grad_means2d, grad_packed, [name in wanted for name in names]
+        )
+        return {name: grad for name, grad in zip(names, grads, strict=True) if grad is not None}
+
+
+class Drawing(NamedTuple):
+    """The result of drawing, with what its backward pass needs."""
+
+    image: Tensor
+    """With any depth as its last channel."""
+    alphas: Tensor
+    transmittance: Tensor
+    counts: Tensor
+    ranges: Tensor
+    indices: Tensor
+    entries: Tensor
+    """How many the tiles' lists need."""
+    inputs: draw.Inputs
+
+    def gradients(self, grad_image: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradients of the splats' `means2d` and `packed`."""
+        grad_alphas, wants_absgrad = None, False
+        grad_means2d, grad_packed, _, _ = draw.draw_backward(
+            *self.inputs, self.ranges, self.indices, grad_image, grad_alphas, self.transmittance,
+            self.counts, wants_absgrad,
+        )  # fmt: skip
+        return grad_means2d, grad_packed
+
 
 def degree_of(sh: Tensor, sh_rest: Tensor | None, degree: int | None, name: str) -> int:
-    """By default, the highest that the coefficients allow."""
+    """The given degree of harmonics, or else the highest that the coefficients allow."""
     if degree is not None:
         return as_int(name, degree, 0, MAX_DEGREE)
     count = sh.shape[-2] if sh.dim() > 1 else 0
     if sh_rest is not None and sh_rest.dim() > 1:
         count += sh_rest.shape[-2]
-    return 4 if count >= 25 else 3 if count >= 16 else 2 if count >= 9 else 1 if count >= 4 else 0
+    highest = 0
+    while highest < MAX_DEGREE and (highest + 2) ** 2 <= count:
+        highest += 1
+    return highest
 
 
-def _per_camera(colors: Tensor, means: Tensor, means2d: Tensor) -> Tensor:
+def _for_each_camera(colors: Tensor, means: Tensor, means2d: Tensor) -> Tensor:
+    """Colours that are not packed, with the leading axes of `means2d`."""
     rows, shared = means2d.shape[:-1], means.shape[:-1]
     require_same_device(means=means, colors=colors)
     if colors.shape[:-1] not in (rows, shared) or not colors.shape[-1]:
@@ -64,102 +128,114 @@ def _per_camera(colors: Tensor, means: Tensor, means2d: Tensor) -> Tensor:
 def project_packed(
     gaussians: Gaussians,
     cameras: Cameras,
-    sh_degree: int | None,
-    antialiased: bool,
-    blur: float,
-    min_radius: float,
     *,
+    sh_degree: int | None = None,
+    antialiased: bool = False,
+    blur: float = BLUR,
+    min_radius: float = 0.0,
     bare_compensation: bool = False,
     scale_factor: float = 1.0,
-    inria: tuple[Tensor, Tensor] | tuple[None, None] = (None, None),
+    inria: InriaCamera | None = None,
 ) -> Splats:
-    """`inria` is that rasterizer's projection matrix and camera position, and selects its rules."""
+    """Checks a scene and projects it. `inria` selects the rules of that rasterizer."""
     if not isinstance(gaussians, Gaussians):
         raise TypeError(f"gaussians: expected Gaussians, got {type(gaussians).__name__}")
     if not isinstance(cameras, Cameras):
         raise TypeError(f"cameras: expected Cameras, got {type(cameras).__name__}")
-    require_tensors(means=gaussians.means, viewmats=cameras.viewmats, Ks=cameras.Ks)
-    colors, sh = as_float32("colors", gaussians.colors), as_float32("sh", gaussians.sh)
-    sh_rest = as_float32("sh_rest", gaussians.sh_rest)
-    if sh is not None and colors is not None:
-        raise ValueError("colors, sh: expected at most one of them")
-    if sh is None and sh_degree is not None:
-        raise ValueError("sh_degree: needs Gaussians with sh")
-    features = None if colors is None or colors.shape[-1:] == (3,) else colors
-    tint = sh if colors is None else colors if features is None else None
+    means, quats, scales, opacities, colors, sh, sh_rest, covars, log_scales, logits = gaussians
+    viewmats, intrinsics, width, height, model, near, far = cameras
+    if means is None or viewmats is None or intrinsics is None:
+        require_tensors(means=means, viewmats=viewmats, Ks=intrinsics)
 
-    size = image_size(cameras.width, cameras.height)
-    means2d, packed, radii = projection.project(
-        as_float32("means", gaussians.means),
-        as_float32("quats", gaussians.quats),
-        as_float32("scales", gaussians.scales),
-        as_float32("covars", gaussians.covars),
-        as_float32("opacities", gaussians.opacities),
-        tint,
-        sh_rest,
-        as_float32("viewmats", cameras.viewmats),
-        as_float32("Ks", cameras.Ks),
-        *inria,
-        size,
-        (
-            as_number("near", cameras.near),
-            as_number("far", cameras.far),
-            as_number("blur", blur),
-            as_number("min_radius", min_radius),
-            scale_factor,
-        ),
-        (
-            as_choice("model", cameras.model, "pinhole", "ortho", "fisheye"),
-            PLAIN_COLORS if sh is None else degree_of(sh, sh_rest, sh_degree, "sh_degree"),
-            1 if antialiased else 0,
-            1 if gaussians.log_scales else 0,
-            1 if gaussians.logit_opacity and gaussians.opacities is not None else 0,
-            1 if bare_compensation else 0,
-        ),
+    # Harmonics and colours of three channels go into the packed rows. Other colours stay apart.
+    packed_colors, features, degree = None, None, PLAIN_COLORS
+    sh_rest = as_float32("sh_rest", sh_rest)
+    if sh is not None:
+        if colors is not None:
+            raise ValueError("colors, sh: expected at most one of them")
+        packed_colors = as_float32("sh", sh)
+        degree = degree_of(packed_colors, sh_rest, sh_degree, "sh_degree")
+    elif sh_degree is not None:
+        raise ValueError("sh_degree: needs Gaussians with sh")
+    elif colors is not None:
+        colors = as_float32("colors", colors)
+        if colors.shape[-1:] == (_RGB,):
+            packed_colors = colors
+        else:
+            features = colors
+
+    rules = ProjectionRules(
+        near=as_number("near", near),
+        far=as_number("far", far),
+        lens=as_choice("model", model, *LENSES),
+        degree=degree,
+        blur=as_number("blur", blur),
+        min_radius=as_number("min_radius", min_radius),
+        scale_factor=scale_factor,
+        antialiased=antialiased,
+        log_scales=log_scales,
+        logit_opacity=logits and opacities is not None,
+        bare_compensation=bare_compensation,
     )
+    projmatrix, campos = inria or (None, None)
+    inputs = projection.Inputs(
+        as_float32("means", means),
+        as_float32("quats", quats),
+        as_float32("scales", scales),
+        as_float32("covars", covars),
+        as_float32("opacities", opacities),
+        packed_colors,
+        sh_rest,
+        as_float32("viewmats", viewmats),
+        as_float32("Ks", intrinsics),
+        projmatrix,
+        campos,
+        image_size(width, height),
+        *rules.for_schema(),
+    )
+    means2d, packed, radii = projection.project(*inputs)
     if features is None:
-        return Splats(means2d, packed, radii, None, 0 if tint is None else 3, size)
-    features = _per_camera(features, gaussians.means, means2d)
-    return Splats(means2d, packed, radii, features, features.shape[-1], size)
+        return Splats(means2d, packed, radii, None, 0 if packed_colors is None else _RGB, inputs)
+    features = _for_each_camera(features, means, means2d)
+    return Splats(means2d, packed, radii, features, features.shape[-1], inputs)
+
+
+def _as_background(background: Tensor, splats: Splats, with_depth: bool) -> Tensor:
+    background, channels = as_float32("background", background), splats.channels
+    if background.shape not in ((channels,), (*splats.means2d.shape[:-2], channels)):
+        raise ValueError(
+            f"background: expected shape [{channels}], or that for each image,"
+            f" got {list(background.shape)}"
+        )
+    return torch.nn.functional.pad(background, (0, 1)) if with_depth else background
 
 
 def draw_packed(
     splats: Splats,
-    dialect: list[float],
-    with_depth: bool,
-    background: Tensor | None,
+    dialect: Sequence[float],
+    *,
+    with_depth: bool = False,
+    background: Tensor | None = None,
     absgrad: Tensor | None = None,
     capacity: int | None = None,
-    *,
-    inria: bool = False,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the image, with any depth as its last channel; the alphas; and the list entries."""
-    means2d, packed, radii, features, channels, size = splats
-    background = as_float32("background", background)
-    if background is not None:
-        if background.shape not in ((channels,), (*means2d.shape[:-2], channels)):
-            raise ValueError(
-                f"background: expected shape [{channels}], or that for each image,"
-                f" got {list(background.shape)}"
-            )
-        if with_depth:
-            background = torch.nn.functional.pad(background, (0, 1))
+) -> Drawing:
+    """Bins and blends the splats. `dialect` is from `as_dialect`; the rest is as for `render`."""
+    means2d, packed, radii, features, channels, projected = splats
     if features is not None and with_depth:
         features = torch.cat([features, packed[..., PACKED_DEPTH:]], -1)
-    image, alphas, _, _, _, _, entries = draw.draw(
+    inputs = draw.Inputs(
         means2d,
         packed,
         features,
-        (PACKED_COLOR if channels else PACKED_DEPTH, channels + with_depth),
-        background,
-        size,
+        (PACKED_COLOR if channels else PACKED_DEPTH, channels + 1 if with_depth else channels),
+        None if background is None else _as_background(background, splats, with_depth),
+        projected.size,
         dialect,
-        as_float32("absgrad", absgrad),
-        radii,
-        inria,
-        capacity,
     )
-    return image, alphas, entries
+    inria = projected.projmatrix is not None
+    return Drawing(
+        *draw.draw(*inputs, as_float32("absgrad", absgrad), radii, inria, capacity), inputs
+    )
 
 
 def expected_depth(accumulated: Tensor, alphas: Tensor) -> Tensor:

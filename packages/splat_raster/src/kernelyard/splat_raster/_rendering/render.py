@@ -5,12 +5,22 @@ from typing import Literal
 from torch import Tensor
 
 from .._arguments import as_capacity, as_choice
+from .._ops.options import as_dialect
 from .._runtime import as_number
 from .._scene import Cameras, Gaussians
 from .._types import GSPLAT, Rendering
-from .packed import draw_packed, expected_depth, project_packed
+from .packed import BLUR, draw_packed, expected_depth, project_packed
 
 Depth = Literal["expected", "accumulated"] | None
+
+_USUAL_DIALECT = as_dialect(GSPLAT)
+
+
+def _dialect_with(max_alpha: float) -> tuple[float, ...]:
+    cap = as_number("max_alpha", max_alpha)
+    if not 0 < cap < 1:
+        raise ValueError(f"max_alpha: expected a number between 0 and 1, got {cap}")
+    return as_dialect(GSPLAT._replace(max_alpha=cap))
 
 
 def render(
@@ -21,7 +31,7 @@ def render(
     sh_degree: int | None = None,
     depth: Depth = None,
     antialiased: bool = False,
-    blur: float = 0.3,
+    blur: float = BLUR,
     min_radius: float = 0.0,
     max_alpha: float = GSPLAT.max_alpha,
     absgrad: Tensor | None = None,
@@ -46,26 +56,32 @@ def render(
             graph can capture both. If it is less than the result's `entries`, the images are NaN,
             the Gaussians get no gradient, and `check_indices` raises.
     """
-    as_choice("depth", depth, None, "expected", "accumulated")
-    cap = as_number("max_alpha", max_alpha)
-    if not 0 < cap < 1:
-        raise ValueError(f"max_alpha: expected a number between 0 and 1, got {cap}")
-    splats = project_packed(gaussians, cameras, sh_degree, antialiased, blur, min_radius)
-    with_depth = depth is not None or not splats.channels
-    image, alphas, entries = draw_packed(
+    if depth is not None:
+        as_choice("depth", depth, None, "expected", "accumulated")
+    is_usual = isinstance(max_alpha, float) and max_alpha == GSPLAT.max_alpha
+    dialect = _USUAL_DIALECT if is_usual else _dialect_with(max_alpha)
+    splats = project_packed(
+        gaussians,
+        cameras,
+        sh_degree=sh_degree,
+        antialiased=antialiased,
+        blur=blur,
+        min_radius=min_radius,
+    )
+    with_depth = depth is not None or not splats.channels  # the kernels need one channel at least
+    drawing = draw_packed(
         splats,
-        [GSPLAT.pixel_center, cap, GSPLAT.min_transmittance, 0.0, 0.0],
-        with_depth,
-        background,
-        absgrad,
-        as_capacity(capacity),
+        dialect,
+        with_depth=with_depth,
+        background=background,
+        absgrad=absgrad,
+        capacity=as_capacity(capacity),
     )
-    colors, depths = image.split([splats.channels, 1], -1) if with_depth else (image, image)
-    return Rendering(
-        colors,
-        alphas,
-        expected_depth(depths, alphas) if depth == "expected" else depths if depth else None,
-        splats.means2d,
-        splats.radii,
-        entries,
-    )
+    colors, depths = drawing.image, None
+    if with_depth:
+        colors, accumulated = colors.split([splats.channels, 1], -1)
+        if depth == "expected":
+            depths = expected_depth(accumulated, drawing.alphas)
+        elif depth == "accumulated":
+            depths = accumulated
+    return Rendering(colors, drawing.alphas, depths, splats.means2d, splats.radii, drawing.entries)

@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
-from .._arguments import as_capacity, as_dialect, as_float32, image_size
-from .._ops import harmonics, raster
+from .._arguments import as_capacity, as_float32, image_size
+from .._ops import binning, harmonics, raster
+from .._ops.options import as_dialect
 from .._runtime import require_tensors
 from .._scene import Cameras, Gaussians
 from .._types import GSPLAT, Dialect, Projection, Raster, TileLists
-from .packed import degree_of, project_packed
+from .packed import BLUR, degree_of, project_packed
 
 
 def project(
@@ -16,11 +17,19 @@ def project(
     *,
     sh_degree: int | None = None,
     antialiased: bool = False,
-    blur: float = 0.3,
+    blur: float = BLUR,
     min_radius: float = 0.0,
 ) -> Projection:
     """Puts the Gaussians on each camera's screen. The options are those of `render`."""
-    return project_packed(gaussians, cameras, sh_degree, antialiased, blur, min_radius).unpack()
+    splats = project_packed(
+        gaussians,
+        cameras,
+        sh_degree=sh_degree,
+        antialiased=antialiased,
+        blur=blur,
+        min_radius=min_radius,
+    )
+    return splats.unpack()
 
 
 def spherical_harmonics(directions: Tensor, sh: Tensor, *, degree: int | None = None) -> Tensor:
@@ -39,8 +48,9 @@ def spherical_harmonics(directions: Tensor, sh: Tensor, *, degree: int | None = 
     )
 
 
-def _constant(name: str, tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else as_float32(name, tensor).detach()
+def _constant(name: str, tensor: Tensor) -> Tensor:
+    """Lists have no gradient, so binning takes its inputs out of the autograd graph."""
+    return as_float32(name, tensor).detach()
 
 
 def bin_tiles(
@@ -74,14 +84,14 @@ def bin_tiles(
             GPU. If False, `check_indices` reports it, and `rasterize` makes NaN of the lists.
     """
     require_tensors(means2d=means2d, radii=radii, depths=depths)
-    ranges, indices = raster.bin_tiles(
+    ranges, indices = binning.bin_tiles(
         _constant("means2d", means2d),
         radii,
         _constant("depths", depths),
-        _constant("conics", conics),
-        _constant("opacities", opacities),
-        None,
-        0,
+        None if conics is None else _constant("conics", conics),
+        None if opacities is None else _constant("opacities", opacities),
+        None,  # image_ids
+        0,  # images, which counts only with image_ids
         image_size(width, height),
         as_dialect(dialect),
         as_capacity(capacity),

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._arguments import as_dialect, as_float32, image_size
-from .._rendering.packed import draw_packed, project_packed
+from .._arguments import as_float32, image_size
+from .._ops.options import as_dialect
+from .._rendering.packed import InriaCamera, draw_packed, project_packed
 from .._runtime import as_number, require_rank, require_shape, require_tensors
 from .._scene import Cameras, Gaussians
 from .._types import INRIA
@@ -158,14 +159,12 @@ class GaussianRasterizer(torch.nn.Module):
             splats = project_packed(
                 gaussians,
                 cameras,
-                None if sh is None else settings.sh_degree,
-                bool(settings.antialiasing),
-                blur=0.3,
-                min_radius=0.0,
+                sh_degree=None if sh is None else settings.sh_degree,
+                antialiased=bool(settings.antialiasing),
                 scale_factor=as_number("scale_modifier", settings.scale_modifier),
-                inria=(
-                    _constant("projmatrix", settings.projmatrix, 4, 4),
-                    _constant("campos", settings.campos, 3),
+                inria=InriaCamera(
+                    projmatrix=_constant("projmatrix", settings.projmatrix, 4, 4),
+                    campos=_constant("campos", settings.campos, 3),
                 ),
             )
             if isinstance(means2D, Tensor) and means2D.requires_grad:
@@ -173,8 +172,10 @@ class GaussianRasterizer(torch.nn.Module):
                 report: Any = _ReportGradient.apply
                 splats = splats._replace(means2d=report(splats.means2d, means2D, size))
             background = _constant("bg", settings.bg, 3)
-            image, _, _ = draw_packed(splats, as_dialect(INRIA), with_depth, background, inria=True)
-        planes, radii = image.permute(2, 0, 1), splats.radii[:, 0].contiguous()
+            drawing = draw_packed(
+                splats, as_dialect(INRIA), with_depth=with_depth, background=background
+            )
+        planes, radii = drawing.image.permute(2, 0, 1), splats.radii[:, 0].contiguous()
         if not with_depth:
             return planes.contiguous(), radii
         color, depth = planes.split([3, 1])  # under Inria's rules the depth channel blends -1/z

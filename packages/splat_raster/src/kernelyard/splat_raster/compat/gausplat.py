@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._arguments import as_dialect
 from .._ops import raster
+from .._ops.options import as_dialect
 from .._runtime import as_float, as_int, require_rank, require_shape, require_tensors
 from .._types import GAUSPLAT, TILE, tile_grid
 from ._errors import their_names
@@ -50,9 +50,7 @@ class BackwardOutputs(NamedTuple):
     """[P, 2]"""
 
 
-def _scene(
-    size: tuple[int, int], tile_counts: tuple[int, int], *inputs: Tensor
-) -> tuple[object, ...]:
+def _scene(size: tuple[int, int], tile_counts: tuple[int, int], *inputs: Tensor) -> raster.Inputs:
     """The leading arguments of both operators. The inputs are in the order of `_NAMES`."""
     positions, conics, colors, opacities, ranges, indices = map(as_float, _NAMES.values(), inputs)
     width, height = as_int("image_size_x", size[0]), as_int("image_size_y", size[1])
@@ -66,8 +64,17 @@ def _scene(
     require_shape("colors_rgb_3d", colors, len(positions), 3)
     require_shape("opacities_3d", opacities, len(positions), 1)
     require_shape("tile_point_ranges", ranges, rows, columns, 2)
-    gaussians = (positions, conics, colors, opacities[:, 0])
-    return *gaussians, None, ranges, indices, (width, height, TILE), as_dialect(GAUSPLAT)
+    return raster.Inputs(
+        means2d=positions,
+        conics=conics,
+        colors=colors,
+        opacities=opacities[:, 0],
+        background=None,
+        ranges=ranges,
+        indices=indices,
+        size=(width, height, TILE),
+        dialect=as_dialect(GAUSPLAT),
+    )
 
 
 def rasterize(

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._arguments import as_choice, as_dialect
-from ..._ops.projection import PACKED_DEPTH, PACKED_OPACITY
+from ..._arguments import as_choice
+from ..._ops.options import PACKED_DEPTH, PACKED_OPACITY, as_dialect
 from ..._rendering.packed import Splats, draw_packed, expected_depth, project_packed
 from ..._runtime import require_tensors
 from ..._scene import Cameras
@@ -185,7 +185,14 @@ def rasterization(
     cameras = Cameras(viewmats, Ks, width, height, camera_model, near_plane, far_plane)
 
     with their_names(NAMES):
-        splats = project_packed(gaussians, cameras, sh_degree, antialiased, eps2d, radius_clip)
+        splats = project_packed(
+            gaussians,
+            cameras,
+            sh_degree=sh_degree,
+            antialiased=antialiased,
+            blur=eps2d,
+            min_radius=radius_clip,
+        )
         visible = Visible.among(splats.radii) if packed else None
         means2d = visible.take(splats.means2d) if visible else splats.means2d
         probe = absgrad_probe(means2d, splats.features, backgrounds) if absgrad else None
@@ -193,9 +200,14 @@ def rasterization(
             seen.append(visible.gaussian_ids)
             probe = None if probe is None else repack(probe, splats.means2d, visible.rows)
             splats = splats._replace(means2d=repack(means2d, splats.means2d, visible.rows))
-        image, alphas, _ = draw_packed(
-            splats, as_dialect(GSPLAT), render_mode != "RGB", backgrounds, probe
+        drawing = draw_packed(
+            splats,
+            as_dialect(GSPLAT),
+            with_depth=render_mode != "RGB",
+            background=backgrounds,
+            absgrad=probe,
         )
+    image, alphas = drawing.image, drawing.alphas
     if render_mode.endswith("ED"):
         features, depths = image.split([splats.channels, 1], -1)
         image = torch.cat([features, expected_depth(depths, alphas)], -1)

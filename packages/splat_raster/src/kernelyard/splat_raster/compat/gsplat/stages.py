@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._arguments import as_dialect, as_float32, image_size
-from ..._ops import raster
-from ..._ops.projection import PACKED_PARTS
+from ..._arguments import as_float32, image_size
+from ..._ops import binning, raster
+from ..._ops.options import PACKED_PARTS, as_dialect
 from ..._rendering import stages
 from ..._rendering.packed import project_packed
 from ..._runtime import (
@@ -131,10 +131,9 @@ def fully_fused_projection(
         means2d, rows, radii, *_ = project_packed(
             gaussians,
             Cameras(viewmats, Ks, width, height, camera_model, near_plane, far_plane),
-            None,
-            calc_compensations,
-            eps2d,
-            radius_clip,
+            antialiased=calc_compensations,
+            blur=eps2d,
+            min_radius=radius_clip,
             bare_compensation=True,
         )
     ids: list[Tensor] = []
@@ -188,7 +187,7 @@ def isect_tiles(
         require_tensors(image_ids=image_ids)
     tile, bits = as_tile_size(tile_size), _tile_bits(tile_width, tile_height)
     depths = as_float32("depths", depths)
-    ranges, indices = raster.bin_tiles(
+    ranges, indices = binning.bin_tiles(
         as_float32("means2d", means2d),
         radii,
         depths,
@@ -273,7 +272,10 @@ def rasterize_to_pixels(
     with their_names({**NAMES, "width": "image_width", "height": "image_height"}):
         size = image_size(image_width, image_height, as_tile_size(tile_size))
         image, alphas, _, _ = raster.rasterize(
-            *(as_float32(name, tensor) for name, tensor in gaussians.items()),
+            as_float32("means2d", means2d),
+            as_float32("conics", conics),
+            as_float32("colors", colors),
+            as_float32("opacities", opacities),
             as_float32("backgrounds", backgrounds),
             _ranges(isect_offsets, flatten_ids.numel(), masks, tile_grid(*size)),
             flatten_ids,

@@ -1,0 +1,132 @@
+"""Every private name of torch that the plugins use, each with a public fallback.
+
+The private names only save time. A torch that lacks one gives the same results, more slowly.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _private(path: str) -> Any:
+    """`torch.<path>`, or None if this torch has no such name."""
+    found: Any = torch
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+# --- Whether a call may go round the dispatcher ---
+
+_dispatch_modes = _private("_C._len_torch_dispatch_stack")
+_function_mode = _private("_C._is_torch_function_mode_enabled")
+_transforming = _private("_C._are_functorch_transforms_active")
+_tracing = _private("_C._get_tracing_state")
+_profiling = _private("_C._autograd._profiler_enabled")
+_forward_ad: Any = torch.autograd.forward_ad
+_CAN_TELL = (
+    all([_dispatch_modes, _function_mode, _transforming, _tracing, _profiling])
+    and _private("autograd.forward_ad._current_level") is not None
+)
+
+
+def is_torch_watching() -> object:
+    """True if a mode, a transform, the tracer, the profiler or forward-mode AD has to see calls."""
+    return (
+        not _CAN_TELL  # the dispatcher is slower, and always right
+        or _dispatch_modes()
+        or _function_mode()
+        or _transforming()
+        or _tracing()
+        or _profiling()
+        or _forward_ad._current_level >= 0
+    )
+
+
+# --- Autograd nodes ---
+
+_FunctionBase = _private("_C._FunctionBase")
+
+
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """`function.apply` for a `torch.autograd.Function`, without the wrappers written in Python.
+
+    They serve `torch.func`, whose calls go to the dispatcher, and `vjp`, which we do not define.
+    """
+    if _FunctionBase is None:
+        return function.apply
+    if node := getattr(function, "_backward_cls", None):
+        node.apply = function.backward
+    return vars(_FunctionBase)["apply"].__get__(None, function)
+
+
+# --- The GPU's stream, the current device, and scratch memory ---
+
+
+def _public_stream(gpu: int) -> int:
+    return torch.cuda.current_stream(gpu).cuda_stream
+
+
+def _public_enter(gpu: int) -> torch.cuda.device:
+    guard = torch.cuda.device(gpu)
+    guard.__enter__()
+    return guard
+
+
+def _public_leave(guard: torch.cuda.device) -> None:
+    guard.__exit__(None, None, None)
+
+
+def _public_allocate(size: int, stream: int) -> int:
+    return torch.cuda.caching_allocator_alloc(size, stream=stream)
+
+
+current_stream = _private("_C._cuda_getCurrentRawStream") or _public_stream
+enter_device = _private("_C._cuda_exchangeDevice")
+leave_device = _private("_C._cuda_maybeExchangeDevice")
+if not (enter_device and leave_device):  # one takes what the other returns
+    enter_device, leave_device = _public_enter, _public_leave
+allocate = _private("_C._cuda_cudaCachingAllocator_raw_alloc") or _public_allocate
+release = (
+    _private("_C._cuda_cudaCachingAllocator_raw_delete") or torch.cuda.caching_allocator_delete
+)
+
+# DLPack's table of C functions, which torch has from 2.11 on. Without it, tensors pass as capsules.
+exchange_api = _private("Tensor.__dlpack_c_exchange_api__")
+
+
+# --- The compiler ---
+
+_COMPILER = "torch._dynamo"
+_COMPILER_IS_KNOWN = find_spec(_COMPILER) is not None
+
+
+def may_be_compiling() -> bool:
+    """False if `torch.compile` cannot be at work, because nothing has imported it yet."""
+    return _COMPILER in sys.modules or not _COMPILER_IS_KNOWN
+
+
+# --- One kernel for many tensors ---
+
+_foreach_norm = _private("_foreach_norm")
+_foreach_mul = _private("_foreach_mul_")
+
+
+def float64_norms(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Each tensor's L2 norm."""
+    if _foreach_norm:
+        return _foreach_norm(tensors, 2, torch.float64)
+    return [torch.linalg.vector_norm(tensor, dtype=torch.float64) for tensor in tensors]
+
+
+def multiply_each(tensors: Sequence[Tensor], factors: Sequence[Tensor | float]) -> None:
+    """Multiplies each tensor by its own factor, in place."""
+    if _foreach_mul:
+        _foreach_mul(tensors, factors)
+        return
+    for tensor, factor in zip(tensors, factors, strict=True):
+        tensor.mul_(factor)
