@@ -151,3 +151,37 @@ def test_convert_names_what_it_leaves():
         convert(model)
     with pytest.warns(UserWarning, match="no normalisation follows the model"):
         assert type(convert(nn.Conv1d(1, 1, 1))) is Adder1d
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"stride": 2},
+        {"padding": [2, 0]},
+        {"dilation": (1, 2), "padding": "same"},
+        {"padding_mode": "reflect"},
+    ],
+    ids=str,
+)
+def test_options_can_be_changed_on_a_finished_layer(device, changes):
+    layer = Adder2d(3, 4, 3, padding=1).to(device)
+    wanted = Adder2d(3, 4, 3, **{"padding": 1} | changes).to(device)
+    wanted.load_state_dict(layer.state_dict())
+    x = torch.randn(2, 3, 7, 8, device=device)
+    layer(x)
+    for name, value in changes.items():
+        setattr(layer, name, value)
+    for each in (layer, copy.deepcopy(layer)):
+        assert torch.equal(each(x), wanted(x))
+
+
+def test_a_bad_option_is_refused_when_it_is_set_and_changes_nothing():
+    layer, x = Adder2d(3, 4, 3), torch.randn(2, 3, 7, 8)
+    before = layer(x)
+    with pytest.raises(ValueError, match="stride: expected"):
+        layer.stride = 0
+    assert layer.stride == (1, 1)
+    assert torch.equal(layer(x), before)
+    layer.eta = "large"
+    with pytest.raises(TypeError, match="eta: expected"):
+        layer(x)

@@ -203,3 +203,23 @@ def test_offsets_past_2_to_the_31(device, function):
         large[name][-1:] = x
     call = partial(function, patch_size=5, pad_size=pad)
     assert_near(call(**large)[-1:], call(**small))
+
+
+@each
+@pytest.mark.parametrize("channels", [3, 2])
+@pytest.mark.parametrize(("height", "width"), [(1, 1), (3, 5), (301, 333)])
+def test_one_bad_entry_is_found_wherever_it_lies(device, function, channels, height, width):
+    """On a GPU, blocks that do nothing else share the field out, two entries at a time."""
+    tensors = make(function, device, 3, height, width, channels, region=1)
+    expected = function(**tensors, patch_size=3)
+    count = 3 * height * width
+    places = {0, 1, count // 2, count - 2, count - 1, *torch.randint(count, [6]).tolist()}
+    for name in (name for name in tensors if name.startswith("nnf")):
+        for place in places:
+            spoilt = tensors[name].clone()
+            spoilt.view(-1, 2)[place, place % 2] = (height, width)[place % 2]
+            with pytest.raises(IndexError, match=rf"^{name}\["):
+                function(**tensors | {name: spoilt}, patch_size=3)
+    # The errors were reported once, and leave nothing behind for later calls.
+    assert torch.equal(function(**tensors, patch_size=3), expected)
+    check_indices()

@@ -6,7 +6,13 @@ import random
 import pytest
 import torch
 
-from kernelyard.pointops_rpe import PairPlan, check_indices, reference, rpe_attention
+from kernelyard.pointops_rpe import (
+    PairPlan,
+    WindowAttention,
+    check_indices,
+    reference,
+    rpe_attention,
+)
 from kernelyard_testing import assert_all_near, assert_near, for_reference, golden, with_gradients
 from kernelyard_testing.contract import Case, OperatorContract
 
@@ -242,3 +248,38 @@ def test_a_copied_plan_compiles(device, duplicate):
     compiled = torch.compile(rpe_attention, fullgraph=True)
     expected = run(rpe_attention, tensors, plan=plan)
     assert_all_near(run(compiled, tensors, plan=duplicate(plan)), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(("size", "length", "axes"), [*LAYOUTS, (4, 9, 3), (5, 9, 3)])
+def test_parts_of_a_packed_tensor_are_read_where_they_lie(
+    backend, monkeypatch, dtype, size, length, axes
+):
+    indices, tensors = make(300, 17, 17, 3, size, length, axes, backend)
+    plan = PairPlan.from_pairs(*indices, 17, 17)
+    q, k, v = (tensors[name].to(dtype) for name in "qkv")
+    expected = run(rpe_attention, tensors | {"q": q, "k": k, "v": v}, plan=plan)
+    # Each gets a stride of its own.
+    parts = {
+        name: torch.stack([*[torch.full_like(x, math.nan)] * gaps, x], 1)[:, gaps]
+        for gaps, (name, x) in enumerate({"q": q, "k": k, "v": v}.items(), start=1)
+    }
+    monkeypatch.setattr(torch.Tensor, "clone", None)  # the runtime copies with it
+    for actual, wanted in zip(
+        run(rpe_attention, tensors | parts, plan=plan), expected, strict=True
+    ):
+        assert torch.equal(actual, wanted)
+
+
+def test_one_key_may_stand_for_all(backend):
+    indices, tensors = make(device=backend)
+    check(indices, tensors | {"k": tensors["k"][:1].expand_as(tensors["k"])})
+
+
+def test_window_attention_copies_neither_keys_nor_values(device, monkeypatch):
+    layer = WindowAttention(dim=32, window_size=0.5, num_heads=2, quant_size=0.25).to(device)
+    xyz, feats = torch.rand(40, 3, device=device), torch.randn(40, 32, device=device)
+    plan = PairPlan.from_windows(xyz, torch.tensor([40], device=device), 0.5, 0.25)
+    expected = with_gradients(lambda x: layer(x, plan), [feats])
+    monkeypatch.setattr(torch.Tensor, "clone", None)  # the runtime copies with it
+    assert_all_near(with_gradients(lambda x: layer(x, plan), [feats]), expected)

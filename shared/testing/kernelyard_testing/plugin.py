@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from . import BACKENDS, needs_gpu, use_backend
+from .private_names import import_plugins_without
 
 pytest.register_assert_rewrite("kernelyard_testing.contract")
 
@@ -18,9 +19,16 @@ def pytest_addoption(parser):
         parser.addoption(f"--{marker}", action="store_true", help=f"run the tests marked {marker}")
     parser.addoption("--cases", type=int, default=25, help="for each property and back end (25)")
     parser.addoption("--first-case", type=int, default=0, help="the number of the first of them")
+    parser.addoption(
+        "--without-private-names",
+        metavar="REGEX",
+        help="import the plugins as if torch lacked these of its private names",
+    )
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if pattern := config.getoption("--without-private-names"):
+        import_plugins_without(pattern)
     # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
