@@ -7,6 +7,7 @@ from types import ModuleType
 
 import torch
 
+from . import host
 from .harness import default_device, print_tables
 from .harness.kernels import Options, print_kernel_tables
 
@@ -17,6 +18,7 @@ JOBS = {
     "fastblend": ["matcher", "modes", "files", "encoder", "cpu", "memory"],
     "addernet": [],
 }
+_HOST_HELP = "host: tiny calls beside torch's own, which shows what a call costs; it takes --cpu"
 
 
 def _module(plugin: str, name: str) -> ModuleType:
@@ -28,9 +30,11 @@ def _parser() -> argparse.ArgumentParser:
     suites = [f"  {plugin}: {' '.join(['kernels', *jobs])}" for plugin, jobs in JOBS.items()]
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        usage="%(prog)s [PLUGIN ... | PLUGIN SUITE ...] [options]",
+        usage="%(prog)s [PLUGIN ... | PLUGIN SUITE ... | host] [options]",
         description=__doc__,
-        epilog="\n".join(["plugins and their suites, of which kernels is the default:", *suites]),
+        epilog="\n".join(
+            ["plugins and their suites, of which kernels is the default:", *suites, "", _HOST_HELP]
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", help=argparse.SUPPRESS)
@@ -44,9 +48,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _device(arguments: argparse.Namespace) -> torch.device:
+    return torch.device("cpu") if arguments.cpu else default_device()
+
+
 def _run_kernels(plugins: list[str], arguments: argparse.Namespace) -> None:
-    device = torch.device("cpu") if arguments.cpu else default_device()
-    options = Options(device, arguments.only, arguments.peers, arguments.profile)
+    options = Options(_device(arguments), arguments.only, arguments.peers, arguments.profile)
     warnings.filterwarnings("ignore", ".*Profiler clears events")
     print_kernel_tables({plugin: _module(plugin, "kernels") for plugin in plugins}, options)
 
@@ -59,6 +66,9 @@ def _run_jobs(plugin: str, jobs: list[str], arguments: argparse.Namespace) -> No
 def main() -> None:
     parser = _parser()
     arguments = parser.parse_args()
+    if arguments.names == ["host"]:
+        host.print_table(_device(arguments))
+        return
     plugin, *rest = names = arguments.names or list(JOBS)
     if plugin not in JOBS:
         parser.error(f"no such plugin: {plugin}")
