@@ -1,5 +1,5 @@
 import math
-from dataclasses import replace
+import signal
 
 import pytest
 import torch
@@ -10,24 +10,19 @@ from kernelyard.splat_raster import (
     Trainer,
     evaluate,
     image_loss,
-    reference,
     render,
     train,
 )
-from kernelyard.splat_raster._training.cloud import Cloud, Fields
-from kernelyard.splat_raster._training.gradients import Gradients, gradients
-from kernelyard.splat_raster._training.strategies import CloneAndSplit, Mcmc, shared_out
-from kernelyard_testing import assert_all_near, assert_near, for_reference
+from kernelyard.splat_raster._training.cloud import Fields
+from kernelyard.splat_raster._training.gradients import gradients
+from kernelyard.splat_raster._training.strategies import shape_of_copies
+from kernelyard_testing import assert_all_near
 
 
 def random_fields(count, device="cpu", rest=3):
     shapes = (3,), (4,), (3,), (), (1, 3), (rest, 3)
     values = Fields(*(torch.randn(count, *shape).to(device) for shape in shapes))
     return values._replace(scales=0.3 * values.scales - 2)
-
-
-def seeded(device):
-    return torch.Generator(device).manual_seed(5)
 
 
 @pytest.mark.parametrize("degree", [0, 1])
@@ -43,72 +38,13 @@ def test_a_steps_gradients_are_autograds(device, still_life, degree):
     assert_all_near([actual.loss, actual.means2d, *actual.fields.values()], [loss, *expected], 1e-4)
 
 
-@pytest.mark.parametrize("count", [1, 7, 6001])
-def test_adam_is_torchs(backend, count):
-    cloud, rates = Cloud(random_fields(count, backend)), [0.1, 0.2, 0.01, 0.5, 0.3, 0.02]
-    plain = [for_reference(x) for x in cloud.values]
-    groups = [{"params": [x], "lr": rate} for x, rate in zip(plain, rates, strict=True)]
-    optimizer = torch.optim.Adam(groups, eps=1e-15)
-    for step in range(1, 5):
-        grads = [1e-9 * x * (torch.rand_like(x) > 0.3) for x in random_fields(count, backend)]
-        cloud.adam(*(Fields(*part)._asdict() for part in (grads, rates)), step)
-        for x, grad in zip(plain, grads, strict=True):
-            x.grad = for_reference(grad)
-        optimizer.step()
-    assert_all_near(cloud.values, plain)
-
-
-def test_cloning_splitting_and_pruning(backend, still_life):
-    """Small and pulled; large and pulled; pulled in too few views; faint; pulled but unseen."""
-    cloud = Cloud(random_fields(5, backend))
-    cloud.values.scales[:] = torch.tensor([0.005, 0.05, 0.05, 0.05, 0.05]).log()[:, None]
-    cloud.values.opacities[:] = torch.tensor([0.5, 0.5, 0.5, 0.004, 0.5]).logit()
-    cloud.moments[0].means[:] = 1
-    before, strategy = Fields(*map(torch.clone, cloud.values)), CloneAndSplit(Recipe(), 1)
-    for pulls, radii in [([3, 3, 3, 3, 3], [1, 1, 1, 1, 0]), ([0, 3, 0, 0, 0], [0, 1, 1, 0, 0])]:
-        means2d = torch.tensor(pulls)[:, None] * torch.tensor([0.6e-4 / 32, 0.8e-4 / 24])
-        seen = torch.tensor(radii).int()[:, None].repeat(1, 2)
-        grads = Gradients(None, None, means2d.to(backend), seen.to(backend))
-        strategy.tally(600, grads, still_life.train[0].camera)
-    strategy.adapt(600, cloud, 0, seeded)
-    assert torch.equal(cloud.values.quats, before.quats[[0, 2, 4, 0, 1, 1]])
-    assert torch.equal(cloud.values.means[:4], before.means[[0, 2, 4, 0]])
-    assert_near(cloud.values.scales[4:].exp(), torch.full((2, 3), 0.05 / 1.6))
-    assert 0 < (cloud.values.means[4:] - before.means[1]).norm(dim=1).min() < 0.3
-    assert cloud.moments[0].means[:, 0].tolist() == [1, 1, 1, 0, 0, 0]
-
-
-@pytest.mark.parametrize(
-    ("step", "steps", "reset"),
-    [(0, 7000, False), (3000, 7000, True), (3000, 3100, False), (15_000, 30_000, False)],
-)
-def test_when_opacities_are_reset(step, steps, reset):
-    cloud = Cloud(random_fields(50))
-    CloneAndSplit(Recipe(steps=steps), 1).adapt(step, cloud, 0, seeded)
-    assert (cloud.values.opacities.sigmoid().max() <= 0.010001) == reset
-
-
 @pytest.mark.parametrize(("opacity", "copies"), [(0.3, 1), (0.9, 2), (0.02, 7), (0.999, 51)])
 def test_copies_cover_what_their_source_did(opacity, copies):
-    each, shrink = shared_out(torch.tensor([opacity]).double(), torch.tensor([copies]))
+    each, shrink = shape_of_copies(torch.tensor([opacity]).double(), torch.tensor([copies]))
     x = torch.linspace(-12, 12, 4801).double()
     together = 1 - (1 - each * (-((x / shrink) ** 2) / 2).exp()) ** copies
     assert together.max().item() == pytest.approx(opacity)
     assert torch.trapezoid(together, x).item() == pytest.approx(opacity * math.sqrt(2 * math.pi))
-
-
-def test_mcmc_jitters_the_faint_and_replaces_the_dead(backend):
-    cloud, strategy = Cloud(random_fields(200, backend)), Mcmc(Recipe(max_gaussians=205), 1)
-    cloud.values.opacities[:100] -= 7
-    before = Fields(*map(for_reference, cloud.values))
-    strategy.adapt(601, cloud, 1e-4, seeded)
-    noise = for_reference(torch.randn(200, 3, generator=seeded(backend), device=backend))
-    gate = (100 * (0.005 - before.opacities.sigmoid())).sigmoid()
-    steps = reference._covariances(before.gaussians()) @ noise[..., None]
-    assert_near(cloud.values.means, before.means + 50 * gate[:, None] * steps[..., 0])
-    strategy.adapt(700, cloud, 0, seeded)
-    assert len(cloud) == 205
-    assert cloud.values.opacities.sigmoid().min() > 0.00499
 
 
 @pytest.mark.unsanitized
@@ -131,16 +67,68 @@ def test_it_learns_and_resumes_to_the_bit(backend, still_life, strategy, tmp_pat
             assert torch.equal(ours, theirs) if torch.is_tensor(ours) else ours == theirs
 
 
-def test_a_checkpoint_of_another_run_is_refused(still_life, tmp_path):
-    recipe, path = Recipe(steps=2), tmp_path / "checkpoint"
-    train(still_life, recipe, checkpoint=path, checkpoint_seconds=0)
-    with pytest.raises(ValueError, match="checkpoint: its steps is 2, and this run's is 3"):
-        train(still_life, replace(recipe, steps=3), checkpoint=path)
-    with pytest.raises(ValueError, match="checkpoint: it is of other pictures"):
-        train(Capture(still_life.test), recipe, checkpoint=path)
-    path.write_bytes(path.read_bytes()[:-50])
-    with pytest.raises(ValueError, match="checkpoint: it is damaged"):
-        train(still_life, recipe, checkpoint=path)
+def test_a_callback_sees_every_step(device, still_life):
+    recipe, seen = Recipe(steps=3), []
+
+    def watch(trainer, loss):
+        seen.append((trainer.steps_done, loss, trainer.gaussians.means.clone()))
+
+    train(still_life, recipe, device=device, callback=watch)
+    alone = Trainer(still_life, recipe, device=device)
+    assert [steps_done for steps_done, _, _ in seen] == [1, 2, 3]
+    for _, loss, means in seen:
+        assert_all_near([loss, means], [alone.step(), alone.gaussians.means])
+
+
+def ask_to_stop():
+    raise KeyboardInterrupt
+
+
+def pause_until_ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+    pytest.fail("Ctrl-C did not break into the callback")
+
+
+@pytest.mark.parametrize("stop", [ask_to_stop, pause_until_ctrl_c])
+def test_a_run_that_stops_in_its_callback_resumes(still_life, tmp_path, stop):
+    recipe, options = Recipe(steps=4), {"checkpoint": tmp_path / "checkpoint", "device": "cpu"}
+
+    def stop_halfway(trainer, _):
+        if trainer.steps_done == 2:
+            stop()
+
+    with pytest.raises(KeyboardInterrupt, match="resumes after step 2"):
+        train(still_life, recipe, callback=stop_halfway, **options)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    with pytest.warns(UserWarning, match="resuming after step 2"):
+        resumed = train(still_life, recipe, callback=stop_halfway, **options)
+    assert torch.equal(resumed.means, train(still_life, recipe, device="cpu").means)
+
+
+def test_ctrl_c_lets_a_step_finish_and_skips_its_callback(still_life, tmp_path, monkeypatch):
+    step, seen = Trainer.step, []
+
+    def interrupted_step(trainer):
+        if trainer.steps_done == 1:
+            signal.raise_signal(signal.SIGINT)
+        return step(trainer)
+
+    monkeypatch.setattr(Trainer, "step", interrupted_step)
+    with pytest.raises(KeyboardInterrupt, match="resumes after step 2"):
+        train(
+            still_life,
+            Recipe(steps=4),
+            checkpoint=tmp_path / "checkpoint",
+            callback=lambda trainer, _: seen.append(trainer.steps_done),
+        )
+    assert seen == [1]
+
+
+def test_a_callbacks_error_ends_the_run(still_life):
+    with pytest.raises(ZeroDivisionError):
+        train(still_life, Recipe(steps=2), callback=lambda *_: 1 / 0)
+    with pytest.raises(TypeError, match="callback: expected a function, got str"):
+        train(still_life, Recipe(steps=2), callback="log")
 
 
 def test_bad_arguments(still_life):

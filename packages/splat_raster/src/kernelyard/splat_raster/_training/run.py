@@ -1,54 +1,24 @@
-"""A whole run, with its progress bar and its checkpoints."""
+"""`train`: a whole run, with its progress bar, its checkpoints and its callback."""
 
-import pickle
-import signal
-import threading
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from .._captures.capture import Capture
-from .._formats.files import PathName, require_libraries
-from .._runtime import Group, Ranks, as_number, replacing
+from .._formats.files import PathName
+from .._runtime import Group, Ranks, as_number, require_libraries
 from .._scene import Gaussians
+from .checkpoint import restore, write
+from .interrupts import Interrupts
 from .recipe import DEFAULTS, Recipe
 from .trainer import Trainer
 
-_REPORT_SECONDS = 0.5
-
-
-@contextmanager
-def _holding_interrupts() -> Iterator[threading.Event]:
-    """Half a step could not be resumed, so Ctrl-C only sets this event."""
-    heard, main = threading.Event(), threading.current_thread() is threading.main_thread()
-    usual = signal.default_int_handler
-    held = [n for n in (signal.SIGINT, signal.SIGTERM) if main and signal.getsignal(n) is usual]
-    for number in held:
-        signal.signal(number, lambda *_: heard.set())
-    try:
-        yield heard
-    finally:
-        for number in held:
-            signal.signal(number, usual)
-
-
-def _resume(trainer: Trainer, path: Path) -> None:
-    try:
-        trainer.load_state_dict(torch.load(path, "cpu", weights_only=True))
-    except ValueError as error:
-        reason = str(error).removeprefix("state: ")
-    except torch.cuda.OutOfMemoryError:
-        raise
-    except (RuntimeError, EOFError, LookupError, TypeError, OSError, pickle.UnpicklingError):
-        reason = "it is damaged, or is not a checkpoint"
-    else:
-        warnings.warn(f"{path}: resuming after step {trainer.steps_done}", stacklevel=3)
-        return
-    raise ValueError(f"{path}: {reason}. Delete it to start afresh")
+CHECKPOINT_SECONDS = 60
+_REPORT_SECONDS = 0.5  # showing the loss waits for the GPU, so it is done only this often
 
 
 def train(
@@ -57,9 +27,10 @@ def train(
     *,
     device: torch.device | str | None = None,
     checkpoint: PathName | None = None,
-    checkpoint_seconds: float = 60,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
     progress: bool = True,
     group: Group | None = None,
+    callback: Callable[[Trainer, Tensor], object] | None = None,
 ) -> Gaussians:
     """Runs a `Trainer` to its end. By default it uses a GPU if there is one.
 
@@ -68,32 +39,48 @@ def train(
             and on Ctrl-C, and is left for you to delete.
         progress: whether to show a bar on a terminal.
         group: as for `Trainer`. Its first process writes the checkpoint, and all read it.
+        callback: called as `callback(trainer, loss)` after each step, in every process. The loss
+            is a tensor that the GPU may still be computing. Training waits for the callback, so
+            it can render `trainer.gaussians`, or block to pause the run. If it raises
+            KeyboardInterrupt, the run stops as on Ctrl-C.
     """
-    require_libraries("train", "tqdm")
+    require_libraries("train", "tqdm", extra="train")
     from tqdm import tqdm
 
-    period = as_number("checkpoint_seconds", checkpoint_seconds)
-    trainer, ranks = Trainer(capture, recipe, device=device, group=group), Ranks(group)
+    checkpoint_seconds = as_number("checkpoint_seconds", checkpoint_seconds)
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback: expected a function, got {type(callback).__name__}")
+    trainer = Trainer(capture, recipe, device=device, group=group)
     path = None if checkpoint is None else Path(checkpoint)
     if path and path.exists():
-        _resume(trainer, path)
+        restore(path, trainer.load_state_dict)
+        warnings.warn(f"{path}: resuming after step {trainer.steps_done}", stacklevel=2)
+    ranks = Ranks(group)
     ranks.require_same(checkpoint=trainer.steps_done)
-    progress = progress and not ranks.rank
-    saved = reported = time.monotonic()
-    options = {"initial": trainer.steps_done, "unit": "step", "disable": not progress or None}
-    with tqdm(total=recipe.steps, **options) as bar, _holding_interrupts() as interrupted:
+    is_first = ranks.rank == 0
+
+    hidden = None if progress and is_first else True  # None hides it unless there is a terminal
+    bar = tqdm(total=recipe.steps, initial=trainer.steps_done, unit="step", disable=hidden)
+    interrupts = Interrupts()
+    saved_at = reported_at = time.monotonic()
+    with bar, interrupts.held():
         while trainer.steps_done < recipe.steps:
-            loss, now = trainer.step(), time.monotonic()
-            stopping = ranks.any(interrupted.is_set(), trainer.device)
-            if now - reported > _REPORT_SECONDS:
-                count, reported = len(trainer.gaussians.means), now
+            loss = trainer.step()
+            if callback is not None:
+                interrupts.call_interruptibly(callback, trainer, loss)
+            stopping = ranks.any(interrupts.requested, trainer.device)
+
+            now = time.monotonic()
+            if now - reported_at > _REPORT_SECONDS:
+                count = len(trainer.gaussians.means)
                 bar.set_postfix_str(f"loss {float(loss):.4f}, {count:,} Gaussians", refresh=False)
+                reported_at = now
             bar.update()
-            if path and not ranks.rank and (stopping or now - saved > period):
-                with replacing(path) as unfinished:
-                    torch.save(trainer.state_dict(), unfinished)
-                saved = time.monotonic()
+
+            if path and is_first and (stopping or now - saved_at > checkpoint_seconds):
+                write(path, trainer.state_dict())
+                saved_at = time.monotonic()
             if stopping:
-                kept = f"the same command resumes after step {trainer.steps_done}"
-                raise KeyboardInterrupt(kept if path else "")
+                advice = f"the same command resumes after step {trainer.steps_done}"
+                raise KeyboardInterrupt(advice if path else "")
     return trainer.gaussians

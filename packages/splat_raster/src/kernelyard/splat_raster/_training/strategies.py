@@ -1,4 +1,4 @@
-"""Where Gaussians are added and removed. Steps count from 0."""
+"""The strategies, which add and remove Gaussians as a run goes on. Steps count from 0."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -12,8 +12,13 @@ from .cloud import Cloud, Fields
 from .gradients import Gradients
 from .recipe import Recipe
 
-Random = Callable[[torch.device | str], torch.Generator]  # one step's, made only if it is needed
-_FIRST, _EVERY, _LEAST_OPACITY = 500, 100, 0.005
+# Makes the current step's generator on a device. Most steps need none, and so skip its cost.
+MakeGenerator = Callable[[torch.device | str], torch.Generator]
+
+_REFINE_AFTER = 500
+_REFINE_EVERY = 100
+_MIN_OPACITY = 0.005  # a fainter Gaussian is dead
+_MAX_OPACITY = 1 - 1e-7  # keeps a logit finite
 
 
 def _logit(opacity: float) -> float:
@@ -25,35 +30,65 @@ def _rotated(quats: Tensor, vectors: Tensor) -> Tensor:
     return vectors + 2 * axis.cross(axis.cross(vectors, 1) + real * vectors, 1)
 
 
+def _rows_where(mask: Tensor) -> Tensor:
+    return mask.nonzero()[:, 0]
+
+
+def _noise_like(means: Tensor, make_generator: MakeGenerator) -> Tensor:
+    return torch.randn(means.shape, generator=make_generator(means.device), device=means.device)
+
+
 class Strategy:
+    """The hooks that a trainer calls, in the order in which it calls them."""
+
     def __init__(self, recipe: Recipe, extent: float) -> None:
-        self.recipe, self.extent, self.most = recipe, extent, recipe.max_gaussians
-        self.totals: Tensor | None = None  # all that it remembers between steps
+        self.recipe = recipe
+        self.extent = extent
+        # All that a strategy remembers between steps: sums over views, with a row for each
+        # Gaussian. The trainer adds them up across processes, and stores them in checkpoints.
+        self.totals: Tensor | None = None
+
+    @property
+    def max_gaussians(self) -> int | None:
+        return self.recipe.max_gaussians
 
     def begin(self, values: Fields) -> Fields:
+        """Adjusts the values that the run starts from."""
         return values
 
     def tally(self, step: int, grads: Gradients, camera: Cameras) -> None:
-        """Takes note of one view, in `totals`."""
+        """Adds one view to `totals`."""
 
     def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
-        """Adds to a step's gradients."""
+        """Adds the gradients of a regulariser to those of the step's views."""
 
-    def adapt(self, step: int, cloud: Cloud, means_rate: float, random: Random) -> None:
-        """After the optimiser."""
+    def adapt(
+        self, step: int, cloud: Cloud, means_rate: float, make_generator: MakeGenerator
+    ) -> None:
+        """Changes the Gaussians, once Adam has taken its step."""
 
-    def _refines(self, step: int, last: int) -> bool:
-        """Not in the run's last round, which would leave new Gaussians untrained."""
-        return _FIRST < step < min(last, self.recipe.steps - _EVERY + 1) and step % _EVERY == 0
+    def _refines(self, step: int, *, stop: int) -> bool:
+        """Whether to refine at this step. A run's last steps could not train new Gaussians."""
+        in_time = step < stop and step + _REFINE_EVERY <= self.recipe.steps
+        return step > _REFINE_AFTER and step % _REFINE_EVERY == 0 and in_time
 
 
 class CloneAndSplit(Strategy):
-    """Kerbl et al., 2023."""
+    """Adaptive density control (Kerbl et al., 2023).
 
-    _LAST, _RESET_EVERY, _RECOVERY = 15_000, 3000, 1000
+    A Gaussian whose gradient on the screen is large is cloned if it is small, and split if not.
+    """
+
+    _STOP = 15_000
+    _RESET_EVERY = 3000
+    _RESET_OPACITY = 2 * _MIN_OPACITY
+    _RECOVERY_STEPS = 1000  # what a scene needs after its opacities are reset
+    _MAX_CLONED_SIZE = 0.01  # of a Gaussian's largest scale, in extents
+    _MAX_SIZE = 0.1  # likewise; larger Gaussians are pruned, after the first reset
+    _SPLIT_SHRINK = 1.6
 
     def tally(self, step: int, grads: Gradients, camera: Cameras) -> None:
-        if step >= self._LAST:
+        if step >= self._STOP:
             return
         if self.totals is None:
             self.totals = torch.zeros_like(grads.means2d)
@@ -65,95 +100,132 @@ class CloneAndSplit(Strategy):
             height=camera.height,
         )
 
-    def adapt(self, step: int, cloud: Cloud, means_rate: float, random: Random) -> None:
-        if self._refines(step, self._LAST) and self.totals is not None:
-            self._refine(step, cloud, self.totals[:, 0] / self.totals[:, 1].clamp(min=1), random)
+    def adapt(
+        self, step: int, cloud: Cloud, means_rate: float, make_generator: MakeGenerator
+    ) -> None:
+        if self._refines(step, stop=self._STOP) and self.totals is not None:
+            gradient_sums, view_counts = self.totals.unbind(1)
+            self._refine(step, cloud, gradient_sums / view_counts.clamp(min=1), make_generator)
             self.totals = None
-        in_time = step < self._LAST and step + self._RECOVERY <= self.recipe.steps
-        if step and step % self._RESET_EVERY == 0 and in_time:
-            cloud.values.opacities.clamp_(max=_logit(2 * _LEAST_OPACITY))
+        if self._resets(step):
+            cloud.values.opacities.clamp_(max=_logit(self._RESET_OPACITY))
             for moment in cloud.moments:
                 moment.opacities.zero_()
 
-    def _refine(self, step: int, cloud: Cloud, pulls: Tensor, random: Random) -> None:
+    def _resets(self, step: int) -> bool:
+        in_time = step < self._STOP and step + self._RECOVERY_STEPS <= self.recipe.steps
+        return step > 0 and step % self._RESET_EVERY == 0 and in_time
+
+    def _refine(
+        self, step: int, cloud: Cloud, mean_gradients: Tensor, make_generator: MakeGenerator
+    ) -> None:
+        """Clones, splits and prunes, in one rearrangement of the rows."""
         sizes = cloud.values.scales.amax(1).exp() / self.extent
-        grown = pulls > self.recipe.grow_gradient
-        alive = cloud.values.opacities >= _logit(_LEAST_OPACITY)
-        if step > self._RESET_EVERY:
-            alive &= sizes.where(~grown, sizes / 1.6) <= 0.1
+        grown = mean_gradients > self.recipe.grow_gradient
+        alive = cloud.values.opacities >= _logit(_MIN_OPACITY)
+        if step > self._RESET_EVERY:  # one that is about to split is judged by its halves
+            alive &= torch.where(grown, sizes / self._SPLIT_SHRINK, sizes) <= self._MAX_SIZE
         grown &= alive
-        if self.most is not None:  # the most needed first
-            room = max(0, self.most - int(alive.sum()))
-            grown[pulls.where(grown, 0).argsort(descending=True, stable=True)[room:]] = False
-        split = grown & (sizes > 0.01)
-        kept, cloned, halves = (x.nonzero()[:, 0] for x in (alive & ~split, grown & ~split, split))
-        cloud.rearrange(kept, torch.cat([cloned, halves, halves]))
-        means, quats, scales = (x[len(kept) + len(cloned) :] for x in cloud.values[:3])
-        noise = torch.randn(means.shape, generator=random(means.device), device=means.device)
-        means += _rotated(quats, noise * scales.exp())
-        scales -= math.log(1.6)
+        if self.max_gaussians is not None:
+            room = max(0, self.max_gaussians - int(alive.sum()))
+            neediest_first = mean_gradients.where(grown, 0).argsort(descending=True, stable=True)
+            grown[neediest_first[room:]] = False
+        split = grown & (sizes > self._MAX_CLONED_SIZE)
+
+        kept = _rows_where(alive & ~split)
+        cloned = _rows_where(grown & ~split)
+        halved = _rows_where(split)
+        cloud.rearrange(kept, torch.cat([cloned, halved, halved]))
+
+        # Each half moves to a point drawn from the Gaussian that it came from, and shrinks.
+        halves, values = slice(len(kept) + len(cloned), None), cloud.values
+        means, quats, scales = values.means[halves], values.quats[halves], values.scales[halves]
+        means += _rotated(quats, _noise_like(means, make_generator) * scales.exp())
+        scales -= math.log(self._SPLIT_SHRINK)
 
 
 class Mcmc(Strategy):
-    """Kheradmand et al., 2024."""
+    """Training as Markov chain Monte Carlo (Kheradmand et al., 2024).
 
-    _LAST, _MOST_COPIES, _PENALTY, _NOISE = 25_000, 51, 0.01, 5e5
+    Faint Gaussians wander at random, and dead ones are moved onto the living.
+    """
 
-    def __init__(self, recipe: Recipe, extent: float) -> None:
-        super().__init__(recipe, extent)
-        self.most = recipe.max_gaussians or 1_000_000
+    DEFAULT_MAX_GAUSSIANS = 1_000_000
+    _STOP = 25_000
+    _INITIAL_SHRINK = 0.1
+    _GROWTH = 1.05  # of the number of Gaussians, at each refinement
+    _MAX_COPIES = 51  # more copies of one Gaussian are shaped as if there were this many
+    _PENALTY = 0.01
+    _NOISE = 5e5  # times the means' learning rate
+
+    @property
+    def max_gaussians(self) -> int:
+        return self.recipe.max_gaussians or self.DEFAULT_MAX_GAUSSIANS
 
     def begin(self, values: Fields) -> Fields:
-        opacities = torch.zeros_like(values.opacities)
-        return values._replace(scales=values.scales + math.log(0.1), opacities=opacities)
+        return values._replace(
+            scales=values.scales + math.log(self._INITIAL_SHRINK),
+            opacities=torch.zeros_like(values.opacities),  # the logit of one half
+        )
 
     def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
-        """Adds the gradient of 0.01 * (the mean opacity + the mean scale)."""
+        """The regulariser is `_PENALTY` * (the mean opacity + the mean scale in extents)."""
         opacities, weight = cloud.values.opacities.sigmoid(), self._PENALTY / len(cloud)
         grads["opacities"].addcmul_(opacities, 1 - opacities, value=weight)
         grads["scales"].add_(cloud.values.scales.exp(), alpha=weight / 3 / self.extent)
 
-    def adapt(self, step: int, cloud: Cloud, means_rate: float, random: Random) -> None:
-        if self._refines(step, self._LAST):
-            self._refine(cloud, random("cpu"))
-        means = cloud.values.means
-        noise = torch.randn(means.shape, generator=random(means.device), device=means.device)
-        rate = self._NOISE * means_rate / self.extent**3
+    def adapt(
+        self, step: int, cloud: Cloud, means_rate: float, make_generator: MakeGenerator
+    ) -> None:
+        if self._refines(step, stop=self._STOP):
+            self._relocate_and_grow(cloud, make_generator("cpu"))
+        values = cloud.values
         updates.jitter(
-            means,
-            quats=cloud.values.quats,
-            log_scales=cloud.values.scales,
-            logit_opacities=cloud.values.opacities,
-            noise=noise,
-            rate=rate,
+            values.means,
+            quats=values.quats,
+            log_scales=values.scales,
+            logit_opacities=values.opacities,
+            noise=_noise_like(values.means, make_generator),
+            rate=self._NOISE * means_rate / self.extent**3,
         )
 
-    def _refine(self, cloud: Cloud, random: torch.Generator) -> None:
-        """Moving the dead and growing both copy the living, so they are one draw."""
+    def _relocate_and_grow(self, cloud: Cloud, generator: torch.Generator) -> None:
+        """Drops the dead, and adds copies of the living, drawn in proportion to opacity."""
         opacities, count = cloud.values.opacities.cpu().double().sigmoid(), len(cloud)
-        alive = (opacities > _LEAST_OPACITY).nonzero()[:, 0]
-        wanted = min(self.most or count, max(count + 1, int(1.05 * count))) - len(alive)
+        alive = _rows_where(opacities > _MIN_OPACITY)
+        new_count = min(self.max_gaussians, max(count + 1, int(self._GROWTH * count)))
+        wanted = new_count - len(alive)
         if not len(alive) or wanted <= 0:
             return
-        shares = opacities[alive].cumsum(0)
-        draws = torch.rand(wanted, generator=random, dtype=torch.float64) * shares[-1]
-        copied = alive[torch.searchsorted(shares, draws)]
-        sources, copies = copied.unique(return_counts=True)
-        fainter, shrink = shared_out(opacities[sources], (copies + 1).clamp(max=self._MOST_COPIES))
+        cumulative = opacities[alive].cumsum(0)
+        draws = torch.rand(wanted, generator=generator, dtype=torch.float64) * cumulative[-1]
+        copied = alive[torch.searchsorted(cumulative, draws)]
+
+        # The sources change first, so that their copies inherit the change.
+        sources, times_drawn = copied.unique(return_counts=True)
+        copies = (times_drawn + 1).clamp(max=self._MAX_COPIES)
+        fainter, shrink = shape_of_copies(opacities[sources], copies)
         values, device = cloud.values, cloud.values.means.device
         sources = sources.to(device)
-        values.opacities[sources] = fainter.clamp(_LEAST_OPACITY, 1 - 1e-7).logit().to(values.means)
-        values.scales[sources] += shrink.log()[:, None].to(values.means)
-        cloud.forget(sources)
+        logits = fainter.clamp(_MIN_OPACITY, _MAX_OPACITY).logit()
+        values.opacities[sources] = logits.to(values.opacities)
+        values.scales[sources] += shrink.log()[:, None].to(values.scales)
+        cloud.clear_moments(sources)
         cloud.rearrange(alive.to(device), copied.to(device))
 
 
-def shared_out(opacities: Tensor, copies: Tensor) -> tuple[Tensor, Tensor]:
-    """The opacity, and the factor of the scales, at which so many copies look like one Gaussian."""
-    each = 1 - (1 - opacities.clamp(max=1 - 1e-7)) ** (1 / copies.double())
+def shape_of_copies(opacities: Tensor, copies: Tensor) -> tuple[Tensor, Tensor]:
+    """The opacity, and the factor of the scales, at which so many copies look like their source.
+
+    Together the copies then have the source's peak, and its integral along a line through it.
+    """
+    each = 1 - (1 - opacities.clamp(max=_MAX_OPACITY)) ** (1 / copies.double())
     # The integral of 1 - (1 - each * bell)^copies along a line, by the binomial theorem.
-    term, total = -torch.ones_like(each), torch.zeros_like(each)
+    term, integral = -torch.ones_like(each), torch.zeros_like(each)
     for k in range(1, int(copies.max()) + 1):
         term = -term * each * (copies - k + 1) / k
-        total += term / math.sqrt(k)
-    return each, opacities / total
+        integral += term / math.sqrt(k)
+    return each, opacities / integral
+
+
+STRATEGIES: dict[str, type[Strategy]] = {"default": CloneAndSplit, "mcmc": Mcmc}
