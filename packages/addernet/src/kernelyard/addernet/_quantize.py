@@ -7,14 +7,14 @@ clamped weights share one 8-bit grid over the inputs' range, and the rest is a c
 import copy
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from . import _ops
+from ._calibration import input_ranges, remove_mean_errors
 from ._layers import Trainable
 from ._ops.window import Window
 from ._runtime import as_float
@@ -22,7 +22,6 @@ from ._surgery import listed, modules_outside, replaced
 from ._windowed import Windowed
 
 _LEAST_CHANNELS = 4  # of a group; fewer do not fill an instruction, and are faster in float32
-_LEAST_SAMPLES = 16  # for a mean error to be more than noise
 _LEAST_STEP = 1e-30  # its reciprocal is finite
 
 
@@ -64,57 +63,6 @@ class QuantizedAdder(Windowed):
         return _ops.quantized_adder2d(as_float("input", images), *buffers, *window)
 
 
-@torch.no_grad()
-def _watch(
-    model: nn.Module, layers: Iterable[nn.Module], batches: Iterable[Any],
-    watcher: Callable[[Any, Tensor, Tensor], None],
-) -> None:  # fmt: skip
-    """Runs the batches, and calls watcher(layer, input, output) after each of the layers."""
-
-    def hook(layer: Any, arguments: Any, options: dict[str, Any], output: Tensor) -> None:
-        input = arguments[0] if arguments else options["input"]
-        if input.numel():
-            watcher(layer, input, output)
-
-    def moved(value: Any) -> Any:
-        return value.to(next(model.parameters()).device) if isinstance(value, Tensor) else value
-
-    hooks = [layer.register_forward_hook(hook, with_kwargs=True) for layer in layers]
-    for batch in batches:
-        if isinstance(batch, Mapping):
-            model(**{name: moved(value) for name, value in batch.items()})
-        else:
-            model(moved(batch[0] if isinstance(batch, (tuple, list)) else batch))
-    for handle in hooks:
-        handle.remove()
-
-
-def _input_ranges(
-    model: nn.Module, layers: Iterable[nn.Module], batches: Iterable[Any]
-) -> dict[nn.Module, list[float]]:
-    seen: dict[nn.Module, Tensor] = {}
-
-    def widen(layer: nn.Module, input: Tensor, _: Tensor) -> None:
-        reach = torch.stack([-input.min(), input.max()])
-        seen[layer] = torch.maximum(seen.get(layer, reach), reach)
-
-    _watch(model, layers, batches, widen)
-    return {layer: [-float(reach[0]), float(reach[1])] for layer, reach in seen.items()}
-
-
-def _remove_mean_errors(
-    model: nn.Module, layers: Mapping[nn.Module, QuantizedAdder], batches: Iterable[Any]
-) -> None:
-    """Rounding a weight shifts all its filter's outputs alike, so the offset can take that back."""
-
-    def correct(layer: Windowed, input: Tensor, output: Tensor) -> None:
-        errors = (output - layers[layer](input)).movedim(-1 - layer._axes, -1)
-        if errors.numel() >= _LEAST_SAMPLES * layer.out_channels > 0:
-            layers[layer].offset += errors.flatten(0, -2).mean(0)
-
-    _watch(model, layers, batches, correct)
-
-
 def quantize(
     model: nn.Module, calibration: Tensor | Iterable[Any], *, skip: str | Iterable[str] = ()
 ) -> nn.Module:
@@ -141,7 +89,7 @@ def quantize(
         raise ValueError("model: it has no adder layer with four or more channels in a group")
     batches = iter([calibration] if isinstance(calibration, (Tensor, Mapping)) else calibration)
     first = list(islice(batches, 1))
-    ranges = _input_ranges(model.eval(), names, chain(first, batches))
+    ranges = input_ranges(model.eval(), names, chain(first, batches))
     if not ranges:
         raise ValueError("calibration: it is empty, or reaches no adder layer")
     if wild := [names[m] for m, ends in ranges.items() if not all(map(math.isfinite, ends))]:
@@ -149,5 +97,5 @@ def quantize(
     if unused := [name for layer, name in names.items() if layer not in ranges]:
         warnings.warn(f"calibration never reached {listed(unused)}; left in float", stacklevel=2)
     layers = {layer: QuantizedAdder(layer, *ends) for layer, ends in ranges.items()}
-    _remove_mean_errors(model, layers, first)
+    remove_mean_errors(model, layers, first)
     return replaced(model, layers).eval().requires_grad_(False)
