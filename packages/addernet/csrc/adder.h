@@ -8,7 +8,8 @@
 
 namespace kernelyard::addernet {
 
-// Along one axis: which positions of a result are computed, and which source positions each meets.
+// One axis of a gather: which positions of the result are computed, which taps of the kernel they
+// use, and where in the source each (position, tap) reads.
 struct Sweep {
   int count, first, step;  // the i-th result lies at first + i * step
   int taps, tap_first, tap_step;
@@ -21,6 +22,7 @@ struct Sweep {
   }
 };
 
+// The sizes and options of a layer along its rows or its columns.
 struct Axis {
   int input, output, kernel, stride, padding, dilation;
   int common;  // gcd(stride, dilation)
@@ -101,8 +103,10 @@ struct Gather {
   const Real* bias;  // forward only, and optional
   Real* result;
 
+  // The value of the padding around the source.
   KY_INLINE T outside() const { return 0; }
 
+  // A group's source channels, which a result sums over, and its result channels.
   KY_INLINE int depth() const { return kBackward ? layer.filters : layer.channels; }
   KY_INLINE int width() const { return kBackward ? layer.channels : layer.filters; }
   KY_INLINE static int source_size(const Axis& axis) {
@@ -121,6 +125,7 @@ struct Gather {
     return layer.batch * layer.groups * width() * result_plane();
   }
 
+  // A strided input gradient is one gather for each phase: see Axis::backward.
   KY_INLINE static int phases(const Axis& axis) {
     return kBackward ? lesser(axis.stride, axis.input) : 1;
   }
@@ -128,7 +133,7 @@ struct Gather {
   KY_INLINE static Sweep sweep(const Axis& axis, int phase) {
     return kBackward ? axis.backward(phase) : axis.forward();
   }
-  // Phase 0 has the most.
+  // The result pixels of phase 0, which no other phase exceeds.
   KY_INLINE int64_t pixels_per_phase() const {
     return layer.batch * sweep(layer.y, 0).count * sweep(layer.x, 0).count;
   }
@@ -143,7 +148,7 @@ struct Gather {
            int64_t(y.position(pixel.row)) * result_size(layer.x) + x.position(pixel.column);
   }
 
-  // Of the first tap's weight; it is linear in each argument.
+  // Where the first tap's weight lies. It is linear in each argument, so it also gives strides.
   KY_INLINE int64_t weight_offset(int group, int source_channel, int result_channel) const {
     const int filter = group * layer.filters + (kBackward ? source_channel : result_channel);
     const int channel = kBackward ? result_channel : source_channel;
@@ -178,7 +183,8 @@ struct QuantizedForward {
     return packed;
   }
 
-  // Word `word` of a filter's tap. Zero points fill the last, as they do the input's.
+  // Packs the channels of one word of a filter's tap. The last word is padded with the zero point,
+  // as the input's is, so that the padding adds nothing.
   template <class Word>
   KY_INLINE Word weight_word(int64_t filter, int word, int tap) const {
     Word bytes = 0;
@@ -190,7 +196,8 @@ struct QuantizedForward {
   }
 };
 
-// Its second half: a gather over words, whose term is their bytes' sum of absolute differences.
+// The 8-bit forward pass once its bytes are packed: a gather over words, whose term is their
+// bytes' sum of absolute differences.
 template <class Word>
 struct PackedGather : Gather<Word, false> {
   const float* step;
@@ -213,6 +220,7 @@ struct WeightGradient {
   double eta;
   T* result;
 
+  // The factor that takes R to a root mean square of eta.
   KY_INLINE double scale(double sum_of_squares) const {
     return eta * sqrt(double(layer.weights())) / greater(1e-12, sqrt(sum_of_squares));
   }

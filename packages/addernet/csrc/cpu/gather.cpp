@@ -1,20 +1,22 @@
-// Output and input gradient: the two terms, on the tiles of gather.h.
+// The terms of the output and of the input gradient, which the tiles of gather.h sum.
 #include "gather.h"
 
 namespace kernelyard::addernet {
 namespace {
 
-// A constant that the compiler cannot see, and so cannot choose slower instructions for.
+// A vector of a constant that the compiler cannot see. For a known one it picks slower
+// instructions.
 template <class T>
-KY_INLINE Vec<T> hidden(T value) {
+KY_INLINE Vec<T> opaque_splat(T value) {
   const volatile T unknown = value;
   return splat<T>(unknown);
 }
 
 template <class T>
-struct Distance {
-  // The subtraction takes an adder, so the sum goes to a multiplier where there is a fused one.
-  const Vec<T> minus_one = kVectorBytes > 16 ? hidden<T>(-1) : splat<T>(-1);
+struct OutputTerm {
+  // The subtraction keeps the processor's adders busy, so where there are fused multiply-adds the
+  // sum is written as one, which other units can run.
+  const Vec<T> minus_one = kVectorBytes > 16 ? opaque_splat<T>(-1) : splat<T>(-1);
 
   KY_INLINE void add(Vec<T>& sum, Vec<T> source, Vec<T> weight, const T*) const {
     sum += minus_one * magnitude(source - weight);
@@ -22,14 +24,14 @@ struct Distance {
 };
 
 template <class T>
-struct Slope {
-  const Vec<T> low = hidden<T>(-1), high = hidden<T>(1);
+struct InputGradientTerm {
+  const Vec<T> low = opaque_splat<T>(-1), high = opaque_splat<T>(1);
 
   KY_INLINE void add(Vec<T>& sum, Vec<T> source, Vec<T> weight, const T* input) const {
-    sum += source * bounded(weight - load(input));
+    sum += source * clamp_to_unit(weight - load(input));
   }
 
-  KY_INLINE Vec<T> bounded(Vec<T> value) const {
+  KY_INLINE Vec<T> clamp_to_unit(Vec<T> value) const {
 #ifdef __AVX512F__
     constexpr int kLesserMagnitude = 2;  // with the first operand's sign
     if constexpr (sizeof(T) == 4) return _mm512_range_ps(value, high, kLesserMagnitude);
@@ -42,7 +44,7 @@ struct Slope {
 
 template <Isa kIsa, class T, bool kBackward>
 void run(const Cpu<kIsa>& cpu, const Gather<T, kBackward>& job) {
-  using Term = std::conditional_t<kBackward, Slope<T>, Distance<T>>;
+  using Term = std::conditional_t<kBackward, InputGradientTerm<T>, OutputTerm<T>>;
   const Layer& layer = job.layer;
   with_lanes<T>(layer.groups, job.width(), [&](auto tag) {
     using Lanes = typename decltype(tag)::type;

@@ -49,7 +49,7 @@ class TiledGather {
     int row, column;
   };
 
-  // A block's weights as [tap][source channel][lane].
+  // Copies a block's weights into the order [tap][source channel][lane].
   template <class WeightAt>
   void repack(int64_t block, WeightAt& weight_at) {
     const Lanes lanes(block, layer_.groups, job_.width());
@@ -66,6 +66,7 @@ class TiledGather {
     }
   }
 
+  // Computes `count` pixels from `pixel` on, for one block of result channels.
   void run_task(int64_t block, const Sweep& y, const Sweep& x, Pixel pixel, int count) const {
     const Lanes lanes(block, layer_.groups, job_.width());
     const int64_t plane = job_.result_plane();
@@ -102,7 +103,7 @@ class TiledGather {
             [&](int n) { return values[i + n] + lane; });
       });
     }
-    for (int i = 0; i < count; i += kRows) tile(block, lanes, y, x, corners + i, values + i);
+    for (int i = 0; i < count; i += kRows) sum_tile(block, lanes, y, x, corners + i, values + i);
 
     alignas(kVectorBytes) Real results[kTaskPixels][kWidth], bias[kWidth] = {};
     for (int lane = 0; lane < lanes.live; ++lane) {
@@ -122,9 +123,11 @@ class TiledGather {
     });
   }
 
-  void tile(int64_t block, const Lanes& lanes, const Sweep& y, const Sweep& x,
-            const Corner* corners, T (*values)[kWidth]) const {
-    const int64_t depth = job_.depth(), first = source_.place(lanes.group, 0);
+  // Sums all the terms of kRows pixels in registers. `values` brings their inputs, in the backward
+  // pass, and takes their sums.
+  void sum_tile(int64_t block, const Lanes& lanes, const Sweep& y, const Sweep& x,
+                const Corner* corners, T (*values)[kWidth]) const {
+    const int64_t depth = job_.depth(), first = source_.channel_offset(lanes.group, 0);
     const int64_t channel_step = Lanes::kAcross ? layer_.groups : 1;
     const Term term;
     Vec<T> sums[kRows][kVectors] = {};

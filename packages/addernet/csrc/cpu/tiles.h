@@ -22,7 +22,7 @@ struct Lanes {
   static constexpr bool kAcross = kAcross_;
 
   int group, channel;  // of the first lane
-  int live;
+  int live;            // how many lanes hold a real channel
 
   static int64_t blocks(int groups, int channels) {
     return int64_t(kAcross ? channels : groups) * ceil_div(kAcross ? groups : channels, kWidth);
@@ -112,7 +112,7 @@ class ChannelsLast {
       while (begin < end) {
         const int64_t image = begin / plane, at = begin % plane;
         const int count = std::min<int64_t>({kRun, plane - at, end - begin});
-        Pixel next(0, 1, 1);  // the two parts of the next place
+        Pixel next(0, 1, 1);  // counts through (group, channel), or (channel, group)
         for (int64_t first = 0; first < size; first += kLanes<T>) {
           const int rows = lesser<int64_t>(kLanes<T>, size - first);
           for (int i = 0; i < rows; ++i, next.advance(INT32_MAX, kAcross ? groups : channels)) {
@@ -132,7 +132,7 @@ class ChannelsLast {
     std::fill_n(data_ + pixels_ * size_, size_ + kSlack, outside);
   }
 
-  // From NCHW.
+  // Copies a dense NCHW tensor, with zeros outside.
   ChannelsLast(int threads, int64_t images, int groups, int channels, int64_t plane,
                const T* source)
       : ChannelsLast(threads, images, groups, channels, plane, 0,
@@ -140,10 +140,12 @@ class ChannelsLast {
                        return source + ((image * groups + group) * channels + channel) * plane + at;
                      }) {}
 
-  int64_t place(int64_t group, int64_t channel) const {
+  // Where a channel lies within a pixel.
+  int64_t channel_offset(int64_t group, int64_t channel) const {
     return kAcross ? channel * groups_ + group : group * channels_ + channel;
   }
   const T* pixel(int64_t number) const { return data_ + number * size_; }
+  // The number of the pixel that stands for the padding.
   int64_t outside() const { return pixels_; }
 
  private:

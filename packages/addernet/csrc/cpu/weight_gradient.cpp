@@ -8,7 +8,7 @@
 namespace kernelyard::addernet {
 namespace {
 
-constexpr int kChunk = 128;
+constexpr int kChunk = 128;  // pixels that are summed in registers before they join the totals
 constexpr int64_t kWantedTasks = 64, kMinSplitPixels = 1024;
 
 // What one task sums: a tap of a block of filters, over a range of pixels.
@@ -48,8 +48,8 @@ void sum_tap(const WeightGradient<T>& job, const ChannelsLast<T, Lanes::kAcross>
   const Lanes lanes(task.block, layer.groups, layer.filters);
   const Sweep y = layer.y.forward(), x = layer.x.forward();
   const int ty = task.tap / x.taps, tx = task.tap % x.taps;
-  const int64_t first_input = input.place(lanes.group, 0);
-  const int64_t first_grad = grad.place(lanes.group, lanes.channel);
+  const int64_t first_input = input.channel_offset(lanes.group, 0);
+  const int64_t first_grad = grad.channel_offset(lanes.group, lanes.channel);
   const int64_t step = Lanes::kAcross ? layer.groups : 1;
 
   std::vector<T> totals(size_t(layer.channels) * kWidth);

@@ -6,6 +6,7 @@
 
 namespace kernelyard::addernet {
 
+// Copies 4 bytes, or leaves `to` as it is if `wanted` is zero.
 template <class Word>
 __device__ __forceinline__ void start_copy_if(Word* to, const Word* from, unsigned wanted) {
   static_assert(sizeof(Word) == 4);
@@ -18,7 +19,7 @@ __device__ __forceinline__ void start_copy_if(Word* to, const Word* from, unsign
 #endif
 }
 
-// Of 4, 8 or 16 aligned bytes.
+// Copies 4, 8 or 16 aligned bytes, or writes zeros if `wanted` is zero.
 template <class T>
 __device__ __forceinline__ void start_copy_or_zero(T* to, const void* from, unsigned wanted) {
 #if __CUDA_ARCH__ >= 800
@@ -31,7 +32,7 @@ __device__ __forceinline__ void start_copy_or_zero(T* to, const void* from, unsi
 #endif
 }
 
-// Those of the whole block.
+// Waits for the copies that any thread of the block has started.
 __device__ __forceinline__ void finish_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kRows = 8, kResidentWarps = 16;
 
+// The units of a plane are bands by columns, and an image has a plane for each group.
 struct Units {
   Divisor bands, columns, groups;
 };
@@ -20,14 +21,14 @@ Units units_of(const Layer& layer) {
 
 // Calls meet(row, column, tap, value) for each of a unit's pixels and each source value it meets.
 template <class Shape, class Meet>
-__device__ __forceinline__ void walk_unit(const Layer& layer, Place unit, const float* source,
+__device__ __forceinline__ void walk_unit(const Layer& layer, Pixel32 unit, const float* source,
                                           int rows, int columns, Meet meet) {
   using X = typename Shape::X;
   using Y = typename Shape::Y;
   const int top = Y::origin(layer.y) + unit.row * Y::kAdvance;
   const int left = X::origin(layer.x) + unit.column * X::kAdvance;
   float values[Y::kSpan][X::kSpan];
-  source = advanced(source, (unit.image * rows + top) * columns + left);
+  source = offset_pointer(source, (unit.image * rows + top) * columns + left);
 #pragma unroll
   for (int y = 0; y < Y::kSpan; ++y, source += columns) {
 #pragma unroll
@@ -43,10 +44,10 @@ __device__ __forceinline__ void walk_unit(const Layer& layer, Place unit, const 
 
 // Calls use(row, column, element) for each of a unit's pixels that exists.
 template <class Shape, class T, class Use>
-__device__ __forceinline__ void each_pixel(const Layer& layer, Place unit, T* tensor, Use use) {
+__device__ __forceinline__ void each_pixel(const Layer& layer, Pixel32 unit, T* tensor, Use use) {
   const int rows = Shape::Y::results(layer.y), columns = Shape::X::results(layer.x);
   const int top = unit.row * kRows, left = unit.column * Shape::kColumns;
-  tensor = advanced(tensor, (unit.image * rows + top) * columns + left);
+  tensor = offset_pointer(tensor, (unit.image * rows + top) * columns + left);
 #pragma unroll
   for (int y = 0; y < kRows; ++y, tensor += columns) {
 #pragma unroll
@@ -59,7 +60,7 @@ __device__ __forceinline__ void each_pixel(const Layer& layer, Place unit, T* te
 template <class Shape, class Job>
 __global__ void gather_kernel(Job job, Units units) {
   const Layer& layer = job.layer;
-  const Place unit(thread_index(), units.bands, units.columns);  // each plane counts as an image
+  const Pixel32 unit(thread_index(), units.bands, units.columns);  // each plane counts as an image
   if (unit.image >= layer.batch * layer.groups) return;
   const int group = units.groups.remainder(unit.image);
   float weights[kTaps], sums[kRows][Shape::kColumns] = {}, inputs[kRows][Shape::kColumns] = {};
@@ -77,7 +78,7 @@ __global__ void gather_kernel(Job job, Units units) {
                     [&](int y, int x, float& to) { to = sums[y][x] + bias; });
 }
 
-// A block is one warp, with a split of one group's units.
+// The weight gradient. A block is one warp, which sums one split of one group's units.
 template <class Shape>
 __global__ void weight_kernel(WeightGradient<float> job, Units units, Partials<float> partials) {
   const Layer& layer = job.layer;
@@ -86,7 +87,7 @@ __global__ void weight_kernel(WeightGradient<float> job, Units units, Partials<f
   const int end = count * (split + 1) / partials.splits;
   float sums[kTaps + 1] = {};
   for (int number = count * split / partials.splits + threadIdx.x; number < end; number += kWarp) {
-    Place unit(number, units.bands, units.columns);
+    Pixel32 unit(number, units.bands, units.columns);
     unit.image = unit.image * layer.groups + group;
     float grads[kRows] = {};
     each_pixel<Shape>(layer, unit, job.grad_output, [&](int y, int, float at) { grads[y] = at; });

@@ -26,11 +26,12 @@ __global__ void add_splits_kernel(const float* __restrict__ partials, int splits
 
 }  // namespace
 
-// The number that a rough model of the busiest multiprocessor finds fastest.
-int choose_splits(const Cuda& cuda, const Load& load) {
+// Returns the number of splits that a rough model of the busiest multiprocessor finds fastest.
+int choose_splits(const Cuda& cuda, const Workload& load) {
   constexpr int kMaxSplits = 12;
   constexpr double kLeastGain = 0.98;  // each split costs memory
-  // What a warp's term and its start take from a multiprocessor, and what adding splits costs.
+  // A multiprocessor's cycles for one term of a warp and for starting a warp; then the cost of the
+  // kernel that adds the splits.
   constexpr double kTermCycles = 0.6, kWarpStartCycles = 225;
   constexpr double kLaunchCycles = 10000, kResultsPerCycle = 400;
   const double step_cycles = load.step_terms * kTermCycles;

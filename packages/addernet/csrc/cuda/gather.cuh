@@ -15,13 +15,14 @@ using Output = Gather<float, false>;
 using InputGradient = Gather<float, true>;
 using PackedOutput = PackedGather<uint32_t>;
 
-// What add_term takes for an input x.
-__device__ __forceinline__ float level_of(float x) { return 0.5f - 0.5f * x; }
+// The part (1 - x)/2 of the input gradient's term, computed once for each input x.
+__device__ __forceinline__ float input_term_of(float x) { return 0.5f - 0.5f * x; }
 
+// Adds one term in its fast form. The input gradient's caller must finish with 2 * sum - sum(s).
 template <class Job, class Value>
-__device__ __forceinline__ void add_term(Value& sum, Value source, Value weight, float level) {
+__device__ __forceinline__ void add_term(Value& sum, Value source, Value weight, float input_term) {
   if constexpr (Job::kIsBackward) {
-    sum += source * __saturatef(0.5f * weight + level);
+    sum += source * __saturatef(0.5f * weight + input_term);
   } else if constexpr (Job::kPacked) {
     asm("vabsdiff4.u32.u32.u32.add %0, %1, %2, %0;" : "+r"(sum) : "r"(source), "r"(weight));
   } else {
@@ -29,7 +30,7 @@ __device__ __forceinline__ void add_term(Value& sum, Value source, Value weight,
   }
 }
 
-// The whole term, for kernels that have no use for the sum of their sources.
+// One term in its plain form, for kernels that do not keep the sum of their sources.
 template <class Job, class T>
 __device__ __forceinline__ T exact_term(T source, T weight, T input) {
   if (!Job::kIsBackward) return -fabs(source - weight);
@@ -51,19 +52,21 @@ void run_tiled(const Cuda& cuda, const Job& job);
 template <class T, bool kBackward>
 void run_direct(const Cuda& cuda, const Gather<T, kBackward>& job);
 
-// Blocks that cannot fill the GPU share out the sum's steps as well, in so many splits.
-struct Load {
+// When a kernel has too few blocks to fill the GPU, the steps of each sum are split among several
+// blocks too. This describes the kernel before it is split.
+struct Workload {
   int64_t blocks;
   int warps;       // of a block
   double steps;    // of a block
   int step_terms;  // of a thread
   int64_t results;
 };
-int choose_splits(const Cuda& cuda, const Load& load);
+int choose_splits(const Cuda& cuda, const Workload& load);
 
 void add_splits(const Cuda& cuda, const float* partials, int splits, int64_t count, float* result);
 
-// Calls fill(room), which writes each split's results after the last's, and adds them in order.
+// Calls fill(partials), which must write the splits' results one after another, and then adds them
+// up in a fixed order. A single split writes straight into the result.
 template <class Job, class Fill>
 void in_splits(const Cuda& cuda, const Job& job, int splits, Fill fill) {
   if (splits == 1) return fill(job.result);

@@ -1,6 +1,6 @@
-// 3x3 windows. A thread owns a unit of stencil.cuh for a few result channels. Shared memory holds
-// two steps of a few source channels. A slot there is one source column of a band, halo included:
-// it is copied once for all the taps, and read in quads.
+// The gather for 3x3 windows. A thread owns a unit of stencil.cuh for a few result channels. Shared
+// memory holds two steps of a few source channels. A slot there is one source column of a band,
+// halo included: it is copied once for all the taps, and read in quads.
 #include "copies.cuh"
 #include "gather.cuh"
 #include "stencil.cuh"
@@ -19,8 +19,9 @@ struct Shape : Stencil<Job_::kIsBackward, kStride, kRows> {
   static constexpr int kQuads = ceil_div(Shape::Y::kSpan, 4);
   static constexpr int kWeightQuads = kTaps * kChannels / 4;  // of a warp and a source channel
 
-  // Of a slot, in quads. Neighbouring units lie an odd number apart, against bank conflicts.
-  KY_INLINE static constexpr int place(unsigned slot) {
+  // Where a slot begins, in quads. Neighbouring units lie an odd number of quads apart, which
+  // avoids bank conflicts.
+  KY_INLINE static constexpr int slot_offset(unsigned slot) {
     constexpr int kAdvance = Shape::X::kAdvance;
     return slot * kQuads + (kAdvance * kQuads % 2 ? 0 : slot / kAdvance);
   }
@@ -47,7 +48,7 @@ __device__ __forceinline__ void walk_slots(const Quad* slots, Meet meet) {
   for (int slot = 0; slot < Shape::X::kSpan; ++slot) {
     Quad quads[Shape::kQuads];
 #pragma unroll
-    for (int i = 0; i < Shape::kQuads; ++i) quads[i] = slots[Shape::place(slot) + i];
+    for (int i = 0; i < Shape::kQuads; ++i) quads[i] = slots[Shape::slot_offset(slot) + i];
     Shape::walk(slot,
                 [&](int y, int x, int tap, int at) { meet(y, x, tap, quads[at / 4].at[at % 4]); });
   }
@@ -67,10 +68,10 @@ struct Block {
   Quad* const memory;
   int split, group, first_channel, first_unit, first_slot, used_slots;
 
-  // Neighbouring blocks read the same source.
+  // Blocks are numbered so that neighbours read the same source, and find it in the cache.
   __device__ Block(const Job& job, const Plan& plan, void* shared)
       : job(job), plan(plan), memory(static_cast<Quad*>(shared)) {
-    const Place tile(blockIdx.x, plan.splits, plan.channel_tiles);
+    const Pixel32 tile(blockIdx.x, plan.splits, plan.channel_tiles);
     split = tile.row, group = plan.unit_tiles.quotient(tile.image);
     first_channel = tile.column * plan.channel_warps.value * Shape::kChannels;
     first_unit = plan.unit_tiles.remainder(tile.image) * plan.block_units;
@@ -95,12 +96,13 @@ struct Block {
     return memory + plan.weights + part * plan.depth * Shape::kWeightQuads;
   }
 
-  // What lies outside the source is the same for every channel, so it is written here, once.
+  // Locates the block's slots, and fills shared memory with the padding's value. The padding is the
+  // same for every channel, so later copies can skip it.
   __device__ void prepare() const {
     const Layer& layer = job.layer;
 #pragma unroll 1
     for (int slot = threadIdx.x; slot < used_slots; slot += blockDim.x) {
-      const Place at(first_slot + slot, plan.bands, plan.band_slots);
+      const Pixel32 at(first_slot + slot, plan.bands, plan.band_slots);
       const int top = Y::origin(layer.y) + at.row * Y::kAdvance;
       const int left = X::origin(layer.x) + at.column, columns = job.source_size(layer.x);
       const auto above = [&](int row) { return (1u << clamp(row - top, 0, int(Y::kSpan))) - 1; };
@@ -123,8 +125,8 @@ struct Block {
     for (int item = threadIdx.x; item < depth(step) * used_slots; item += blockDim.x) {
       const int k = (item + 0.5f) * per_slot, number = item - k * used_slots;
       const Slot slot = slots()[number];
-      const Value* from = advanced(job.source, slot.offset + (step * plan.depth + k) * plane);
-      Value* to = sources(step)[k * plan.channel_quads + Shape::place(number)].at;
+      const Value* from = offset_pointer(job.source, slot.offset + (step * plan.depth + k) * plane);
+      Value* to = sources(step)[k * plan.channel_quads + Shape::slot_offset(number)].at;
 #pragma unroll
       for (int i = 0; i < Y::kSpan; ++i, from += pitch) {
         start_copy_if(to + i, from, slot.rows & 1 << i);
@@ -141,7 +143,7 @@ struct Block {
 #pragma unroll 1
     for (unsigned item = threadIdx.x; item < channels * kTaps; item += blockDim.x) {
       const unsigned channel = item / kTaps, tap = item % kTaps;
-      const Value* from = advanced(job.weight, first + channel * across + tap);
+      const Value* from = offset_pointer(job.weight, first + channel * across + tap);
       Value* to = weights(step, channel / kChannels)->at + tap * kChannels + channel % kChannels;
 #pragma unroll 1
       for (int left = depth(step); left > 0; left -= kMinDepth) {
@@ -157,7 +159,7 @@ struct Block {
   // The input gradient's last term: the source, summed over its channels.
   __device__ void add_totals(int step) const {
 #pragma unroll 1
-    for (int i = threadIdx.x; i < Shape::place(used_slots); i += blockDim.x) {
+    for (int i = threadIdx.x; i < Shape::slot_offset(used_slots); i += blockDim.x) {
       Quad total = memory[plan.totals + i];
 #pragma unroll 4
       for (int k = 0; k < depth(step); ++k) {
@@ -178,7 +180,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, kResidentBlocks)
   constexpr int kRows = Shape::kRows, kColumns = Shape::kColumns, kChannels = Shape::kChannels;
   extern __shared__ Pack<float, 4> memory[];
   const Block<Shape> block(job, plan, memory);
-  const auto [begin, end] = Share(plan.steps, block.split, plan.splits);
+  const auto [begin, end] = SplitSteps(plan.steps, block.split, plan.splits);
   const auto fetch = [&](int step) { block.fetch_sources(step), block.fetch_weights(step); };
   block.prepare();
   fetch(begin);
@@ -187,10 +189,10 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, kResidentBlocks)
   const int warp = threadIdx.x / kWarp, channel_warp = plan.channel_warps.remainder(warp);
   const int unit =
       block.first_unit + plan.channel_warps.quotient(warp) * kWarp + threadIdx.x % kWarp;
-  const int own_slot = Shape::place(block.slot_of(unit) - block.first_slot);
+  const int own_slot = Shape::slot_offset(block.slot_of(unit) - block.first_slot);
   const int first_channel = block.first_channel + channel_warp * kChannels;
   const int channels = job.width() - first_channel;
-  const Place own(lesser(unit, plan.units - 1), plan.bands, plan.band_units);
+  const Pixel32 own(lesser(unit, plan.units - 1), plan.bands, plan.band_units);
   const int plane = job.result_plane(), pitch = job.result_size(layer.x);
   const int top = own.row * kRows, left = own.column * kColumns;
   const int rows = unit < plan.units ? job.result_size(layer.y) - top : 0;
@@ -200,7 +202,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, kResidentBlocks)
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
       if (c >= channels) break;
-      auto* line = advanced(tensor, (planes + c) * plane + top * pitch + left);
+      auto* line = offset_pointer(tensor, (planes + c) * plane + top * pitch + left);
 #pragma unroll
       for (int y = 0; y < kRows; ++y, line += pitch) {
 #pragma unroll
@@ -212,13 +214,14 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, kResidentBlocks)
   };
 
   Value sums[kRows][kColumns][kChannels] = {};
-  float levels[kRows][kColumns][kChannels] = {};
+  float input_terms[kRows][kColumns][kChannels] = {};
   if constexpr (Job::kIsBackward) {
-    each_result(job.input, [&](int y, int x, int c, float input) { levels[y][x][c] = input; });
+    each_result(job.input, [&](int y, int x, int c, float input) { input_terms[y][x][c] = input; });
 #pragma unroll
     for (int i = 0; i < kRows * kColumns * kChannels; ++i) {
-      float& level = levels[i / kChannels / kColumns][i / kChannels % kColumns][i % kChannels];
-      level = level_of(level);
+      float& input_term =
+          input_terms[i / kChannels / kColumns][i / kChannels % kColumns][i % kChannels];
+      input_term = input_term_of(input_term);
     }
   }
 
@@ -236,7 +239,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, kResidentBlocks)
           const auto weight = weights[(tap * kChannels + first) / 4];
 #pragma unroll
           for (int c = first; c < first + 4; ++c) {
-            add_term<Job>(sums[y][x][c], value, weight.at[c - first], levels[y][x][c]);
+            add_term<Job>(sums[y][x][c], value, weight.at[c - first], input_terms[y][x][c]);
           }
         }
       });
@@ -264,7 +267,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, kResidentBlocks)
   }
 }
 
-// The blocks of a layer, for so many warps to a block.
+// Cuts a layer into blocks of at most `most_warps` warps, and lays out their shared memory.
 template <class Shape>
 struct Layout {
   using X = typename Shape::X;
@@ -294,7 +297,7 @@ struct Layout {
     const int resident = kResidentBlocks * kMaxWarps / warps;
     const size_t room = attribute(cuda, cudaDevAttrMaxSharedMemoryPerMultiprocessor) / resident;
     const int least_steps = job.kIsBackward ? 2 : 4;
-    plan.channel_quads = Shape::place(slots);
+    plan.channel_quads = Shape::slot_offset(slots);
     for (plan.depth = kMaxDepth;; plan.depth /= 2) {
       plan.weights = 2 * plan.depth * plan.channel_quads;
       plan.totals = plan.weights + 2 * plan.depth * channel_warps * Shape::kWeightQuads;
@@ -319,16 +322,16 @@ bool try_shape(const Cuda& cuda, const Job& job) {
   if (Own::X::units(job.layer.x) < kMinBandUnits || rows < 0.75 * round_up(rows, kRows))
     return false;
   Layout<Own> layout(cuda, job, kMaxWarps);
-  if (layout.plan.splits.value > 1) layout = {cuda, job, kMaxWarps / 2};  // these need fewer splits
+  if (layout.plan.splits.value > 1) layout = {cuda, job, kMaxWarps / 2};  // small blocks split less
   const size_t most = attribute(cuda, cudaDevAttrMaxSharedMemoryPerBlockOptin);
   if (layout.grid.shared_bytes > most) return false;
-  in_splits(cuda, job, layout.plan.splits.value, [&](float* room) {
-    launch(cuda, banded_kernel<Own>, layout.grid, job, layout.plan, room);
+  in_splits(cuda, job, layout.plan.splits.value, [&](float* partials) {
+    launch(cuda, banded_kernel<Own>, layout.grid, job, layout.plan, partials);
   });
   return true;
 }
 
-// Bands of 7 rows are for ImageNet's sizes.
+// Bands have 8 rows, or 7 where that wastes fewer, as it does at ImageNet's sizes.
 template <class Job, int kChannels>
 bool try_unstrided(const Cuda& cuda, const Job& job) {
   const int rows = job.result_size(job.layer.y);
@@ -340,7 +343,7 @@ bool try_unstrided(const Cuda& cuda, const Job& job) {
 
 template <class Job>
 bool try_banded(const Cuda& cuda, const Job& job) {
-  constexpr int kProcessorResults = 28 << 10;  // fill one with threads of eight channels
+  constexpr int kProcessorResults = 28 << 10;  // fill a multiprocessor at 8 channels a thread
   const int stride = stencil_stride(job.layer, Job::kIsBackward);
   if (stride == 0) return false;
   if (stride == 2) return try_shape<Job, 2, 4, (Job::kIsBackward ? 4 : 8)>(cuda, job);

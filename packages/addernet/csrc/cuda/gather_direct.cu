@@ -1,5 +1,5 @@
-// Float64, and groups too narrow for a block to share anything. A thread owns a few rows of one
-// column for a few result channels, and reads through the cache.
+// The gather for float64, and for groups too narrow for a block to share anything. A thread owns a
+// few rows of one column for a few result channels, and reads through the cache.
 #include "gather.cuh"
 
 namespace kernelyard::addernet {

@@ -1,5 +1,6 @@
-// 1x1 windows, which are a plain matrix product. A block owns 128 outputs' pixels, a warp 8 result
-// channels of them, and a lane 4 of the pixels. Shared memory holds two steps of source channels.
+// The gather for 1x1 windows, which is a plain matrix product. A block owns 128 output pixels, a
+// warp 8 result channels of them, and a lane 4 of the pixels. Shared memory holds two steps of
+// source channels.
 #include "copies.cuh"
 #include "gather.cuh"
 #include "offsets.cuh"
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 2)
   __shared__ Stage stages[2];
   const Layer& layer = job.layer;
   const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp, warps = blockDim.x / kWarp;
-  const Place tile(blockIdx.x, plan.splits, plan.channel_tiles);
+  const Pixel32 tile(blockIdx.x, plan.splits, plan.channel_tiles);
   const int split = tile.row, group = plan.pixel_tiles.quotient(tile.image);
   const int first_channel = (tile.column * warps + warp) * kChannels;
   const int channels = job.width() - first_channel;
@@ -41,7 +42,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 2)
   for (int p = 0; p < kMoves; ++p) {
     const int number =
         plan.pixel_tiles.remainder(tile.image) * kPixels + (kQuads ? 4 * lane : lane + p * kWarp);
-    const Place at(number, plan.rows, plan.columns);
+    const Pixel32 at(number, plan.rows, plan.columns);
     sources[p] = results[p] = -1;
     if (at.image >= layer.batch) continue;
     const int planes = at.image * layer.groups + group;
@@ -58,7 +59,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 2)
     for (int k = warp; k < kDepth; k += warps) {
 #pragma unroll
       for (int p = 0; p < kMoves; ++p) {
-        const float* from = advanced(job.source, sources[p] + (first + k) * source_plane);
+        const float* from = offset_pointer(job.source, sources[p] + (first + k) * source_plane);
         const bool wanted = k < depth && sources[p] >= 0;
         if (kQuads) start_copy_or_zero(&stage.sources[k][lane], from, wanted);
         if (!kQuads) start_copy_or_zero(&stage.sources[k][lane].at[p], from, wanted);
@@ -70,11 +71,11 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 2)
       const int c = kBackward ? 4 * i % kChannels : i / (kDepth / 4);
       const int filter = group * layer.filters + (kBackward ? first + k : first_channel + c);
       const int at = filter * layer.channels + (kBackward ? first_channel + c : first + k);
-      start_copy_or_zero(&stage.weights[warp][i], advanced(job.weight, at),
+      start_copy_or_zero(&stage.weights[warp][i], offset_pointer(job.weight, at),
                          k < depth && c < channels);
     }
   };
-  const auto [begin, end] = Share(plan.steps, split, plan.splits);
+  const auto [begin, end] = SplitSteps(plan.steps, split, plan.splits);
   fetch(begin);
 
   // Calls use(pixel, channel, offset) for each move of results that exist.
@@ -85,15 +86,15 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 2)
       if (results[p] >= 0 && c < channels) use(p, c, results[p] + c * plane);
     }
   };
-  Quad sums[kChannels] = {}, levels[kChannels] = {}, total = {};
+  Quad sums[kChannels] = {}, input_terms[kChannels] = {}, total = {};
   if constexpr (kBackward) {
     each_result([&](int p, int c, int at) {
-      if (kQuads) levels[c] = load_pack<4>(job.input + at);
-      if (!kQuads) levels[c].at[p] = job.input[at];
+      if (kQuads) input_terms[c] = load_pack<4>(job.input + at);
+      if (!kQuads) input_terms[c].at[p] = job.input[at];
     });
 #pragma unroll
     for (int i = 0; i < 4 * kChannels; ++i)
-      levels[i / 4].at[i % 4] = level_of(levels[i / 4].at[i % 4]);
+      input_terms[i / 4].at[i % 4] = input_term_of(input_terms[i / 4].at[i % 4]);
   }
   const auto add_to_total = [&](Quad quad) {
 #pragma unroll
@@ -119,7 +120,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 2)
           const Quad weight = weights[at / 4];
 #pragma unroll
           for (int p = 0; p < 4; ++p) {
-            add_term<Job>(sums[c].at[p], source.at[p], weight.at[at % 4], levels[c].at[p]);
+            add_term<Job>(sums[c].at[p], source.at[p], weight.at[at % 4], input_terms[c].at[p]);
           }
         }
       }
@@ -162,10 +163,10 @@ bool try_pointwise(const Cuda& cuda, const Job& job) {
   const bool dense = layer.input_plane() == layer.output_plane();
   const auto kernel = dense && layer.output_plane() % 4 == 0 ? pointwise_kernel<Job, true>
                                                              : pointwise_kernel<Job, false>;
-  in_splits(cuda, job, splits, [&](float* room) {
+  in_splits(cuda, job, splits, [&](float* partials) {
     // A stride leaves inputs that no window meets.
-    if (Job::kIsBackward && !dense) fill_zero(cuda, room, splits * job.results());
-    launch(cuda, kernel, {tiles * splits, warps * kWarp}, job, plan, room);
+    if (Job::kIsBackward && !dense) fill_zero(cuda, partials, splits * job.results());
+    launch(cuda, kernel, {tiles * splits, warps * kWarp}, job, plan, partials);
   });
   return true;
 }

@@ -1,7 +1,7 @@
-// Any window, as a tiled matrix product whose multiply-add is the adder's term and whose left
-// operand is gathered on the fly. A warp owns 128 pixels by 8 result channels, and a thread 4 of
-// those pixels, 32 apart so that stores coalesce. A step is one tap of 8 source channels; shared
-// memory holds two steps.
+// The gather for any window, as a tiled matrix product whose multiply-add is the adder's term and
+// whose left operand is gathered on the fly. A warp owns 128 pixels by 8 result channels, and a
+// thread 4 of those pixels, 32 apart so that stores coalesce. A step is one tap of 8 source
+// channels; shared memory holds two steps.
 #include "gather.cuh"
 
 namespace kernelyard::addernet {
@@ -39,7 +39,8 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
   __shared__ int64_t offsets[Shape::kPixels];                 // of each pixel's results, or -1
   __shared__ float source_sums[Shape::kThreads * Shape::kFetchPixels];
 
-  // Neighbouring blocks read the same source, and phases fill each other's sectors of the result.
+  // The block's number is taken apart digit by digit. In this order neighbouring blocks read the
+  // same source, and phases fill each other's sectors of the result.
   unsigned rest = blockIdx.x;
   const auto take = [&](unsigned size) {
     const int digit = rest % size;
@@ -92,6 +93,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
   const Value outside = job.outside();
   Quad next_sources[Shape::kFetchPixels][Shape::kFetchQuads], next_weights;
   float fetched_sums[Shape::kFetchPixels] = {};
+  // `fetch` reads the next step into registers, and `publish` puts it in shared memory.
   const auto fetch = [&] {
     const int dy = ty * y.source_tap_step, dx = tx * x.source_tap_step;
     const int first = chunk * kDepth + fetch_quad * 4;
@@ -140,7 +142,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
   const int channels = job.width() - first_channel;
   const int64_t plane = job.result_plane();
 
-  float levels[kThreadPixels][kThreadChannels] = {};
+  float input_terms[kThreadPixels][kThreadChannels] = {};
   if constexpr (kBackward) {
 #pragma unroll
     for (int p = 0; p < kThreadPixels; ++p) {
@@ -149,7 +151,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
       const float* from = job.input + offset + first_channel * plane;
 #pragma unroll
       for (int c = 0; c < kThreadChannels; ++c, from += plane) {
-        if (c < available) levels[p][c] = level_of(__ldg(from));
+        if (c < available) input_terms[p][c] = input_term_of(__ldg(from));
       }
     }
   }
@@ -173,7 +175,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
         for (int p = 0; p < kThreadPixels; ++p) {
 #pragma unroll
           for (int c = 0; c < kThreadChannels; ++c) {
-            add_term<Job>(sums[p][c], source[p].at[k], weight[c / 4].at[c % 4], levels[p][c]);
+            add_term<Job>(sums[p][c], source[p].at[k], weight[c / 4].at[c % 4], input_terms[p][c]);
           }
         }
       }
@@ -228,8 +230,9 @@ void run_shape(const Cuda& cuda, const Job& job) {
   const double steps = double(plan.chunks) * layer.taps() / job.phases();
   plan.splits =
       choose_splits(cuda, {tiles, Shape::kThreads / kWarp, steps, kStepTerms, job.results()});
-  in_splits(cuda, job, plan.splits, [&](float* room) {
-    launch(cuda, tiled_kernel<Shape, Job>, {tiles * plan.splits, Shape::kThreads}, job, plan, room);
+  in_splits(cuda, job, plan.splits, [&](float* partials) {
+    launch(cuda, tiled_kernel<Shape, Job>, {tiles * plan.splits, Shape::kThreads}, job, plan,
+           partials);
   });
 }
 

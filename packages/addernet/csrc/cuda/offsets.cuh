@@ -30,21 +30,22 @@ struct Divisor {
   KY_INLINE int remainder(unsigned number) const { return number - quotient(number) * value; }
 };
 
-// A Pixel, for a number below 2^31.
-struct Place {
+// Takes a number below 2^31 apart as Pixel does, but without dividing. Kernels also use it for
+// other indices of three digits, such as a block's.
+struct Pixel32 {
   int image, row, column;
 
-  KY_INLINE Place(unsigned number, const Divisor& rows, const Divisor& columns)
+  KY_INLINE Pixel32(unsigned number, const Divisor& rows, const Divisor& columns)
       : image(rows.quotient(columns.quotient(number))),
         row(rows.remainder(columns.quotient(number))),
         column(columns.remainder(number)) {}
 };
 
-// A split's steps.
-struct Share {
+// The steps [begin, end) that one split takes, when all are shared out evenly.
+struct SplitSteps {
   int begin, end;
 
-  KY_INLINE Share(int steps, int split, const Divisor& splits) {
+  KY_INLINE SplitSteps(int steps, int split, const Divisor& splits) {
     const int each = splits.quotient(steps), spare = splits.remainder(steps);
     begin = split * each + lesser(split, spare), end = begin + each + (split < spare);
   }
@@ -53,7 +54,7 @@ struct Share {
 // base + pitch * count in one instruction. The compiler would fold it into the sum that made
 // `base`, and take up to five.
 template <class T>
-__device__ __forceinline__ T* advanced(T* base, int pitch, int count = 1) {
+__device__ __forceinline__ T* offset_pointer(T* base, int pitch, int count = 1) {
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(base) : "r"(pitch), "r"(count * int(sizeof(T))));
   __builtin_assume(__isGlobal(base));
   return base;

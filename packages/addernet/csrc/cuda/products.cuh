@@ -12,7 +12,7 @@ namespace kernelyard::addernet {
 
 constexpr int kProductRows = 16, kProductColumns = 8, kProductDepth = 32;
 
-// With 16 spare bytes, so that eight lines cover all banks.
+// One row of a factor in shared memory. It has 16 spare bytes, so that eight lines cover all banks.
 template <class T>
 using ProductLine = T[kProductDepth + 16 / sizeof(T)];
 
@@ -25,7 +25,8 @@ struct Factor {
   uint32_t high, halves;  // `halves` is both parts in bfloat16, in opposite orders on the two sides
 };
 
-// Four blocks of 8 lines by 4 values. Each lane names one line, and gets one value of each block.
+// Loads and splits four blocks of 8 lines by 4 values. Each lane names one line, and gets one value
+// of each block.
 template <bool kLeft>
 __device__ __forceinline__ void load_factors(Factor (&factors)[4], const float* line) {
   uint32_t bits[4];
@@ -55,7 +56,7 @@ __device__ __forceinline__ void multiply(float (&sums)[4], const Factor (&a)[4],
       : "r"(a[0].high), "r"(a[1].high), "r"(a[2].high), "r"(a[3].high), "r"(b0.high), "r"(b1.high));
 }
 
-// The overload for tensor cores.
+// The general add_products below, for float32 on tensor cores.
 template <int kDown, int kAcross>
 __device__ __forceinline__ void add_products(float (&sums)[kDown][kAcross][4],
                                              const ProductLine<float>* left,

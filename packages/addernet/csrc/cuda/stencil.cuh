@@ -12,13 +12,13 @@ constexpr int kSide = 3, kTaps = kSide * kSide;
 
 // Along one axis: how a unit's results meet its kSpan source positions.
 template <bool kBackward, int kStride, int kResults_>
-struct Reach {
+struct StencilAxis {
   static constexpr int kResults = kResults_;
   static constexpr int kAdvance = kBackward ? kResults / kStride : kResults * kStride;
   static constexpr int kSpan =
       kBackward ? kAdvance + (kSide - 1) / kStride : kAdvance - kStride + kSide;
 
-  // Negative if they do not meet.
+  // The position in the span that a result reads for a tap, or a negative number if it reads none.
   KY_INLINE static constexpr int source(int result, int tap) {
     if (!kBackward) return result * kStride + tap;
     if (kStride == 1) return result + kSide - 1 - tap;
@@ -36,8 +36,8 @@ struct Reach {
 template <bool kBackward, int kStride, int kRows_>
 struct Stencil {
   static constexpr int kRows = kRows_, kColumns = kBackward ? kStride : 1;
-  using Y = Reach<kBackward, kStride, kRows>;
-  using X = Reach<kBackward, kStride, kColumns>;
+  using Y = StencilAxis<kBackward, kStride, kRows>;
+  using X = StencilAxis<kBackward, kStride, kColumns>;
 
   // Calls meet(row, column, tap, source row) for each result that meets a column of the span.
   template <class Meet>

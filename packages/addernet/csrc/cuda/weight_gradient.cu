@@ -8,7 +8,8 @@ constexpr int kMinSplitPixels = 128;
 constexpr int kThreads = 256, kMaxBlocks = 1024;
 constexpr int kRun = 4;  // neighbouring weights of a thread
 
-// Adds the splits, with `team` threads to a run, and leaves each block's sum of squares.
+// Adds the splits and subtracts weight * sum(grad_output). A `team` of threads shares the splits of
+// each run of weights. Each block leaves its results' sum of squares for rescale_kernel.
 template <class T>
 __global__ void finish_kernel(WeightGradient<T> job, Partials<T> partials, int team,
                               double* squares) {
@@ -80,7 +81,7 @@ template <class T>
 void in_splits(const Cuda& cuda, const WeightGradient<T>& job, int64_t tiles, int resident,
                const Fill<T>& fill) {
   const Layer& layer = job.layer;
-  // As many as fill one wave: a second, part-filled wave would cost as much as the first.
+  // As many splits as fill one wave: a second, part-filled wave would cost as much as the first.
   const int64_t most = ceil_div(layer.output_pixels(), kMinSplitPixels);
   const int splits = greater<int64_t>(1, lesser(most, resident * multiprocessors(cuda) / tiles));
   const int pitch = round_up(layer.fan_in() + 1, Partials<T>::kAlignment);

@@ -8,7 +8,7 @@
 
 namespace kernelyard::addernet {
 
-// [split][filter][column], with the sum of grad_output after the last column.
+// The splits' sums as [split][filter][column], with the sum of grad_output after the last column.
 template <class T>
 struct Partials {
   static constexpr int kAlignment = 8;  // of rows, so that stores fill whole sectors

@@ -1,5 +1,5 @@
-// Layers that do not suit tiles. A block is one warp, whose lanes take the pixels in
-// turn and keep the sums of a few filters and columns.
+// The weight gradient of layers that do not suit tiles. A block is one warp, whose lanes take the
+// pixels in turn and keep the sums of a few filters and columns.
 #include "weight_gradient.cuh"
 
 namespace kernelyard::addernet {

@@ -1,7 +1,7 @@
-// 3x3 windows at stride 1. The product's depth runs over eight images at one pixel, so a step along
-// a row only slides the window: each input is loaded and split once for three taps. A step is a
-// stretch of one output row of those images. Shared memory holds two steps, the inputs' rows in a
-// ring.
+// The weight gradient for 3x3 windows at stride 1. The product's depth runs over eight images at
+// one pixel, so a step along a row only slides the window: each input is loaded and split once for
+// three taps. A step is a stretch of one output row of those images. Shared memory holds two steps,
+// the inputs' rows in a ring.
 #include "copies.cuh"
 #include "products.cuh"
 #include "stencil.cuh"
@@ -15,8 +15,8 @@ constexpr int kChannelWarps = 2, kChannels = kChannelWarps * kProductColumns;
 constexpr int kColumns = kChannels * kTaps;
 constexpr int kRing = 2 * kSide;  // rows of inputs
 
-// One pixel of so many lines, as [image / 4][line][image % 4]. The spare quad spreads a row's
-// pixels over the banks.
+// One pixel of eight images in kLines channels, as [image / 4][line][image % 4]. The spare quad
+// spreads a row's pixels over the banks.
 template <int kLines>
 struct Cell {
   Pack<float, 4> quads[2][kLines], spare;
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(Shared::kThreads, Shared::kResidentBlocks)
   extern __shared__ Pack<float, 4> memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const Layer& layer = job.layer;
-  const Place tile(blockIdx.x, plan.filter_tiles, plan.channel_tiles);
+  const Pixel32 tile(blockIdx.x, plan.filter_tiles, plan.channel_tiles);
   const int split = plan.splits.remainder(tile.image), group = plan.splits.quotient(tile.image);
   const int first_filter = tile.row * Shared::kFilters, first_channel = tile.column * kChannels;
   const int filters = layer.filters - first_filter, channels = layer.channels - first_channel;
@@ -61,19 +61,21 @@ __global__ void __launch_bounds__(Shared::kThreads, Shared::kResidentBlocks)
 
   // Steps run down a column of stretches, whose rows share inputs.
   const auto place_of = [&](int step) {
-    const Place at(step, plan.stretches, plan.rows);
-    Place place = at;
+    const Pixel32 at(step, plan.stretches, plan.rows);
+    Pixel32 place = at;
     place.image = at.image * kImages, place.row = at.column, place.column = at.row * plan.stretch;
     return place;
   };
-  const auto pixels_at = [&](Place at) { return lesser(plan.stretch, layer.x.output - at.column); };
+  const auto pixels_at = [&](Pixel32 at) {
+    return lesser(plan.stretch, layer.x.output - at.column);
+  };
   const auto fetch_grads = [&](int step) {
     constexpr int kOwn = Shared::kFilters * kStretch * kImages / kThreads;
-    const Place at = place_of(step);
+    const Pixel32 at = place_of(step);
     const int pixel = lane % kStretch, image = threadIdx.x / kStretch % kImages;
     const int first = threadIdx.x / (kStretch * kImages) * kOwn, plane = layer.output_plane();
     const int planes = ((at.image + image) * layer.groups + group) * layer.filters + first_filter;
-    const float* from = advanced(
+    const float* from = offset_pointer(
         job.grad_output, (planes + first) * plane + at.row * layer.x.output + at.column + pixel);
     const bool real = at.image + image < layer.batch && pixel < pixels_at(at);
     const int available = real ? filters - first : 0;
@@ -82,10 +84,10 @@ __global__ void __launch_bounds__(Shared::kThreads, Shared::kResidentBlocks)
     for (int i = 0; i < kOwn; ++i, from += plane)
       start_copy_or_zero(to + 4 * i, from, i < available);
   };
-  // Puts the step's rows that the last step did not have after those in the ring.
+  // Appends to the ring the input rows that this step needs and the last step did not.
   unsigned ring_end = 0;
   const auto fetch_inputs = [&](int step, bool afresh) {
-    const Place at = place_of(step);
+    const Pixel32 at = place_of(step);
     const int rows = afresh || at.row == 0 ? kSide : 1, plane = layer.input_plane();
 #pragma unroll 1
     for (unsigned item = threadIdx.x; item < rows * kImages * kSpan; item += kThreads) {
@@ -95,7 +97,7 @@ __global__ void __launch_bounds__(Shared::kThreads, Shared::kResidentBlocks)
       const int column = at.column - layer.x.padding + cell;
       const int planes =
           ((at.image + image) * layer.groups + group) * layer.channels + first_channel;
-      const float* from = advanced(job.input, planes * plane + row * layer.x.input + column);
+      const float* from = offset_pointer(job.input, planes * plane + row * layer.x.input + column);
       const bool real = (at.image + image < layer.batch) & in_range(row, layer.y.input) &
                         in_range(column, layer.x.input);
       const int available = real ? channels : 0;
@@ -112,7 +114,7 @@ __global__ void __launch_bounds__(Shared::kThreads, Shared::kResidentBlocks)
   const int own_channel = warp % kChannelWarps * kProductColumns;
   const bool sums_grads = tile.column == 0 && threadIdx.x < Shared::kFilters;
   float sums[kDown][kTaps][4] = {}, grad_sum = 0;
-  const auto [begin, end] = Share(plan.steps, split, plan.splits);
+  const auto [begin, end] = SplitSteps(plan.steps, split, plan.splits);
   if (begin < end) fetch_grads(begin), fetch_inputs(begin, true);
   for (int step = begin; step < end; ++step) {
     finish_copies();
@@ -166,7 +168,7 @@ __global__ void __launch_bounds__(Shared::kThreads, Shared::kResidentBlocks)
     }
   }
 
-  // Through shared memory, so that the stores coalesce.
+  // The results pass through shared memory, so that their stores coalesce.
   __syncthreads();
 #pragma unroll
   for (int j = 0; j < kDown * kTaps * 4; ++j) {
@@ -207,7 +209,7 @@ void run_shape(const Cuda& cuda, const WeightGradient<float>& job) {
   });
 }
 
-// A new GPU may be running code that was compiled for an old one.
+// Asks what the kernel was compiled for, since a new GPU may be running an old one's code.
 bool has_tensor_cores(const Cuda& cuda) {
   thread_local int device = -1, version = 0;  // to spare each launch a call to the driver
   if (device != cuda.device) {

@@ -1,5 +1,5 @@
-// Any window. A block owns a tile of the product and a split of the pixels, which it copies to
-// shared memory 32 at a time, two steps deep.
+// The weight gradient for any window. A block owns a tile of the product and a split of the pixels,
+// which it copies to shared memory 32 at a time, two steps deep.
 #include "copies.cuh"
 #include "offsets.cuh"
 #include "products.cuh"
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const Layer& layer = job.layer;
   const int fan_in = layer.fan_in(), input_plane = layer.input_plane();
-  const Place tile(blockIdx.x, plan.filter_tiles, plan.column_tiles);
+  const Pixel32 tile(blockIdx.x, plan.filter_tiles, plan.column_tiles);
   const int split = plan.splits.remainder(tile.image), group = plan.splits.quotient(tile.image);
   const int first_filter = tile.row * Shared::kFilters;
   const int first_column = tile.column * Shared::kColumns;
@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
 
   for (int i = threadIdx.x; i < Shared::kColumns; i += kThreads) {
-    const Place tap(lesser(first_column + i, fan_in - 1), plan.tap_rows, plan.tap_columns);
+    const Pixel32 tap(lesser(first_column + i, fan_in - 1), plan.tap_rows, plan.tap_columns);
     const int dy = tap.row * layer.y.dilation, dx = tap.column * layer.x.dilation;
     shared.columns[i] = {tap.image * input_plane + dy * layer.x.input + dx,
                          1 << tap.row | 1 << (layer.y.kernel + tap.column) | kEveryTap};
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int pixels = layer.output_pixels(), plane = layer.output_plane();
   const auto fetch = [&](int step) {
     const int number = step * kWarp + lane;
-    const Place pixel(number, plan.rows, plan.columns);
+    const Pixel32 pixel(number, plan.rows, plan.columns);
     const int64_t planes = int64_t(pixel.image) * layer.groups + group;
     const T* grad = job.grad_output +
                     (planes * layer.filters + first_filter + warp * kOwnFilters) * plane +
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     ProductLine<T>* grads = shared.grads[step & 1] + warp * kOwnFilters;
 #pragma unroll
     for (int i = 0; i < kOwnFilters; ++i) {
-      start_copy_or_zero(&grads[i][lane], advanced(grad, plane, i), i < available);
+      start_copy_or_zero(&grads[i][lane], offset_pointer(grad, plane, i), i < available);
     }
 
     const int top = layer.y.forward().source(pixel.row, 0);
@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 #pragma unroll
     for (int i = 0; i < kOwnColumns; ++i) {
       const Column column = pairs[i / 2].at[i % 2];
-      start_copy_or_zero(&inputs[i][lane], advanced(corner, column.offset),
+      start_copy_or_zero(&inputs[i][lane], offset_pointer(corner, column.offset),
                          !(outside & column.lines));
     }
   };
@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int own_column = warp / Shared::kFilterWarps * Shared::kAcross * kProductColumns;
   const bool sums_grads = tile.column == 0 && threadIdx.x < Shared::kFilters;
   T sums[Shared::kDown][Shared::kAcross][4] = {}, grad_sum = 0;
-  const auto [begin, end] = Share(ceil_div(pixels, kWarp), split, plan.splits);
+  const auto [begin, end] = SplitSteps(ceil_div(pixels, kWarp), split, plan.splits);
   if (begin < end) fetch(begin);
   for (int step = begin; step < end; ++step) {
     finish_copies();

@@ -1,19 +1,16 @@
 """Turning a convolutional network into an adder network."""
 
-import copy
-import re
 import warnings
-from collections.abc import Collection, Iterable
-from itertools import pairwise
+from collections.abc import Iterable
 from typing import Any
 
-from torch import fx, nn
+from torch import nn
 
 from ._layers import Adder1d, Adder2d, AdderLinear, Trainable
+from ._normalisation import unnormalised_layers
 from ._surgery import listed, modules_outside, replaced
 
-_ADDERS: dict[type, type[Trainable]] = {nn.Conv1d: Adder1d, nn.Conv2d: Adder2d}
-_OPTIONS = (
+_CONVOLUTION_OPTIONS = (
     "in_channels",
     "out_channels",
     "kernel_size",
@@ -23,66 +20,33 @@ _OPTIONS = (
     "groups",
     "padding_mode",
 )
-# By a module's class or a function's name: what removes an adder's offset, and what hands it on.
-_NORMALISES = re.compile(r"(batch|group|instance|layer)_?norm", re.IGNORECASE)
-_PASSES = re.compile(
-    r".*(pool|dropout|flatten|shuffle).*|identity|upsample|interpolate|i?add_?|cat|concat|mean"
-    r"|view|reshape|permute|transpose|movedim|contiguous|(un)?squeeze|getitem|float|to",
-    re.IGNORECASE,
+# These read their projections' weights without calling them, so adders could not take effect.
+_ATTENTION_LAYERS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
+_CONVOLUTIONS = (
+    nn.Conv1d,
+    nn.Conv2d,
+    nn.Conv3d,
+    nn.ConvTranspose1d,
+    nn.ConvTranspose2d,
+    nn.ConvTranspose3d,
 )
 
 
 def _adder_for(layer: Any, eta: float | None) -> Trainable:
+    """A new adder with the shape, options, device and mode of a linear or convolutional layer."""
+    options = {
+        "bias": layer.bias is not None,
+        "device": layer.weight.device,
+        "dtype": layer.weight.dtype,
+        "eta": eta,
+    }
+    adder: Trainable
     if isinstance(layer, nn.Linear):
-        kind, names = AdderLinear, ["in_features", "out_features"]
+        adder = AdderLinear(layer.in_features, layer.out_features, **options)
     else:
-        kind, names = _ADDERS[type(layer)], list(_OPTIONS)  # type: ignore[assignment]
-    adder = kind(
-        **{name: getattr(layer, name) for name in names}, bias=layer.bias is not None,
-        device=layer.weight.device, dtype=layer.weight.dtype, eta=eta,
-    )  # fmt: skip
+        options |= {name: getattr(layer, name) for name in _CONVOLUTION_OPTIONS}
+        adder = Adder1d(**options) if isinstance(layer, nn.Conv1d) else Adder2d(**options)
     return adder.train(layer.training)
-
-
-class _Tracer(fx.Tracer):
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        own = isinstance(m, Trainable) or bool(_NORMALISES.search(type(m).__name__))
-        return own or super().is_leaf_module(m, module_qualified_name)
-
-
-def _followers(model: nn.Module) -> dict[Any, tuple[Any, list[Any]]]:
-    """For each step of the model, its module or name and the steps that take its result."""
-    try:
-        graph = _Tracer().trace(copy.copy(model))  # tracing leaves attributes behind
-    except Exception:  # whatever the model's own code makes of symbolic inputs
-        leaves = [m for m in model.modules() if not any(True for _ in m.children())]
-        return {m: (m, [n] * (n is not None)) for m, n in pairwise([*leaves, None])}
-
-    def doer(node: Any) -> Any:
-        if node.op == "call_module":
-            return model.get_submodule(node.target)
-        return getattr(node.target, "__name__", node.target)
-
-    return {node: (doer(node), list(node.users)) for node in graph.nodes}
-
-
-def _unnormalised(model: nn.Module, layers: Collection[nn.Module]) -> set[nn.Module]:
-    steps = _followers(model)
-
-    def reaches_norm(start: Any) -> bool:
-        waiting, seen = list(steps[start][1]), set()
-        while waiting:
-            doer, following = steps[step := waiting.pop()]
-            name = doer if isinstance(doer, str) else type(doer).__name__
-            if _NORMALISES.search(name):
-                return True
-            if step not in seen and _PASSES.fullmatch(name):
-                waiting += following
-            seen.add(step)
-        return False
-
-    bare = {doer for step, (doer, _) in steps.items() if doer in layers and not reaches_norm(step)}
-    return bare | ({model} if model in layers else set())
 
 
 def convert(
@@ -103,21 +67,23 @@ def convert(
         linear: whether `Linear` layers are swapped too.
     """
     names = modules_outside(model, skip)
-    kinds = (*_ADDERS, *[nn.Linear] * linear)
-    # Attention reads its projections' weights without calling them.
-    attending = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
-    inlined = {m for owner in names if isinstance(owner, attending) for m in owner.modules()}
-    adders = {m: _adder_for(m, eta) for m in names if type(m) in kinds and m not in inlined}
-    transposed = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-    similar = (nn.Conv1d, nn.Conv2d, nn.Conv3d, *transposed, *kinds)
-    if left := [name for m, name in names.items() if isinstance(m, similar) and m not in adders]:
+    kinds = (nn.Conv1d, nn.Conv2d, nn.Linear) if linear else (nn.Conv1d, nn.Conv2d)
+    attention = [module for module in names if isinstance(module, _ATTENTION_LAYERS)]
+    inside_attention = {inner for module in attention for inner in module.modules()}
+    adders = {
+        module: _adder_for(module, eta)
+        for module in names
+        if type(module) in kinds and module not in inside_attention  # a subclass may do more
+    }
+    similar = [module for module in names if isinstance(module, (*_CONVOLUTIONS, *kinds))]
+    if left := [names[module] for module in similar if module not in adders]:
         warnings.warn(f"no adder can stand in for {listed(left)}; left as before", stacklevel=2)
     model = replaced(model, adders)
-    bare = _unnormalised(model, set(adders.values()))
-    if bare:
+    if unnormalised := unnormalised_layers(model, set(adders.values())):
+        which = listed(names[module] for module, adder in adders.items() if adder in unnormalised)
         warnings.warn(
-            f"no normalisation follows {listed(names[m] for m in adders if adders[m] in bare)}. An"
-            " adder layer does not train without one: add one, or name the layer in `skip`",
+            f"no normalisation follows {which}. An adder layer does not train without one: add"
+            " one, or name the layer in `skip`",
             stacklevel=2,
         )
     return model

@@ -1,7 +1,8 @@
 """Inference in 8 bits.
 
 For x in [a, b] and w' = clamp(w, a, b), |x - w| = |x - w'| + |w - w'| exactly. So inputs and
-clamped weights share one 8-bit grid over the inputs' range, and the rest is a constant a filter.
+clamped weights share one 8-bit grid over the inputs' range, and what the clamp cuts off is one
+constant for each filter.
 """
 
 import copy
@@ -22,7 +23,7 @@ from ._surgery import listed, modules_outside, replaced
 from ._windowed import Windowed
 
 _LEAST_CHANNELS = 4  # of a group; fewer do not fill an instruction, and are faster in float32
-_LEAST_STEP = 1e-30  # its reciprocal is finite
+_LEAST_STEP = 1e-30  # keeps 1 / step finite in float32 when every input is zero
 
 
 class QuantizedAdder(Windowed):
@@ -48,14 +49,16 @@ class QuantizedAdder(Windowed):
         )  # fmt: skip
         low, high = min(low, 0), max(high, 0)  # padding is zero, so zero lies on the grid
         step = max((high - low) / 255, _LEAST_STEP)
-        zero = round(-low / step)
-        given, bias = layer._operands()
-        weight = self._as_images(given.detach().resolve_neg().double())
-        clamped = weight.clamp(-zero * step, (255 - zero) * step)
-        offset = (0 if bias is None else bias.detach()) - (weight - clamped).abs().sum((1, 2, 3))
-        self.register_buffer("weight", ((clamped / step).round() + zero).nan_to_num().byte())
+        zero_point = round(-low / step)
+        float_weight, bias = layer._operands()
+        weight = self._as_images(float_weight.detach().resolve_neg().double())
+        clamped = weight.clamp(-zero_point * step, (255 - zero_point) * step)
+        offset = -(weight - clamped).abs().sum((1, 2, 3))
+        if bias is not None:
+            offset += bias.detach()
+        self.register_buffer("weight", ((clamped / step).round() + zero_point).nan_to_num().byte())
         self.register_buffer("step", weight.new_tensor([step]).float())
-        self.register_buffer("zero_point", weight.new_tensor([zero]).byte())
+        self.register_buffer("zero_point", weight.new_tensor([zero_point]).byte())
         self.register_buffer("offset", offset.float())
 
     def _on_images(self, images: Tensor, window: Window) -> Tensor:
@@ -88,14 +91,16 @@ def quantize(
     if not names:
         raise ValueError("model: it has no adder layer with four or more channels in a group")
     batches = iter([calibration] if isinstance(calibration, (Tensor, Mapping)) else calibration)
-    first = list(islice(batches, 1))
-    ranges = input_ranges(model.eval(), names, chain(first, batches))
+    first_batch = list(islice(batches, 1))
+    ranges = input_ranges(model.eval(), names, chain(first_batch, batches))
     if not ranges:
         raise ValueError("calibration: it is empty, or reaches no adder layer")
-    if wild := [names[m] for m, ends in ranges.items() if not all(map(math.isfinite, ends))]:
-        raise ValueError(f"calibration: it gives {listed(wild[:1])} inputs that are not finite")
+    for layer, (low, high) in ranges.items():
+        if not (math.isfinite(low) and math.isfinite(high)):
+            name = listed([names[layer]])
+            raise ValueError(f"calibration: it gives {name} inputs that are not finite")
     if unused := [name for layer, name in names.items() if layer not in ranges]:
         warnings.warn(f"calibration never reached {listed(unused)}; left in float", stacklevel=2)
-    layers = {layer: QuantizedAdder(layer, *ends) for layer, ends in ranges.items()}
-    remove_mean_errors(model, layers, first)
-    return replaced(model, layers).eval().requires_grad_(False)
+    quantized = {layer: QuantizedAdder(layer, low, high) for layer, (low, high) in ranges.items()}
+    remove_mean_errors(model, quantized, first_batch)
+    return replaced(model, quantized).eval().requires_grad_(False)

@@ -11,7 +11,7 @@ from ._layers import Trainable
 from ._runtime import float64_norms, multiply_each
 from ._surgery import require_module
 
-_LEAST_NORM = 1e-12
+_LEAST_NORM = 1e-12  # so that a gradient of zeros stays zero
 
 
 class StepRescaler:
@@ -40,7 +40,7 @@ class StepRescaler:
             if optimizer is None or id(weight) in stepped:
                 self._layers.append(layer)
         if not self._layers:
-            whose = " that this optimizer updates" * (optimizer is not None)
+            whose = "" if optimizer is None else " that this optimizer updates"
             raise ValueError(f"model: it has no adder layer with an eta{whose}")
         for layer in self._layers:
             layer._rescaled_later = True
@@ -59,7 +59,8 @@ class StepRescaler:
 
     @torch.no_grad()
     def _rescale(self, loss_scale: Tensor | None) -> None:
-        """In a few kernels for each device, and with no wait."""
+        """Takes a few kernels for each device, however many layers it has, and never waits."""
+        # For each device: each gradient, and the norm that it must get.
         by_device: dict[torch.device, dict[Tensor, float]] = {}
         for layer in self._layers:
             grad = layer._operands()[0].grad
@@ -77,6 +78,8 @@ class StepRescaler:
     def _before_step(
         self, optimizer: Any, arguments: tuple[Any, ...], options: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        """The optimizer's hook. A closure computes gradients anew, so each call of it rescales."""
+
         def rescale() -> None:
             # A fused optimizer divides by the loss scale itself, after this.
             self._rescale(getattr(optimizer, "grad_scale", None))

@@ -11,7 +11,7 @@ def require_module(model: object) -> None:
 
 
 def modules_outside(model: nn.Module, skip: str | Iterable[str]) -> dict[nn.Module, str]:
-    """With their names, less the named modules and all inside those."""
+    """Maps each of the model's modules to its name, except those in `skip` and all inside them."""
     require_module(model)
     skipped: set[nn.Module] = set()
     for name in [skip] if isinstance(skip, str) else skip:
@@ -23,8 +23,12 @@ def modules_outside(model: nn.Module, skip: str | Iterable[str]) -> dict[nn.Modu
 
 
 def replaced(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> nn.Module:
-    """In place, and under every name that a layer has."""
+    """Swaps modules in place, under every name that they have.
+
+    Returns the model, or its replacement if it is itself one of the modules to swap.
+    """
     for parent in list(model.modules()):
+        # `named_children` would give a module that has two names only once.
         for name, child in parent._modules.items():
             if child is not None and child in replacements:
                 parent._modules[name] = replacements[child]
@@ -32,4 +36,5 @@ def replaced(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> n
 
 
 def listed(names: Iterable[str]) -> str:
+    """Modules' names for a message. The model's own name is empty."""
     return ", ".join(name or "the model" for name in names)

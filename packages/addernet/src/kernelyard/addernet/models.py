@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -12,30 +12,52 @@ from ._runtime import as_int
 __all__ = ["resnet18", "resnet20", "resnet50"]
 
 
-def _adder(channels: int, filters: int, kernel: int, stride: int) -> Adder2d:
-    return Adder2d(channels, filters, kernel, stride, kernel // 2, bias=False)
+class _LayerShape(NamedTuple):
+    filters: int
+    kernel: int
+    stride: int = 1
+
+
+def _adder(channels: int, shape: _LayerShape) -> Adder2d:
+    padding = shape.kernel // 2
+    return Adder2d(channels, shape.filters, shape.kernel, shape.stride, padding, bias=False)
 
 
 class _Block(nn.Module):
-    """`conv1`, `bn1`, `conv2` and so on: two 3x3 layers, or a bottleneck of three."""
+    """A residual block: two 3x3 layers, or a bottleneck of three.
+
+    Its modules are `conv1`, `bn1`, `conv2` and so on, as in the authors' checkpoints.
+    """
 
     def __init__(self, channels: int, width: int, stride: int, bottleneck: bool) -> None:
         super().__init__()
-        layers = [(width, 3, stride), (width, 3, 1)]
         if bottleneck:
-            layers = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
-        self.depth, self.filters = len(layers), channels
-        for number, (filters, *window) in enumerate(layers, 1):
-            self.add_module(f"conv{number}", _adder(self.filters, filters, *window))
-            self.add_module(f"bn{number}", nn.BatchNorm2d(filters))
-            self.filters = filters
-        shortcut = [_adder(channels, self.filters, 1, stride), nn.BatchNorm2d(self.filters)]
-        self.downsample = nn.Sequential(*shortcut * (stride > 1 or channels != self.filters))
+            shapes = [
+                _LayerShape(width, kernel=1),
+                _LayerShape(width, kernel=3, stride=stride),
+                _LayerShape(4 * width, kernel=1),
+            ]
+        else:
+            shapes = [_LayerShape(width, kernel=3, stride=stride), _LayerShape(width, kernel=3)]
+        self.depth = len(shapes)
+        self.filters = shapes[-1].filters
+        layer_channels = channels
+        for number, shape in enumerate(shapes, 1):
+            self.add_module(f"conv{number}", _adder(layer_channels, shape))
+            self.add_module(f"bn{number}", nn.BatchNorm2d(shape.filters))
+            layer_channels = shape.filters
+        # Drawn even if it goes unused, because that decides the weights that a seed gives.
+        shortcut = _adder(channels, _LayerShape(self.filters, kernel=1, stride=stride))
+        self.downsample = nn.Sequential()  # while it is empty, it returns its input
+        if stride > 1 or channels != self.filters:
+            self.downsample.extend([shortcut, nn.BatchNorm2d(self.filters)])
 
     def forward(self, input: Tensor) -> Tensor:
         x = input
         for number in range(1, self.depth + 1):
-            x = getattr(self, f"conv{number}")(x.relu_() if number > 1 else x)
+            if number > 1:
+                x = x.relu_()
+            x = getattr(self, f"conv{number}")(x)
             x = getattr(self, f"bn{number}")(x)
         x += self.downsample(input)
         return x.relu_()
@@ -43,7 +65,7 @@ class _Block(nn.Module):
 
 class _ResNet(nn.Sequential):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """The authors saved theirs from inside `DataParallel`."""
+        """Drops the "module." that `DataParallel` put before the authors' checkpoints' keys."""
         for key in [key for key in state_dict if key.startswith(f"{prefix}module.")]:
             state_dict[prefix + key.removeprefix(f"{prefix}module.")] = state_dict.pop(key)
         super()._load_from_state_dict(state_dict, prefix, *rest)
@@ -52,20 +74,25 @@ class _ResNet(nn.Sequential):
 def _resnet(
     depths: Sequence[int], num_classes: int, in_channels: int, *, small: bool, bottleneck: bool
 ) -> nn.Module:
+    """`depths` counts the blocks of each stage. A `small` network has CIFAR's narrow stem."""
     num_classes = as_int("num_classes", num_classes, 1)
-    first, window = (16, (3, 1, 1)) if small else (64, (7, 2, 3))
+    in_channels = as_int("in_channels", in_channels, 1)
+    if small:
+        stem = nn.Conv2d(in_channels, 16, kernel_size=3, padding=1, bias=False)
+    else:
+        stem = nn.Conv2d(in_channels, 64, kernel_size=7, stride=2, padding=3, bias=False)
+    channels = stem.out_channels
     parts: OrderedDict[str, nn.Module] = OrderedDict(
-        conv1=nn.Conv2d(as_int("in_channels", in_channels, 1), first, *window, bias=False),
-        bn1=nn.BatchNorm2d(first),
-        relu=nn.ReLU(inplace=True),
+        conv1=stem, bn1=nn.BatchNorm2d(channels), relu=nn.ReLU(inplace=True)
     )
     if not small:
-        parts["maxpool"] = nn.MaxPool2d(3, 2, 1)
-    channels = first
+        parts["maxpool"] = nn.MaxPool2d(kernel_size=3, stride=2, padding=1)
     for stage, depth in enumerate(depths):
+        width = stem.out_channels * 2**stage
         blocks = parts[f"layer{stage + 1}"] = nn.Sequential()
         for number in range(depth):
-            block = _Block(channels, first << stage, 2 if stage and not number else 1, bottleneck)
+            stride = 2 if stage > 0 and number == 0 else 1
+            block = _Block(channels, width, stride, bottleneck)
             blocks.append(block)
             channels = block.filters
     parts["avgpool"] = nn.AdaptiveAvgPool2d(1)
@@ -81,10 +108,10 @@ def resnet20(num_classes: int = 10, *, in_channels: int = 3) -> nn.Module:
 
 
 def resnet18(num_classes: int = 1000, *, in_channels: int = 3) -> nn.Module:
-    """For ImageNet."""
+    """For ImageNet's 224x224 images, with blocks of two 3x3 layers."""
     return _resnet([2, 2, 2, 2], num_classes, in_channels, small=False, bottleneck=False)
 
 
 def resnet50(num_classes: int = 1000, *, in_channels: int = 3) -> nn.Module:
-    """For ImageNet."""
+    """For ImageNet's 224x224 images, with bottleneck blocks."""
     return _resnet([3, 4, 6, 3], num_classes, in_channels, small=False, bottleneck=True)

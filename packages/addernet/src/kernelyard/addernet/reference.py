@@ -29,6 +29,7 @@ def _differences(
 
 
 def _per_filter(grad_output: Tensor, groups: int) -> Tensor:
+    """The output's gradient, shaped to broadcast over the fan-in of `_differences`."""
     return grad_output.flatten(2).unflatten(1, (groups, -1, 1))
 
 

@@ -14,7 +14,7 @@ __all__ = ["Adder2D", "adder2d", "adder2d_function"]
 
 
 def adder2d_function(X: Tensor, W: Tensor, stride: Size = 1, padding: Size = 0) -> Tensor:
-    """AdderNet's function."""
+    """AdderNet's function of an input X and a weight W."""
     return _functional.adder2d(X, W, None, stride, padding)
 
 
@@ -27,13 +27,18 @@ class _Upstream(Trainable):
     b: Tensor | None
 
     def __init__(
-        self, channels: int, filters: int, sizes: tuple[Size, Size, Size], groups: int, bias: bool,
-        eta: float,
+        self, channels: int, filters: int, kernel_size: Size, stride: Size, padding: Size,
+        *, groups: int, bias: bool, eta: float,
     ) -> None:  # fmt: skip
-        super().__init__(2, channels, filters, *sizes, groups=groups)
+        axes = 2
+        super().__init__(axes, channels, filters, kernel_size, stride, padding, groups=groups)
         self._create(bias, eta)
-        self.input_channel, self.output_channel, self.bias = channels, filters, bias
-        for name, size in zip(("kernel_size", "stride", "padding"), sizes, strict=True):
+        self.input_channel = channels
+        self.output_channel = filters
+        self.bias = bias
+        # Upstream keeps an integer as it was given, where torch's layers make a pair of it.
+        sizes = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
+        for name, size in sizes.items():
             if isinstance(size, int):
                 setattr(self, name, size)
 
@@ -45,8 +50,16 @@ class adder2d(_Upstream):
         self, input_channel: int, output_channel: int, kernel_size: Size, stride: Size = 1,
         padding: Size = 0, bias: bool = False,
     ) -> None:  # fmt: skip
-        sizes = kernel_size, stride, padding
-        super().__init__(input_channel, output_channel, sizes, 1, bias, 0.2)
+        super().__init__(
+            input_channel,
+            output_channel,
+            kernel_size,
+            stride,
+            padding,
+            groups=1,
+            bias=bias,
+            eta=0.2,
+        )
 
 
 class Adder2D(_Upstream):
@@ -75,10 +88,21 @@ class Adder2D(_Upstream):
             )
         if not 0 <= as_number("sparsity", sparsity) <= 1:
             raise ValueError(f"sparsity: expected a number from 0 to 1, got {sparsity}")
-        sizes = kernel_size, stride, padding
-        super().__init__(input_channel, output_channel, sizes, groups, bias, eta)
-        self.quantize, self.weight_bits, self.sparsity = quantize, weight_bits, sparsity
-        self.momentum, self.quantize_v = momentum, quantize_v
+        super().__init__(
+            input_channel,
+            output_channel,
+            kernel_size,
+            stride,
+            padding,
+            groups=groups,
+            bias=bias,
+            eta=eta,
+        )
+        self.quantize = quantize
+        self.weight_bits = weight_bits
+        self.sparsity = sparsity
+        self.momentum = momentum
+        self.quantize_v = quantize_v
         if sparsity:
             self.s = nn.Parameter(torch.rand_like(self.adder))
             self.register_buffer("adder_mask", (self.s > sparsity).to(self.adder.dtype))
@@ -87,10 +111,17 @@ class Adder2D(_Upstream):
         self, input: Tensor, ratio_out: Any = 1, ratio_in: Any = 1, ratio_g: Any = 1,
         kernel: Any = None,
     ) -> Tensor:  # fmt: skip
-        slices = {"ratio_out": ratio_out != 1, "ratio_in": ratio_in != 1, "ratio_g": ratio_g != 1}
-        for name, asked in {**slices, "kernel": kernel not in (None, self.kernel_size)}.items():
+        """Upstream's other arguments select a part of the weight, and are refused."""
+        slicing = {
+            "ratio_out": ratio_out != 1,
+            "ratio_in": ratio_in != 1,
+            "ratio_g": ratio_g != 1,
+            "kernel": kernel not in (None, self.kernel_size),
+        }
+        for name, asked in slicing.items():
             if asked:
                 raise NotImplementedError(f"{name}: slicing the weight is not supported")
         if self.sparsity:
-            self.adder.data.mul_(self.adder_mask)  # unseen by graphs that saved the weight
+            # Through `data`, or an earlier call's backward pass would refuse the changed weight.
+            self.adder.data.mul_(self.adder_mask)
         return super().forward(input)

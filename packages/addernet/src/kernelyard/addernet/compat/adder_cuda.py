@@ -17,6 +17,7 @@ __all__ = ["backward_input", "backward_weight", "forward"]
 def _window(
     weight: Tensor, KW: int, KH: int, SW: int, SH: int, PW: int, PH: int, GW: int
 ) -> tuple[list[int], list[int], list[int], int]:
+    """The operators' stride, padding, dilation and groups, each pair with its height first."""
     require_rank("weight", weight, "M", "C/groups", "KH", "KW")
     if weight.shape[2:] != (KH, KW):
         raise ValueError(
@@ -24,7 +25,9 @@ def _window(
             f"(width first), got {KW}, {KH}"
         )
     stride = [as_int("SH", SH, 1), as_int("SW", SW, 1)]
-    return stride, [as_int("PH", PH), as_int("PW", PW)], [1, 1], as_int("GW", GW, 1)
+    padding = [as_int("PH", PH), as_int("PW", PW)]
+    dilation = [1, 1]
+    return stride, padding, dilation, as_int("GW", GW, 1)
 
 
 @torch.no_grad()
