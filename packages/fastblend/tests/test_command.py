@@ -9,6 +9,7 @@ from PIL import Image
 
 from kernelyard.fastblend import __main__ as command
 from kernelyard.fastblend import compat, deflicker
+from kernelyard.fastblend._cli import deflicker as subcommand
 
 av = pytest.importorskip("av")
 NTSC = Fraction(30000, 1001)
@@ -254,7 +255,9 @@ def test_an_interrupted_run_leaves_nothing(run, tmp_path, monkeypatch, out, sent
         yield from torch.from_numpy(ramps())
 
     source = save_video(tmp_path / "in.mp4", ramps(8))
-    monkeypatch.setattr(command, "iter_deflicker", lambda guide, *_, **__: interrupted(list(guide)))
+    monkeypatch.setattr(
+        subcommand, "iter_deflicker", lambda guide, *_, **__: interrupted(list(guide))
+    )
     assert "stopped" in run("deflicker", source, source, "-o", tmp_path / out, status=130)
     assert list(tmp_path.iterdir()) == [source]
 

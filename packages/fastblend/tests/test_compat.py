@@ -4,7 +4,8 @@ import torch
 from PIL import Image
 
 from kernelyard.fastblend import compat
-from kernelyard.fastblend._matching.batches import Puller
+from kernelyard.fastblend._matching.batches import BatchMatcher
+from kernelyard.fastblend._matching.level import Blended
 from kernelyard_testing import assert_near, golden
 
 CONFIG = compat.FastBlendSmoother().ebsynth_config
@@ -14,7 +15,7 @@ MODES = ["fast", "balanced", "accurate", "interp", "single"]
 @pytest.fixture
 def run(tmp_path, device, monkeypatch):
     """Runs a mode's runner on the device, and reads back what it wrote."""
-    monkeypatch.setattr(compat._arrays, "device_for", lambda _: device)
+    monkeypatch.setattr(compat._config, "_device_for", lambda _: device)
 
     def run(mode, guide, style, keys, batch, window, **config):
         guide, style, config = list(guide.numpy()), list(style.numpy()), CONFIG | config
@@ -106,9 +107,9 @@ def test_golden_schedules(run, monkeypatch, name, mode):
 
     def unchanged(_, pairs):
         batches.extend([len(pairs)] * len(pairs))
-        return torch.stack([pair.source_style for pair in pairs]).float(), None
+        return Blended(torch.stack([pair.source_style for pair in pairs]).float(), trust=None)
 
-    monkeypatch.setattr(Puller, "pull", unchanged)
+    monkeypatch.setattr(BatchMatcher, "remap", unchanged)
     _, window, batch, tracking = case["params"].tolist()
     style, keys = case["style"], case["keys"].tolist()
     result = run(mode, style, style, keys, batch, window, tracking_window_size=tracking)

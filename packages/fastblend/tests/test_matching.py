@@ -5,8 +5,10 @@ import pytest
 import torch
 
 from kernelyard.fastblend import Settings, match, reference
-from kernelyard.fastblend._matching.level import NEIGHBOUR, RANDOM, TRACK, Level, Pictures
-from kernelyard.fastblend._matching.search import DIRECTIONS, Search, level_sizes
+from kernelyard.fastblend._matching.level import Level, Pictures
+from kernelyard.fastblend._matching.search import NEIGHBOUR_MOVES, Search, level_sizes
+from kernelyard.fastblend._ops.matching import neighbour_move, random_move, tracking_move
+from kernelyard.fastblend._settings import patch_sizes
 from kernelyard_testing import assert_near, for_reference, golden, needs_gpu
 
 SEARCHES = [Settings(), Settings.fastblend(iterations=3)]
@@ -28,13 +30,13 @@ class Replay(Search):
 
     def _stages(self):
         order, steps = next(self.draws)
-        moves = [(NEIGHBOUR, *DIRECTIONS[n]) for n in order]
+        moves = [NEIGHBOUR_MOVES[n] for n in order]
         return [[move] for move in (*moves, *steps, *self._tracking_moves())]
 
-    def _improve(self, level, moves, rescore=False, given=None):
+    def _improve(self, level, moves, *, rescore=False, given=None):
         if moves and torch.is_tensor(moves[0]):
             return self._offer(level, level.propose(moves[0]))
-        return super()._improve(level, moves, rescore, given)
+        return super()._improve(level, moves, rescore=rescore, given=given)
 
 
 class Stepping(Level):
@@ -50,16 +52,16 @@ def test_golden_replay(backend, name):
     settings = replace(settings, guide_weight=weight, tracking=int(tracking))
     search = Replay(settings, "pairwise" if pairwise else "mean" if mean else "own", case)
     given = Pictures(*(case[name].float() for name in Pictures._fields))
-    level = Stepping(given, *given[0].shape[1:3], settings._patches()[0])
+    level = Stepping(given, *given[0].shape[1:3], patch_sizes(settings)[0])
     level.field.copy_(case["nnf_in"])
-    level.vote(level.field, bool(mean))
+    level.vote(level.field, batch_mean=bool(mean))
     search._improve(level, [], rescore=True)
     assert_near(level.errors, case["error_in"])
-    search.as_fastblend(level)
+    search.refine_as_fastblend(level)
     # With a mean style, float32 flips a few near ties.
     assert (level.field != case["nnf_out"]).any(3).float().mean() <= 0.01 * mean
     level.field.copy_(case["nnf_out"])
-    assert_near(level.blend(None)[0], case["target_style"])
+    assert_near(level.blend().style, case["target_style"])
 
 
 @pytest.mark.parametrize("name", ["p0", "p1"])
@@ -92,12 +94,13 @@ def test_a_level_keeps_the_references_errors_and_votes(backend, seed):
     given = Pictures(*((x.float() if floats else x).to(backend) for x in given))
     level = Level(given, *guide.shape[1:3], patch)
     level.start(None, random=True, seed=seed)
-    level.vote(level.field, False)
+    level.vote(level.field, batch_mean=False)
     voted = reference.remap(style, for_reference(level.field), patch_size=patch)
     voted = voted if floats else (voted + 0.5).floor()
     level.improve([], 2.5, rescore=True)
     before = level.errors.clone()
-    level.improve([(NEIGHBOUR, 0, 1), (RANDOM, 3, 1), (TRACK, -1, 0), (NEIGHBOUR, -2, 0)] * 5, 2.5)
+    moves = [neighbour_move(0, 1), random_move(3, 1), tracking_move(-1), neighbour_move(-2, 0)]
+    level.improve(moves * 5, 2.5)
     nnf = for_reference(level.field)
     terms = (
         reference.patch_error(a, nnf, b, patch_size=patch)
@@ -105,7 +108,7 @@ def test_a_level_keeps_the_references_errors_and_votes(backend, seed):
     )
     assert_near(level.errors, 2.5 * next(terms) + next(terms))
     assert (level.errors <= before).all()
-    assert_near(level.blend(None)[0], reference.remap(style, nnf, patch_size=patch))
+    assert_near(level.blend().style, reference.remap(style, nnf, patch_size=patch))
 
 
 @pytest.mark.parametrize("floats", [False, True])
@@ -116,7 +119,7 @@ def test_the_sharp_vote_matches_its_reference(backend, floats):
     level.errors.uniform_(0, 1e6)
     errors = for_reference(level.errors) / (25 * (10 * 2 + style.shape[3]))
     inputs = style.double(), for_reference(level.field), guide.double(), target.double(), errors
-    assert_near(level.blend(10)[0], reference.weighted_remap(*inputs, patch_size=5))
+    assert_near(level.blend(10).style, reference.weighted_remap(*inputs, patch_size=5))
 
 
 @pytest.mark.parametrize("settings", SEARCHES, ids=["quick", "fastblend"])
@@ -139,7 +142,7 @@ def test_it_finds_a_pan(device, pan, settings, style_term, dtype):
 @pytest.mark.parametrize("size", [(1, 1), (3, 70), (25, 25), (30, 51), (53, 107)])
 def test_a_frame_matches_itself(device, settings, size):
     """FastBlend has no level for the small ones, and misreads its first field in the others."""
-    if settings.search == "fastblend" and len(level_sizes(size, settings._patches()[0])) > 1:
+    if settings.search == "fastblend" and len(level_sizes(size, patch_sizes(settings)[0])) > 1:
         size = 64, 96  # its way to odd sides shifts the matches
     guide, _, style = (x.to(device) for x in pictures(1, *size))
     found = match(guide, guide, style, settings=settings)

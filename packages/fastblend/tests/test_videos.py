@@ -8,7 +8,7 @@ from PIL import Image
 
 from kernelyard.fastblend import Settings, deflicker, interpolate, iter_deflicker, iter_interpolate
 from kernelyard.fastblend._video import deflicker as deflicker_module
-from kernelyard.fastblend._video.cuts import with_scenes
+from kernelyard.fastblend._video.cuts import with_scene_numbers
 from kernelyard_testing import golden, shared_file
 
 each_mode = pytest.mark.parametrize("mode", ["fast", "balanced", "accurate"])
@@ -124,7 +124,8 @@ def test_real_cuts_are_found_and_violent_motion_is_none():
 
     names = "cockatoo_720p_full", "bunny_512", "cockatoo_512", "realshort_240p"
     clips = [Video(shared_file(f"data/fastblend/{name}.mp4")) for name in names]
-    numbered = with_scenes(((frame, n) for n, clip in enumerate(clips) for frame in clip), None)
+    frames = ((frame, n) for n, clip in enumerate(clips) for frame in clip)
+    numbered = with_scene_numbers(frames, None, guide_of=lambda item: item[0])
     assert {(scene, n) for scene, (_, n) in numbered} == {(n, n) for n in range(4)}
 
 

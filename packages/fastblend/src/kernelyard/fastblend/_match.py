@@ -1,13 +1,12 @@
-"""Matching batches of pictures."""
+"""The public `match`, and the operator that holds its whole search."""
 
-from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ._limits import MAX_SIDE
-from ._matching.batches import alike
+from ._matching.level import Pictures
 from ._matching.search import Search, StyleTerm
 from ._plugin import operators
 from ._runtime import (
@@ -20,10 +19,10 @@ from ._runtime import (
 )
 from ._settings import DEFAULTS, Settings, require_settings
 
-_SETTINGS = [field.name for field in fields(Settings)]
-
 
 class Match(NamedTuple):
+    """The result of `match`."""
+
     nnf: Tensor
     """[B, H, W, 2] int32: for each target pixel, the row and column of its source patch."""
     style: Tensor
@@ -33,8 +32,12 @@ class Match(NamedTuple):
 def require_pictures(
     source_guide: Tensor, target_guide: Tensor, source_style: Tensor, style_term: str
 ) -> None:
-    named = {"source_guide": source_guide, "target_guide": target_guide}
-    named["source_style"] = source_style
+    """Raises unless the three batches and the style term suit `match`."""
+    named = {
+        "source_guide": source_guide,
+        "target_guide": target_guide,
+        "source_style": source_style,
+    }
     require_tensors(**named)
     require_same_device(**named)
     for name, picture in named.items():
@@ -53,15 +56,41 @@ def require_pictures(
         raise ValueError(f"source_guide: pairs need an even batch, got {source_guide.shape[0]}")
 
 
-def _match(*arguments: Any) -> tuple[Tensor, Tensor]:
-    search = Search(Settings(**dict(zip(_SETTINGS, arguments[4:], strict=True))), arguments[3])
-    level = search.through_pyramid(alike(*arguments[:3]))
-    return level.field.int(), search.blend(level)[0]
+def _match(
+    source_guide: Tensor,
+    target_guide: Tensor,
+    source_style: Tensor,
+    style_term: StyleTerm,
+    patch_size: int,
+    iterations: int,
+    guide_weight: float,
+    search: Literal["quick", "fastblend"],
+    vote: Literal["sharp", "mean"],
+    tracking: int,
+    initialize: Literal["identity", "random"],
+    seed: int,
+) -> tuple[Tensor, Tensor]:
+    settings = Settings(
+        patch_size=patch_size,
+        iterations=iterations,
+        guide_weight=guide_weight,
+        search=search,
+        vote=vote,
+        tracking=tracking,
+        initialize=initialize,
+        seed=seed,
+    )
+    run = Search(settings, style_term)
+    level = run.through_pyramid(Pictures.in_one_dtype(source_guide, target_guide, source_style))
+    return level.field.int(), run.blend(level).style
 
 
-def _empty_match(_: Tensor, __: Tensor, style: Tensor, *___: object) -> tuple[Tensor, Tensor]:
-    nnf = style.new_empty((*style.shape[:3], 2), dtype=torch.int32)
-    return nnf, style.new_empty(style.shape, dtype=torch.float32)
+def _empty_match(
+    source_guide: Tensor, target_guide: Tensor, source_style: Tensor, *options: object
+) -> tuple[Tensor, Tensor]:
+    """The results' shapes, which depend on no option."""
+    nnf = source_style.new_empty((*source_style.shape[:3], 2), dtype=torch.int32)
+    return nnf, source_style.new_empty(source_style.shape, dtype=torch.float32)
 
 
 _operator = operators.define(
@@ -95,7 +124,18 @@ def match(
     """
     require_pictures(source_guide, target_guide, source_style, style_term)
     require_settings(settings)
-    pictures = (x.detach() for x in (source_guide, target_guide, source_style))
-    return Match(
-        *_operator(*pictures, style_term, *(getattr(settings, name) for name in _SETTINGS))
+    nnf, style = _operator(
+        source_guide.detach(),
+        target_guide.detach(),
+        source_style.detach(),
+        style_term,
+        settings.patch_size,
+        settings.iterations,
+        settings.guide_weight,
+        settings.search,
+        settings.vote,
+        settings.tracking,
+        settings.initialize,
+        settings.seed,
     )
+    return Match(nnf, style)

@@ -14,20 +14,26 @@ class Settings:
     """How frames are matched and blended. `Settings.fastblend()` gives FastBlend's own."""
 
     patch_size: int = 5
-    """Odd. An even one warns and acts as the odd one below."""
+    """The width of a patch, in pixels. An even one warns and acts as the odd one below."""
     iterations: int = 2
-    """At each level of the pyramid."""
+    """How often each level of the pyramid votes a style and improves its matches."""
     guide_weight: float = 10.0
-    """Of the guides' error, where the style's has 1."""
+    """How much a difference between guides counts in a patch's error. The style's counts 1."""
     search: Literal["quick", "fastblend"] = "quick"
-    """FastBlend's starts each level with a patch 2 * (iterations - 1) wider, and narrows it."""
+    """The order of the candidates. FastBlend's search also starts each level with a patch that is
+    2 * (iterations - 1) wider, and narrows it."""
     vote: Literal["sharp", "mean"] = "sharp"
     """A sharp vote favours good matches and, in deflickering, restores the detail that blending
     loses. FastBlend takes plain means."""
     tracking: int = 0
     """Each item of a batch also tries the matches of this many items before and after it."""
     initialize: Literal["identity", "random"] = "identity"
+    """The first field of the coarsest level."""
     seed: int = 0
+    """Seeds the random steps. One seed gives one result on one device."""
+
+    # These fields are also the arguments of the operator `_match`, in this order. A new one comes
+    # last in both, with a default.
 
     def __post_init__(self) -> None:
         require_choice("search", self.search, "quick", "fastblend")
@@ -48,7 +54,7 @@ class Settings:
             message = f"patch_size {self.patch_size} is even and acts as {self.patch_size - 1}"
             warnings.warn(message, stacklevel=3)
             object.__setattr__(self, "patch_size", self.patch_size - 1)
-        if (widest := self._patches()[0]) > MAX_PATCH:
+        if (widest := patch_sizes(self)[0]) > MAX_PATCH:
             raise ValueError(
                 f"patch_size, iterations: they make a patch of {widest}; the limit is {MAX_PATCH}"
             )
@@ -60,10 +66,11 @@ class Settings:
             patch_size=patch_size, iterations=iterations, search="fastblend", vote="mean", seed=seed
         )
 
-    def _patches(self) -> list[int]:
-        """One for each iteration."""
-        growth = 2 * (self.search == "fastblend")
-        return [self.patch_size + growth * n for n in reversed(range(self.iterations))]
+
+def patch_sizes(settings: Settings) -> list[int]:
+    """The patch size of each iteration at a level. The first is the largest."""
+    narrowing = 2 if settings.search == "fastblend" else 0
+    return [settings.patch_size + narrowing * left for left in reversed(range(settings.iterations))]
 
 
 DEFAULTS = Settings()

@@ -9,17 +9,20 @@ __all__ = ["pairwise_patch_error", "patch_error", "remap", "weighted_remap"]
 
 
 def _offsets(patch_size: int, device: torch.device) -> Iterator[Tensor]:
+    """The (row, column) of each pixel of a patch, from its centre."""
     radius = (patch_size - 1) // 2
     steps = torch.arange(-radius, radius + 1, device=device)
     return iter(torch.cartesian_prod(steps, steps))
 
 
 def _identity(nnf: Tensor) -> Tensor:
+    """The field of this one's shape that matches each pixel to itself."""
     rows, columns = (torch.arange(size, device=nnf.device) for size in nnf.shape[1:3])
     return torch.stack(torch.meshgrid(rows, columns, indexing="ij"), -1).expand_as(nnf)
 
 
 def _inside(points: Tensor, array: Tensor) -> Tensor:
+    """[B, H, W, 1]: whether each point lies within the array's rows and columns."""
     return ((points >= 0) & (points < points.new_tensor(array.shape[1:3]))).all(-1, keepdim=True)
 
 
@@ -48,13 +51,17 @@ def weighted_remap(
     source: Tensor, nnf: Tensor, source_guide: Tensor, target_guide: Tensor, errors: Tensor, *,
     patch_size: int,
 ) -> Tensor:  # fmt: skip
-    """The sharp vote. Each counts 1 / (1 + its patch's error + its pixel's)^2, both as the mean
-    of squared levels; `errors` [B, H, W] are the patches'."""
-    x, total, votes = _identity(nnf), torch.zeros_like(source), torch.zeros_like(source[..., :1])
+    """The sharp vote: `remap`, with the weight 1 / (1 + patch error + pixel error)^2 for each vote.
+
+    `errors` [B, H, W] are the patches' errors, and a pixel's error is that between the guides.
+    Both are means of squared levels.
+    """
+    x = _identity(nnf)
+    total, votes = torch.zeros_like(source), torch.zeros_like(source[..., :1])
     for d in _offsets(patch_size, nnf.device):
         origin = _read(nnf, x + d) - d
-        apart = (_read(source_guide, origin) - target_guide).square().mean(3, keepdim=True)
-        weight = (1 + _read(errors[..., None], x + d) + apart) ** -2
+        pixel_error = (_read(source_guide, origin) - target_guide).square().mean(3, keepdim=True)
+        weight = (1 + _read(errors[..., None], x + d) + pixel_error) ** -2
         weight = weight * (_inside(x + d, nnf) & _inside(origin, nnf))
         total, votes = total + weight * _read(source, origin), votes + weight
     return total / votes

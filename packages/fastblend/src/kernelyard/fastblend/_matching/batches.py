@@ -1,75 +1,91 @@
-"""Pulling styles from frame to frame, as many pairs at once as memory allows."""
+"""Remapping styles from frame to frame, as many pairs at once as memory allows."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._limits import PACKED_CHANNELS
 from .._settings import Settings
-from .level import Pictures
+from .level import Blended, Pictures
 from .search import Search, StyleTerm
 
-_BATCH_PIXELS, _MAX_BATCH = 2**24, 64  # about 1 GiB
+_BATCH_PIXELS = 2**24  # a search over so many takes about 1 GiB
+_MAX_BATCH = 64
 
 
 class Pair(NamedTuple):
-    """Each [H, W, C]."""
+    """A source frame whose style is to be remapped to a target. The tensors are [H, W, C]."""
 
     source_guide: Tensor
     target_guide: Tensor
     source_style: Tensor
-    weight: int = 1
+    weight: int = 1  # in a sum of remapped styles
 
 
-def alike(*pictures: Tensor) -> Pictures:
-    """In 8 bits if they all can be, and otherwise in float32."""
-    if all(x.dtype == torch.uint8 and x.shape[3] <= PACKED_CHANNELS for x in pictures):
-        return Pictures(*pictures)
-    return Pictures(*(x.float() for x in pictures))
+class BatchMatcher(NamedTuple):
+    """Matches pairs of frames in batches."""
 
-
-class Puller(NamedTuple):
     settings: Settings
     style_term: StyleTerm = "own"
-    batch_size: int | None = None
+    batch_size: int | None = None  # by default, as many pairs as memory allows
 
     def most_pairs(self, frame: Tensor) -> int:
-        fitting = _BATCH_PIXELS // (frame.shape[0] * frame.shape[1])
-        return self.batch_size or max(1, min(fitting, _MAX_BATCH))
+        """How many pairs of this frame's size go in one batch."""
+        if self.batch_size is not None:
+            return self.batch_size
+        height, width, _ = frame.shape
+        return max(1, min(_BATCH_PIXELS // (height * width), _MAX_BATCH))
 
-    def pull(self, pairs: Sequence[Pair]) -> tuple[Tensor, Tensor]:
-        """One batch: the remapped styles, and how far each pixel of them is to be trusted."""
+    def remap(self, pairs: Sequence[Pair]) -> Blended:
+        """Matches the pairs as one batch, and remaps their styles. Weights are not applied."""
+        pictures = Pictures.in_one_dtype(
+            torch.stack([pair.source_guide for pair in pairs]),
+            torch.stack([pair.target_guide for pair in pairs]),
+            torch.stack([pair.source_style for pair in pairs]),
+        )
         search = Search(self.settings, self.style_term)
-        pictures = alike(*(torch.stack(part) for part in list(zip(*pairs, strict=True))[:3]))
         return search.blend(search.through_pyramid(pictures))
 
-    def sums(self, groups: Iterable[list[Pair]]) -> Iterator[Tensor | int]:
-        """The weighted sum of each group's remapped styles. Groups never share a mean style."""
-        for run in ([group] for group in groups) if self.style_term == "mean" else [list(groups)]:
-            parts = groupby(self._partial_sums(run), lambda part: part[0])
-            for group in run:
-                yield sum(total for _, total in next(parts)[1]) if group else 0
+    def weighted_sums(self, groups: Iterable[list[Pair]]) -> Iterator[Tensor | int]:
+        """Yields the weighted sum of each group's remapped styles, or 0 for an empty group."""
+        if self.style_term == "mean":  # a batch has one mean style, so it must not mix groups
+            for group in groups:
+                yield from self._sums_in_shared_batches([group])
+        else:
+            yield from self._sums_in_shared_batches(list(groups))
+
+    def _sums_in_shared_batches(self, groups: list[list[Pair]]) -> Iterator[Tensor | int]:
+        by_group = groupby(self._partial_sums(groups), key=itemgetter(0))
+        for group in groups:
+            if group:
+                _, parts = next(by_group)
+                yield sum(part for _, part in parts)
+            else:
+                yield 0
 
     def _partial_sums(self, groups: list[list[Pair]]) -> Iterator[tuple[int, Tensor]]:
+        """For each group's share of each batch, yields the group's number and that share's sum."""
         pairs = [pair for group in groups for pair in group]
-        owners = [number for number, group in enumerate(groups) for _ in group]
+        group_numbers = [number for number, group in enumerate(groups) for _ in group]
         if not pairs:
             return
         size = self.most_pairs(pairs[0].source_guide)
-        if self.batch_size is None and self.style_term == "mean":  # no batch's mean is of too few
-            size = math.ceil(len(pairs) / math.ceil(len(pairs) / size))
+        if self.batch_size is None and self.style_term == "mean":
+            # Even batches, or the last one's mean style could be that of very few pairs.
+            batch_count = math.ceil(len(pairs) / size)
+            size = math.ceil(len(pairs) / batch_count)
         for first in range(0, len(pairs), size):
             batch = pairs[first : first + size]
-            styles = self.pull(batch)[0]
-            for number, pair in enumerate(batch):
+            styles = self.remap(batch).style
+            for item, pair in enumerate(batch):
                 if pair.weight != 1:
-                    styles[number].mul_(pair.weight)
-            for owner, members in groupby(owners[first : first + size]):
+                    styles[item].mul_(pair.weight)
+            for number, members in groupby(group_numbers[first : first + size]):
                 count = len(list(members))
-                yield owner, styles[:count].sum(0)
+                yield number, styles[:count].sum(0)
                 styles = styles[count:]
-            del styles  # before the next batch takes its memory
+            del styles  # so that the next batch can have its memory

@@ -1,4 +1,4 @@
-"""One level of a pyramid: its images, its field, and the kernels that work on them."""
+"""One level of a pyramid: its images, its field and that field's errors."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,14 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _C
 from .._limits import MAX_MOVES, PACKED_CHANNELS
-from .._plugin import native
-from .._runtime import Kernel
-
-NEIGHBOUR, RANDOM, TRACK, GIVEN = range(4)  # Move::Kind in matching.h
-
-Move = tuple[int, int, int]
+from .._ops import matching
+from .._ops.matching import Geometry, Move
 
 
 class Pictures(NamedTuple):
@@ -23,67 +18,152 @@ class Pictures(NamedTuple):
     target_guide: Tensor
     source_style: Tensor
 
+    @classmethod
+    def in_one_dtype(
+        cls, source_guide: Tensor, target_guide: Tensor, source_style: Tensor
+    ) -> "Pictures":
+        """Keeps the pictures in 8 bits if all three can be packed, and else makes them float32."""
+        given = cls(source_guide, target_guide, source_style)
+        if all(each.dtype == torch.uint8 and each.shape[3] <= PACKED_CHANNELS for each in given):
+            return given
+        return cls(*(each.float() for each in given))
+
+
+class Blended(NamedTuple):
+    """The result of a search."""
+
+    style: Tensor  # [B, H, W, C] float32: the source's style, remapped to the target
+    trust: Tensor  # [B, H, W] in 0..1: how well the guides agree there; 1 after a plain vote
+
 
 class Level:
-    """Nothing here waits for the device. Fields are int16."""
+    """The pictures at one size, with a field between them. No method waits for the device.
+
+    Attributes:
+        source, target: images as `_ops.matching` describes them. The target's style is the
+            result of the latest vote.
+        field: [B, H, W, 2] int16. It is undefined until `start`.
+        errors: [B, H, W] float32. They are undefined until an `improve` that rescores.
+    """
 
     def __init__(self, pictures: Pictures, height: int, width: int, largest_patch: int) -> None:
         guide, target_guide, style = pictures
-        self.guide_channels, self.style_channels = guide.shape[3], style.shape[3]
-        packed, pad = guide.dtype == torch.uint8, largest_patch // 2
-        self._first_style = PACKED_CHANNELS if packed else self.guide_channels
-        channels = 2 * PACKED_CHANNELS if packed else self.guide_channels + self.style_channels
-        self._shape = guide.shape[0], height, width
-        self._sizes = height, width, pad, self._first_style
-        self.patch = largest_patch
+        batch = guide.shape[0]
+        self._guide_channels, self._style_channels = guide.shape[3], style.shape[3]
+        if guide.dtype == torch.uint8:  # each part is stored as one 32-bit word
+            first_style, channels = PACKED_CHANNELS, 2 * PACKED_CHANNELS
+        else:
+            first_style = self._guide_channels
+            channels = self._guide_channels + self._style_channels
+        pad = largest_patch // 2
+        self.geometry = Geometry(height, width, pad, first_style, largest_patch)
 
-        padded = guide.shape[0], height + 2 * pad, width + 2 * pad, channels
-        self.source, self.target = guide.new_empty(padded), guide.new_empty(padded)
-        self._run(_C.shrink, guide, style, self.source)
-        self._run(_C.shrink, target_guide, None, self.target)
-        self.field = guide.new_empty((*self._shape, 2), dtype=torch.int16)
-        self.errors = guide.new_empty(self._shape, dtype=torch.float32)
-        self._spare = torch.empty_like(self.field)
+        image_shape = batch, height + 2 * pad, width + 2 * pad, channels
+        self.source, self.target = guide.new_empty(image_shape), guide.new_empty(image_shape)
+        matching.shrink(self.geometry, guide, style, result=self.source)
+        matching.shrink(self.geometry, target_guide, None, result=self.target)
+        self.field = guide.new_empty((batch, height, width, 2), dtype=torch.int16)
+        self.errors = guide.new_empty((batch, height, width), dtype=torch.float32)
+        self._next_field = torch.empty_like(self.field)
 
-    def _run(self, kernel: Kernel, *arguments: object) -> None:
-        native.run(kernel, self.source, (*self._sizes, self.patch), *arguments)
+    def set_patch_size(self, patch_size: int) -> None:
+        """Narrows the patch, which starts as `largest_patch`. The errors are then out of date."""
+        self.geometry = self.geometry._replace(patch_size=patch_size)
 
     def start(
-        self, coarse: Tensor | None, *, random: bool = False, stretch: bool = False, seed: int = 0
+        self,
+        coarse_field: Tensor | None,
+        *,
+        random: bool = False,
+        stretch: bool = False,
+        seed: int = 0,
     ) -> None:
-        self._run(_C.start, coarse, random, stretch, seed, self.field)
+        """Sets the field from the coarser level's; without one, at random or to the identity."""
+        matching.start(
+            self.geometry,
+            coarse_field,
+            random=random,
+            stretch=stretch,
+            seed=seed,
+            result=self.field,
+        )
 
-    def vote(self, field: Tensor, mean: bool) -> None:
-        """Sets the target's style to the source's, remapped, or to the batch's mean of that."""
-        self._run(_C.vote, self.source, field, self.target)
-        if mean:
-            styles = self.target[..., self._first_style :]
-            average = styles.mean(0, dtype=torch.float32)
-            styles.copy_(average if styles.is_floating_point() else average.round_())
+    def vote(self, field: Tensor, *, batch_mean: bool) -> None:
+        """Sets each target's style to its source's, remapped, or to the batch's mean of those."""
+        matching.vote(self.geometry, self.source, field, target=self.target)
+        if batch_mean:
+            styles = self.target[..., self.geometry.guide_channels :]
+            mean = styles.mean(0, dtype=torch.float32)
+            styles.copy_(mean if styles.is_floating_point() else mean.round_())
 
     def improve(
-        self, moves: Sequence[Move], weight: float, *, rescore: bool = False,
-        pairwise: bool = False, given: Tensor | None = None,
-    ) -> None:  # fmt: skip
-        for first in range(0, max(len(moves), 1), MAX_MOVES):
-            options = moves[first : first + MAX_MOVES], rescore and not first, pairwise, weight
-            images = self.source, self.target
-            self._run(_C.improve, *images, self.field, given, *options, self.errors, self._spare)
-            self.field, self._spare = self._spare, self.field
+        self,
+        moves: Sequence[Move],
+        guide_weight: float,
+        *,
+        rescore: bool = False,
+        pairwise: bool = False,
+        given: Tensor | None = None,
+    ) -> None:
+        """Tries any number of moves, as `matching.improve` does. With none, it only rescores."""
+        for first in range(0, len(moves) or 1, MAX_MOVES):
+            matching.improve(
+                self.geometry,
+                self.source,
+                self.target,
+                self.field,
+                moves[first : first + MAX_MOVES],
+                given=given,
+                rescore=rescore and first == 0,
+                pairwise=pairwise,
+                guide_weight=guide_weight,
+                errors=self.errors,
+                result=self._next_field,
+            )
+            self.field, self._next_field = self._next_field, self.field
 
     def propose(self, move: Move) -> Tensor:
-        """A move's candidates, unscored."""
-        result, images = torch.empty_like(self.field), (self.source, self.target)
-        self._run(_C.improve, *images, self.field, None, [move], False, False, 0, None, result)
-        return result
+        """Returns the candidates of one move as a field, without scoring or keeping them."""
+        candidates = torch.empty_like(self.field)
+        matching.improve(
+            self.geometry,
+            self.source,
+            self.target,
+            self.field,
+            [move],
+            given=None,
+            rescore=False,
+            pairwise=False,
+            guide_weight=0.0,
+            errors=None,
+            result=candidates,
+        )
+        return candidates
 
-    def blend(self, guide_weight: float | None) -> tuple[Tensor, Tensor]:
-        """The remapped style, and how far each pixel of it is to be trusted. Given the weight
-        behind its errors, better matches count for more."""
-        style = self.errors.new_empty((*self._shape, self.style_channels))
-        trust, errors, scales = torch.empty_like(self.errors), None, (0.0, 0.0)
+    def blend(self, guide_weight: float | None = None) -> Blended:
+        """Remaps the source's style through the field, by a plain mean of the votes.
+
+        Given the `guide_weight` that the errors were measured with, the vote is sharp instead:
+        better matches count for more.
+        """
+        style = self.errors.new_empty((*self.errors.shape, self._style_channels))
+        trust = torch.empty_like(self.errors)
+        errors, error_scale, difference_scale = None, 0.0, 0.0
         if guide_weight is not None:
-            terms = self.patch**2 * (guide_weight * self.guide_channels + self.style_channels)
-            errors, scales = self.errors, (1 / terms, 1 / self.guide_channels)
-        self._run(_C.blend, self.source, self.target, self.field, errors, *scales, style, trust)
-        return style, trust
+            # The scales turn both kinds of sum into a mean of squared levels.
+            weighted_channels = guide_weight * self._guide_channels + self._style_channels
+            errors = self.errors
+            error_scale = 1 / (self.geometry.patch_size**2 * weighted_channels)
+            difference_scale = 1 / self._guide_channels
+        matching.blend(
+            self.geometry,
+            self.source,
+            self.target,
+            self.field,
+            errors=errors,
+            error_scale=error_scale,
+            difference_scale=difference_scale,
+            style=style,
+            trust=trust,
+        )
+        return Blended(style, trust)

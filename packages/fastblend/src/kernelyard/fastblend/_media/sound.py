@@ -2,46 +2,58 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
+from .._runtime.programs.video import Container
 from .source import note
+
+_SAMPLE_RATE = 48_000  # of sound that is encoded again
+
+
+class _Track(NamedTuple):
+    stream: Any  # in the output
+    is_copy: bool  # whether it takes the source's packets as they are
+
+
+def _add_track(output: Container, source_stream: Any) -> _Track:
+    codec = source_stream.codec_context.codec.canonical_name
+    # MP4 admits uncompressed sound, but few players do.
+    unplayable = codec.startswith("pcm") and output.format.name == "mp4"
+    if codec in output.supported_codecs and not unplayable:
+        return _Track(output.add_stream_from_template(source_stream), is_copy=True)
+    encoder = "libopus" if output.format.name == "webm" else "aac"
+    note(f"the output cannot hold {codec} sound, so that is encoded again with {encoder}")
+    layout = "mono" if source_stream.channels == 1 else "stereo"
+    return _Track(output.add_stream(encoder, _SAMPLE_RATE, layout=layout), is_copy=False)
 
 
 class Sound:
     """Every track: copied if the output's container can hold it, and otherwise encoded again."""
 
-    def __init__(self, source: Any, output: Any) -> None:
-        self._output, self._tracks = output, {}
-        tracks = [track for track in source.streams.audio if track.codec_context is not None]
-        for track in tracks:
-            codec = track.codec_context.codec.canonical_name
-            # MP4 admits uncompressed sound, but few players do.
-            unplayable = codec.startswith("pcm") and output.format.name == "mp4"
-            if codec in output.supported_codecs and not unplayable:
-                self._tracks[track.index] = output.add_stream_from_template(track), True
-                continue
-            encoder = "libopus" if output.format.name == "webm" else "aac"
-            note(f"the output cannot hold {codec} sound, so that is encoded again with {encoder}")
-            layout = "mono" if track.channels == 1 else "stereo"
-            self._tracks[track.index] = output.add_stream(encoder, 48000, layout=layout), False
-        self._packets: Iterator[Any] = source.demux(tracks) if tracks else iter(())
-        self._next = next(self._packets, None)
+    def __init__(self, source: Container, output: Container) -> None:
+        self._output = output
+        streams = [stream for stream in source.streams.audio if stream.codec_context is not None]
+        self._tracks = {stream.index: _add_track(output, stream) for stream in streams}
+        self._packets: Iterator[Any] = source.demux(streams) if streams else iter(())
+        self._next_packet = next(self._packets, None)
 
     def write_until(self, seconds: Fraction | float) -> None:
-        while (packet := self._next) is not None:
+        """Writes the sound that starts before this time, so that it lies beside its pictures."""
+        while (packet := self._next_packet) is not None:
             if packet.dts is not None and packet.dts * packet.time_base >= seconds:
                 return
-            track, copied = self._tracks[packet.stream.index]
-            if not copied:
-                for frame in packet.decode():
-                    self._output.mux(track.encode(frame))
-            elif packet.dts is not None:
-                packet.stream = track
+            track = self._tracks[packet.stream.index]
+            if not track.is_copy:
+                for samples in packet.decode():
+                    self._output.mux(track.stream.encode(samples))
+            elif packet.dts is not None:  # the packet that marks the end has no time
+                packet.stream = track.stream
                 self._output.mux(packet)
-            self._next = next(self._packets, None)
+            self._next_packet = next(self._packets, None)
 
     def finish(self, seconds: Fraction | float) -> None:
+        """Writes the rest up to this time, and what the encoders still hold."""
         self.write_until(seconds)
-        for track, copied in self._tracks.values():
-            if not copied:
-                self._output.mux(track.encode(None))
+        for track in self._tracks.values():
+            if not track.is_copy:
+                self._output.mux(track.stream.encode(None))

@@ -5,58 +5,61 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-MAX_PIXELS = 2**26  # of a frame: twice 8K
+from .._frames import round_to_frame
+from .._limits import MAX_SIDE
+from .._runtime import FileError
+
+MAX_PIXELS = 2**26  # in a frame of a file: twice 8K
 
 
-class MediaError(ValueError):
-    """A file that cannot be read or written. The message is one line, and names it."""
+class Size(NamedTuple):
+    """In the order of a frame's axes. It prints as people write it, with the width first."""
 
-    def __init__(self, path: Path, reason: object) -> None:
-        reason = getattr(reason, "strerror", None) or reason
-        super().__init__(f"{path}: {' '.join(str(reason).split())}")
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
 
 
 def note(message: str) -> None:
-    """Says what was done about an input that did not fit."""
+    """Tells the user what was done about an input that did not fit."""
     warnings.warn(message, stacklevel=3)
 
 
-def require_size(path: Path, height: int, width: int) -> None:
-    if not 0 < height * width <= MAX_PIXELS or max(height, width) >= 2**15:
-        raise MediaError(
-            path, f"it is {width}x{height}; the limits are 32767 a side and 2^26 pixels"
-        )
+def require_size_in_limits(path: Path, size: Size) -> None:
+    if not 0 < size.height * size.width <= MAX_PIXELS or max(size) > MAX_SIDE:
+        raise FileError(path, f"it is {size}; the limits are {MAX_SIDE} a side and 2^26 pixels")
 
 
-def resized(frame: Tensor, size: tuple[int, int]) -> Tensor:
-    if frame.shape[:2] == size:
+def resized(frame: Tensor, size: Size) -> Tensor:
+    if Size(*frame.shape[:2]) == size:
         return frame
     planes = frame.movedim(2, 0)[None].float()
     planes = torch.nn.functional.interpolate(planes, size, mode="bicubic", antialias=True)
-    return planes[0].movedim(0, 2).round().clamp(0, 255).byte().contiguous()
+    return round_to_frame(planes[0].movedim(0, 2))
 
 
 class Clip(ABC):
-    """Upright uint8 frames [H, W, C], which can be read any number of times."""
+    """Upright frames [H, W, C], which can be read any number of times."""
 
     path: Path
-    size: tuple[int, int]  # height and width
+    size: Size  # that the frames are given in, which `resize_to` may change
     channels: int
-    count: int | None  # a video's is only what it claims
-    rate: Fraction | None = None
-    shortened = False
+    count: int | None  # of its frames; a video's is only what it claims
+    rate: Fraction | None = None  # frames a second; pictures have none
+    shortened = False  # whether reading stopped early, because a clip beside it ended
 
     @abstractmethod
     def __iter__(self) -> Iterator[Tensor]: ...
 
     def resize_to(self, other: "Clip") -> None:
+        """From here on, gives its frames in the other clip's size."""
         if self.size != other.size:
-            (height, width), (high, wide) = self.size, other.size
-            note(
-                f"{self.path} is resized from {width}x{height} to the {wide}x{high} of {other.path}"
-            )
+            note(f"{self.path} is resized from {self.size} to the {other.size} of {other.path}")
             self.size = other.size

@@ -1,26 +1,44 @@
-"""Where one shot of a video ends and the next begins."""
+"""Where one scene of a video ends and the next begins."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
+from .._frames import WHITE
 from .._runtime import as_int
 
 Cuts = Literal["detect"] | Iterable[int]
-_Frame = TypeVar("_Frame", bound=tuple[Tensor, ...])
+_Item = TypeVar("_Item")
 
-_SIDE, _SHADES = 32, 6  # of a thumbnail, and of each colour in its histogram
-# A cut changes the thumbnail by this many levels, and either this share of its histogram, or this
-# many times what the frames beside it change. Violent motion reaches 40, but with 0.17 and 3.2.
-_LEAST_CHANGE, _NEW_COLOURS, _SPIKE = 25, 0.25, 4
+_THUMBNAIL_SIDE = 32
+_SHADES = 6  # of each of red, green and blue in a histogram
+
+# A cut changes the thumbnail a lot, and also either brings new colours or comes suddenly. Violent
+# motion has been seen to change 40 levels, but only 0.17 of the colours, and 3.2 times as much as
+# its neighbours.
+_LEAST_LEVELS = 25
+_LEAST_NEW_COLOURS = 0.25
+_LEAST_SPIKE = 4  # how many times more a sudden change is than those before and after it
+
+
+class _Summary(NamedTuple):
+    thumbnail: Tensor  # [3, side * side]
+    histogram: Tensor  # of the thumbnail's colours; it sums to 1
+
+
+class _Change(NamedTuple):
+    """How a frame differs from the one before it."""
+
+    levels: float  # the mean difference of their thumbnails
+    colours: float  # the share of the histogram that has moved
 
 
 def checked_cuts(cuts: Cuts) -> frozenset[int] | None:
-    """None if they are to be detected."""
+    """The numbers of the frames that start a scene, or None if they are to be detected."""
     if isinstance(cuts, str) and cuts == "detect":
         return None
     if isinstance(cuts, str) or not isinstance(cuts, Iterable):
@@ -28,42 +46,67 @@ def checked_cuts(cuts: Cuts) -> frozenset[int] | None:
     return frozenset(as_int("cuts", cut) for cut in cuts)
 
 
-def _looks(frame: Tensor) -> tuple[Tensor, Tensor]:
-    """A thumbnail, and its histogram. A colour is shared between the shades around it."""
-    step = max(1, min(frame.shape[:2]) // (4 * _SIDE))
-    sparse = frame[::step, ::step, : 3 if frame.shape[2] >= 3 else 1].cpu().float()
-    thumbnail = adaptive_avg_pool2d(sparse.movedim(2, 0), _SIDE).flatten(1).expand(3, -1)
-    shades = thumbnail[..., None] * ((_SHADES - 1) / 255) - torch.arange(_SHADES, device="cpu")
-    red, green, blue = (1 - shades.abs()).clamp(min=0)
-    return thumbnail, (red[:, :, None] * green[:, None]).flatten(1).T @ blue / _SIDE**2
+def _summary(frame: Tensor) -> _Summary:
+    height, width, channels = frame.shape
+    step = max(1, min(height, width) // (4 * _THUMBNAIL_SIDE))
+    colour_channels = 3 if channels >= 3 else 1
+    samples = frame[::step, ::step, :colour_channels].cpu().float()
+    thumbnail = adaptive_avg_pool2d(samples.movedim(2, 0), _THUMBNAIL_SIDE).flatten(1).expand(3, -1)
+    # A level is shared between the two shades around it, so a small change moves little weight.
+    in_shades = thumbnail[..., None] * ((_SHADES - 1) / WHITE)
+    distances = (in_shades - torch.arange(_SHADES, device="cpu")).abs()
+    red, green, blue = (1 - distances).clamp(min=0)
+    counts = (red[:, :, None] * green[:, None]).flatten(1).T @ blue
+    return _Summary(thumbnail, counts / _THUMBNAIL_SIDE**2)
 
 
-def _with_changes(frames: Iterator[_Frame]) -> Iterator[tuple[_Frame, float, float]]:
-    before = None
-    for frame in frames:
-        now = _looks(frame[0])
-        pixels, colours = ((a - b).abs() for a, b in zip(now, before or now, strict=True))
-        yield frame, float(pixels.mean()), float(colours.sum()) / 2
-        before = now
+def _with_changes(
+    items: Iterable[_Item], guide_of: Callable[[_Item], Tensor]
+) -> Iterator[tuple[_Item, _Change]]:
+    previous = None
+    for item in items:
+        current = _summary(guide_of(item))
+        if previous is None:
+            previous = current
+        levels = (current.thumbnail - previous.thumbnail).abs().mean()
+        colours = (current.histogram - previous.histogram).abs().sum()
+        yield item, _Change(float(levels), float(colours) / 2)
+        previous = current
 
 
-def with_scenes(
-    frames: Iterator[_Frame], cuts: frozenset[int] | None
-) -> Iterator[tuple[int, _Frame]]:
-    """Numbers the scene of each frame, whose first part is its guide. It reads one frame ahead."""
+def _is_cut(change: _Change, before: _Change | None, after: _Change | None) -> bool:
+    """Whether a frame starts a scene, given its change and those of the frames beside it."""
+    if change.levels <= _LEAST_LEVELS:
+        return False
+    if change.colours > _LEAST_NEW_COLOURS:
+        return True
+    beside = max(before.levels if before else 0, after.levels if after else 0)
+    if beside == 0:
+        return after is not None  # a change in the very last frame may be the start of a motion
+    return beside < change.levels / _LEAST_SPIKE
+
+
+def with_scene_numbers(
+    items: Iterable[_Item], cuts: frozenset[int] | None, *, guide_of: Callable[[_Item], Tensor]
+) -> Iterator[tuple[int, _Item]]:
+    """Yields (scene, item) for each frame of a video. The scene's number rises at every cut.
+
+    If `cuts` is None they are detected in `guide_of(item)`, which reads one item ahead.
+    """
     scene = 0
     if cuts is not None:
-        for number, frame in enumerate(frames):
-            scene += number in cuts
-            yield scene, frame
+        for number, item in enumerate(items):
+            if number in cuts:
+                scene += 1
+            yield scene, item
         return
-    earlier, held = 0.0, None
-    for following in chain(_with_changes(frames), [None]):
-        if held is not None:
-            frame, change, colours = held
-            beside = max(earlier, following[1] if following else 0)
-            sudden = 0 < beside < change / _SPIKE or (beside == 0 and bool(following))
-            scene += change > _LEAST_CHANGE and (colours > _NEW_COLOURS or sudden)
-            yield scene, frame
-            earlier = change
-        held = following
+    before, current = None, None
+    for following in chain(_with_changes(items, guide_of), [None]):
+        if current is not None:
+            item, change = current
+            after = None if following is None else following[1]
+            if _is_cut(change, before, after):
+                scene += 1
+            yield scene, item
+            before = change
+        current = following

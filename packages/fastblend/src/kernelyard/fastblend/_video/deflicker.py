@@ -1,67 +1,94 @@
 """Steadying a flickering video with the motion of its steady original."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from itertools import chain, groupby
-from typing import Literal
+from operator import attrgetter, itemgetter
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._frames import (
-    Frames,
-    Picture,
-    beside,
-    collected,
-    frames_of,
-    uploaded,
-)
-from .._matching.batches import Puller
+from .._frames import Frames, Picture, paired_frames, stacked, uploaded
+from .._matching.batches import BatchMatcher
 from .._plugin import choose_device
 from .._runtime import Group, Ranks, as_int, eager, eagerly, require_choice
 from .._settings import DEFAULTS, Settings, require_settings
-from .cuts import Cuts, checked_cuts, with_scenes
+from .cuts import Cuts, checked_cuts, with_scene_numbers
 from .detail import restore_detail
 from .masks import Masks
-from .sharing import Result, exchanged, owns
-from .windows import Frame, Windows
+from .sharing import FrameOrShape, exchange, owns
+from .windows import Averages, Frame, Windows
 
 Mode = Literal["fast", "balanced", "accurate"]
+MODES = ("fast", "balanced", "accurate")
 _ALONE = Ranks()
 
 
-def steadied(
-    guide: Frames, style: Frames, mode: str, window: int, settings: Settings,
-    device: torch.device | str | None, *, masks: Masks, cuts: frozenset[int] | None,
-    batch_size: int | None = None, ranks: Ranks = _ALONE,
-) -> Iterator[Tensor]:  # fmt: skip
-    pairs = beside(frames_of("guide", guide), "style", frames_of("style", style))
-    first = next(pairs, None)
-    if first is None:
+class _Input(NamedTuple):
+    given_guide: Tensor  # the cut detector reads this one, so it need not wait for the GPU
+    on_device: Frame
+
+
+def _finish(averages: Averages, masks: Masks, *, sharp: bool) -> list[Tensor]:
+    """Makes frames of the averages: restores their detail, applies the masks, and rounds."""
+    means, own_styles, counts = averages
+    if sharp and max(counts) > 1:
+        counts_on_device = uploaded(torch.tensor(counts, device="cpu"), means.device)
+        means = restore_detail(means, own_styles, counts_on_device)
+    return [masks.apply(mean, style) for mean, style in zip(means, own_styles, strict=True)]
+
+
+def _ownership_in_scene(ranks: Ranks, scene_start: int) -> Callable[[int], bool]:
+    """`owns`, for frames that are numbered from the start of their scene."""
+    return lambda number: owns(ranks, scene_start + number)
+
+
+def deflickered_frames(
+    guide: Frames,
+    style: Frames,
+    *,
+    mode: str,
+    window: int,
+    masks: Masks,
+    cuts: frozenset[int] | None,
+    settings: Settings,
+    device: torch.device | str | None,
+    batch_size: int | None = None,
+    ranks: Ranks = _ALONE,
+) -> Iterator[Tensor]:
+    """The work of `iter_deflicker`, for options that have been checked."""
+    pairs = paired_frames(guide, style)
+    first_pair = next(pairs, None)
+    if first_pair is None:
         return
-    where, home, shape = choose_device(device, first[0]), first[1].device, first[1].shape
-    puller = Puller(settings, "mean" if mode == "accurate" else "own", batch_size)
-    # The copies are made before the cut detector reads ahead; it looks at the frame as given.
-    copies = ((g, uploaded(g, where), uploaded(s, where)) for g, s in chain([first], pairs))
+    first_guide, first_style = first_pair
+    work_device = choose_device(device, first_guide)
+    matcher = BatchMatcher(settings, "mean" if mode == "accurate" else "own", batch_size)
+    # A frame is copied before the cut detector reads the next, which may reuse its buffer.
+    inputs = (
+        _Input(guide, Frame(uploaded(guide, work_device), uploaded(style, work_device)))
+        for guide, style in chain([first_pair], pairs)
+    )
 
-    def finished(means: Tensor, styles: Tensor, sizes: list[int]) -> list[Tensor]:
-        if settings.vote == "sharp" and max(sizes) > 1:
-            means = restore_detail(
-                means, styles, uploaded(torch.tensor(sizes, device="cpu"), where)
-            )
-        return [masks.applied(*both) for both in zip(means, styles, strict=True)]
-
-    def results() -> Iterator[Result]:
+    def results() -> Iterator[FrameOrShape]:
         done = 0
-        for _, scene in groupby(with_scenes(copies, cuts), lambda numbered: numbered[0]):
-            windows = Windows((Frame(*x[1:]) for _, x in scene), window, puller, mode == "fast")
-            for averages in windows.averages(partial(owns, ranks, done)):
-                made = finished(*averages) if averages else [masks.skipped(shape)]
-                done += len(made)
-                del averages  # before the next take their memory
-                yield from made
+        numbered = with_scene_numbers(inputs, cuts, guide_of=attrgetter("given_guide"))
+        for _, scene in groupby(numbered, key=itemgetter(0)):
+            frames = (each.on_device for _, each in scene)
+            windows = Windows(frames, matcher, radius=window, in_blocks=mode == "fast")
+            for averages in windows.averages(_ownership_in_scene(ranks, done)):
+                if averages is None:
+                    masks.skip()
+                    done += 1
+                    yield first_style.shape
+                    continue
+                finished = _finish(averages, masks, sharp=settings.vote == "sharp")
+                done += len(finished)
+                del averages  # so that the next ones can have their memory
+                yield from finished
 
-    yield from (frame.to(home) for frame in exchanged(results(), ranks, where))
+    for frame in exchange(results(), ranks, work_device):
+        yield frame.to(first_style.device)
 
 
 @eager
@@ -78,11 +105,20 @@ def iter_deflicker(
     group: Group | None = None,
 ) -> Iterator[Tensor]:
     """Yields the frames of `deflicker`, in memory that does not depend on their number."""
-    require_choice("mode", mode, "fast", "balanced", "accurate")
+    require_choice("mode", mode, *MODES)
     require_settings(settings)
-    options = mode, as_int("window", window), settings, device
-    masks, given_cuts, ranks = Masks(mask), checked_cuts(cuts), Ranks(group)
-    return eagerly(steadied(guide, style, *options, masks=masks, cuts=given_cuts, ranks=ranks))
+    frames = deflickered_frames(
+        guide,
+        style,
+        mode=mode,
+        window=as_int("window", window),
+        masks=Masks(mask),
+        cuts=checked_cuts(cuts),
+        settings=settings,
+        device=device,
+        ranks=Ranks(group),
+    )
+    return eagerly(frames)
 
 
 @eager
@@ -115,9 +151,15 @@ def deflicker(
     Returns:
         [n, H, W, C] uint8, on the device of `style`.
     """
-    return collected(
-        iter_deflicker(
-            guide, style, mode=mode, window=window, mask=mask, cuts=cuts, settings=settings,
-            device=device, group=group,
-        )
-    )  # fmt: skip
+    frames = iter_deflicker(
+        guide,
+        style,
+        mode=mode,
+        window=window,
+        mask=mask,
+        cuts=cuts,
+        settings=settings,
+        device=device,
+        group=group,
+    )
+    return stacked(frames)

@@ -1,9 +1,10 @@
-"""Carrying the style of a few painted frames through a whole video."""
+"""Carrying the style of a few painted frames, the keys, through a whole video."""
 
 import warnings
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
@@ -13,125 +14,170 @@ from .._frames import (
     Frames,
     Picture,
     as_frame,
-    collected,
     frames_of,
-    require_size,
+    require_guides_size,
+    stacked,
     uploaded,
 )
-from .._matching.batches import Pair, Puller
+from .._matching.batches import BatchMatcher, Pair
 from .._plugin import choose_device
 from .._runtime import Group, Ranks, as_int, eager, eagerly
 from .._settings import DEFAULTS, Settings, require_settings
-from .cuts import Cuts, checked_cuts, with_scenes
+from .cuts import Cuts, checked_cuts, with_scene_numbers
 from .masks import Masks
-from .sharing import Result, exchanged, owns
+from .sharing import FrameOrShape, exchange, owns
 
-_MAX_FRAMES = 16  # in a batch
+_MAX_TARGETS = 16  # in a batch
+
+
+class _Key(NamedTuple):
+    number: int
+    guide: Tensor
+    style: Tensor
+
+    def uploaded_to(self, device: torch.device) -> "_Key":
+        return _Key(self.number, uploaded(self.guide, device), uploaded(self.style, device))
+
+
+class _Target(NamedTuple):
+    """A frame to paint."""
+
+    number: int
+    guide: Tensor
+    sources: tuple[int, ...]  # the numbers of the one or two keys that it takes its style from
 
 
 def checked_keys(keyframes: Mapping[int, Picture]) -> dict[int, Tensor]:
+    """The keyframes as frames of one shape, in the order of their numbers."""
     if not isinstance(keyframes, Mapping):
         kind = type(keyframes).__name__
         raise TypeError(f"keyframes: expected a mapping from frame numbers to pictures, got {kind}")
     if not keyframes:
         raise ValueError("keyframes: expected at least one")
-    keys = {as_int("keyframes", n): as_frame(f"keyframes[{n}]", x) for n, x in keyframes.items()}
-    shape = next(iter(keys.values())).shape
-    for number, key in keys.items():
-        if key.shape != shape:
+    styles = {
+        as_int("keyframes", number): as_frame(f"keyframes[{number}]", picture)
+        for number, picture in keyframes.items()
+    }
+    shape = next(iter(styles.values())).shape
+    for number, style in styles.items():
+        if style.shape != shape:
             raise ValueError(
-                f"keyframes[{number}]: expected shape {list(shape)}, got {list(key.shape)}"
+                f"keyframes[{number}]: expected shape {list(shape)}, got {list(style.shape)}"
             )
-    return dict(sorted(keys.items()))
+    return dict(sorted(styles.items()))
 
 
-class _Survey(NamedTuple):
-    """What a first reading of the guide finds."""
+def _find_keys_and_scenes(
+    guide: Frames, styles: dict[int, Tensor], cuts: frozenset[int] | None
+) -> tuple[dict[int, _Key], list[range]]:
+    """Reads the guide once, for the frames under the keys and the extent of each scene."""
+    keys = {}
 
-    key_guides: dict[int, Tensor]
-    scenes: list[range]
-
-    def sources(self) -> Iterator[tuple[int, ...]]:
-        """For each frame, the keys of its scene on either side of it, or its own."""
-        for scene in self.scenes:
-            keys = [key for key in self.key_guides if key in scene]
-            if not keys:
-                keys = [
-                    min((abs(2 * key - scene[0] - scene[-1]), key) for key in self.key_guides)[1]
-                ]
-                warnings.warn(
-                    f"frames {scene[0]} to {scene[-1]} are a scene with no keyframe; they take"
-                    f" their style from frame {keys[0]}",
-                    stacklevel=2,
-                )
-            for number in scene:
-                at = bisect_left(keys, number)
-                yield (
-                    (number,) if number in self.key_guides else tuple(keys[max(at - 1, 0) : at + 1])
-                )
-
-
-def _survey(guide: Frames, keys: dict[int, Tensor], cuts: frozenset[int] | None) -> _Survey:
-    survey = _Survey({}, [])
-
-    def frames() -> Iterator[tuple[Tensor]]:
+    def frames() -> Iterator[Tensor]:
         for number, frame in enumerate(frames_of("guide", guide)):
-            if number in keys:
-                require_size(f"keyframes[{number}]", keys[number], frame)
-                survey.key_guides[number] = frame.clone()
-            yield (frame,)
+            if number in styles:
+                require_guides_size(f"keyframes[{number}]", styles[number], frame)
+                keys[number] = _Key(number, frame.clone(), styles[number])
+            yield frame
 
-    count = 0
-    for _, scene in groupby(number for number, _ in with_scenes(frames(), cuts)):
-        survey.scenes.append(range(count, count := count + sum(1 for _ in scene)))
-    if max(keys) >= count:
+    scenes, count = [], 0
+    numbered = with_scene_numbers(frames(), cuts, guide_of=lambda frame: frame)
+    for _, scene in groupby(numbered, key=itemgetter(0)):
+        length = sum(1 for _ in scene)
+        scenes.append(range(count, count + length))
+        count += length
+    if max(styles) >= count:
         raise IndexError(
-            f"keyframes: there is one for frame {max(keys)}, but guide has {count} frames"
+            f"keyframes: there is one for frame {max(styles)}, but guide has {count} frames"
         )
-    return survey
+    return keys, scenes
 
 
-def _stylised(
-    guide: Frames, keys: dict[int, Tensor], masks: Masks, cuts: frozenset[int] | None,
-    settings: Settings, device: torch.device | str | None, ranks: Ranks,
-) -> Iterator[Tensor]:  # fmt: skip
-    survey, puller = _survey(guide, keys, cuts), Puller(settings)
-    first = next(iter(survey.key_guides.values()))
-    where, size = choose_device(device, first), min(puller.most_pairs(first), _MAX_FRAMES)
-    guides = (uploaded(frame, where) for frame in frames_of("guide", guide))
-    numbered = enumerate(zip(survey.sources(), guides, strict=True))
+def _keys_for(scene: range, keys: Sequence[int]) -> list[int]:
+    """The keys in a scene or, with a warning if it has none, the one nearest to its middle."""
+    if inside := [key for key in keys if key in scene]:
+        return inside
+    middle = (scene[0] + scene[-1]) / 2
+    nearest = min(keys, key=lambda key: abs(key - middle))
+    warnings.warn(
+        f"frames {scene[0]} to {scene[-1]} are a scene with no keyframe; they take"
+        f" their style from frame {nearest}",
+        stacklevel=2,
+    )
+    return [nearest]
 
-    def results() -> Iterator[Result]:
-        runs = groupby(numbered, lambda x: (x[1][0], x[0] in keys, owns(ranks, x[0])))
-        for (sources, is_key, own), run in runs:
-            if not own:
-                yield from (masks.skipped(keys[sources[0]].shape) for _ in run)
+
+def _sources(scenes: list[range], keys: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """For each frame: its own key, or else its scene's nearest key on each side that has one."""
+    for scene in scenes:
+        usable = _keys_for(scene, keys)
+        for number in scene:
+            following = bisect_left(usable, number)
+            if following < len(usable) and usable[following] == number:
+                yield (number,)
+            else:
+                yield tuple(usable[max(following - 1, 0) : following + 1])
+
+
+def _paint(matcher: BatchMatcher, keys: list[_Key], targets: list[_Target]) -> Tensor:
+    """The styles [n, H, W, C] of consecutive targets, from one key or from the two around them."""
+    if targets[0].number == keys[0].number:  # a key comes out as it was painted
+        return keys[0].style[None].float()
+    remapped = [
+        matcher.remap([Pair(key.guide, target.guide, key.style) for target in targets])
+        for key in keys
+    ]
+    if len(keys) == 1:
+        return remapped[0].style
+    (earlier_key, later_key), (earlier, later) = keys, remapped
+    numbers = torch.arange(targets[0].number, targets[-1].number + 1, device=later.style.device)
+    # The later key's share grows as it comes nearer.
+    share = (numbers.view(-1, 1, 1) - earlier_key.number) / (later_key.number - earlier_key.number)
+    if matcher.settings.vote == "sharp":  # and, pixel by pixel, where it matched better
+        share = share * later.trust / (share * later.trust + (1 - share) * earlier.trust)
+    return earlier.style.lerp_(later.style, share[..., None])
+
+
+def _interpolated_frames(
+    guide: Frames,
+    styles: dict[int, Tensor],
+    *,
+    masks: Masks,
+    cuts: frozenset[int] | None,
+    settings: Settings,
+    device: torch.device | str | None,
+    ranks: Ranks,
+) -> Iterator[Tensor]:
+    """The work of `iter_interpolate`, for options that have been checked."""
+    keys, scenes = _find_keys_and_scenes(guide, styles, cuts)
+    first_key = keys[min(keys)]
+    work_device = choose_device(device, first_key.guide)
+    matcher = BatchMatcher(settings)
+    batch_size = min(matcher.most_pairs(first_key.guide), _MAX_TARGETS)
+    sourced = zip(_sources(scenes, list(keys)), frames_of("guide", guide), strict=True)
+    targets = (
+        _Target(number, uploaded(frame, work_device), sources)
+        for number, (sources, frame) in enumerate(sourced)
+    )
+
+    def treatment(target: _Target) -> tuple[tuple[int, ...], bool, bool]:
+        """Consecutive targets that agree in all of this can share a batch."""
+        return target.sources, target.number in keys, owns(ranks, target.number)
+
+    def results() -> Iterator[FrameOrShape]:
+        for (sources, _, is_ours), run in groupby(targets, key=treatment):
+            if not is_ours:
+                for _target in run:
+                    masks.skip()
+                    yield first_key.style.shape
                 continue
-            held = [[uploaded(x[key], where) for x in (survey.key_guides, keys)] for key in sources]
-            while batch := {number: frame for number, (_, frame) in islice(run, size)}:
-                if is_key:
-                    styles = held[0][1][None].float()
-                else:
-                    pulled = [puller.pull([Pair(g, x, s) for x in batch.values()]) for g, s in held]
-                    styles = pulled[0][0]
-                    if len(sources) == 2:
-                        styles = _mixed(pulled, sources, min(batch), settings.vote == "sharp")
-                    del pulled
-                yield from [masks.applied(*x) for x in zip(styles, batch.values(), strict=True)]
+            source_keys = [keys[number].uploaded_to(work_device) for number in sources]
+            while batch := list(islice(run, batch_size)):
+                painted = zip(_paint(matcher, source_keys, batch), batch, strict=True)
+                yield from [masks.apply(style, target.guide) for style, target in painted]
 
-    yield from (frame.to(first.device) for frame in exchanged(results(), ranks, where))
-
-
-def _mixed(
-    pulled: list[tuple[Tensor, Tensor]], keys: tuple[int, ...], first: int, by_trust: bool
-) -> Tensor:
-    """The nearer key counts for more and, pixel by pixel, so does the one that matched better."""
-    (before, early), (after, late) = pulled
-    numbers = torch.arange(first, first + len(before), device=before.device).view(-1, 1, 1)
-    share = (numbers - keys[0]) / (keys[1] - keys[0])
-    if by_trust:
-        share = share * late / (share * late + (1 - share) * early)
-    return before.lerp_(after, share[..., None])
+    for frame in exchange(results(), ranks, work_device):
+        yield frame.to(first_key.guide.device)
 
 
 @eager
@@ -150,10 +196,21 @@ def iter_interpolate(
     It reads `guide` twice. An iterator can be read only once, so that is kept whole instead.
     """
     require_settings(settings)
-    keys, masks, given_cuts = checked_keys(keyframes), Masks(mask), checked_cuts(cuts)
+    styles = checked_keys(keyframes)
+    masks = Masks(mask)
+    given_cuts = checked_cuts(cuts)
     if isinstance(guide, Iterator):
         guide = [frame.clone() for frame in frames_of("guide", guide)]
-    return eagerly(_stylised(guide, keys, masks, given_cuts, settings, device, Ranks(group)))
+    frames = _interpolated_frames(
+        guide,
+        styles,
+        masks=masks,
+        cuts=given_cuts,
+        settings=settings,
+        device=device,
+        ranks=Ranks(group),
+    )
+    return eagerly(frames)
 
 
 @eager
@@ -175,8 +232,7 @@ def interpolate(
     Returns:
         [n, H, W, C] uint8, on the device of `guide`.
     """
-    return collected(
-        iter_interpolate(
-            guide, keyframes, mask=mask, cuts=cuts, settings=settings, device=device, group=group
-        )
+    frames = iter_interpolate(
+        guide, keyframes, mask=mask, cuts=cuts, settings=settings, device=device, group=group
     )
+    return stacked(frames)

@@ -7,29 +7,37 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from .._frames import FRAME_DTYPE
 from .._runtime import Ranks
 
 # Longer ranges repeat less of their neighbours' matching, but are held in memory.
-_RANGE = 64
+_FRAMES_IN_RANGE = 64
 
-Result = Tensor | torch.Size  # a frame, or the shape of one that another process makes
-
-
-def owns(ranks: Ranks, start: int, frame: int = 0) -> bool:
-    """Whether this process makes the frame that comes so many after `start`."""
-    return (start + frame) // _RANGE % ranks.count == ranks.rank
+FrameOrShape = Tensor | torch.Size  # a frame, or the shape of one that another process makes
 
 
-def exchanged(results: Iterator[Result], ranks: Ranks, device: torch.device) -> Iterator[Tensor]:
-    """Every process gets every frame."""
-    if ranks.count == 1:  # it owns them all
+def _owner(ranks: Ranks, number: int) -> int:
+    return number // _FRAMES_IN_RANGE % ranks.count
+
+
+def owns(ranks: Ranks, number: int) -> bool:
+    """Whether this process makes the frame with this number in the whole video."""
+    return _owner(ranks, number) == ranks.rank
+
+
+def exchange(
+    results: Iterator[FrameOrShape], ranks: Ranks, device: torch.device
+) -> Iterator[Tensor]:
+    """Yields every frame in every process. They exchange once each has made one range."""
+    if ranks.count == 1:  # this process makes them all
         yield from cast("Iterator[Tensor]", results)
         return
-    while held := list(islice(results, _RANGE * ranks.count)):
-        ranks.require_same(guide=[x.shape if isinstance(x, Tensor) else x for x in held])
+    while held := list(islice(results, _FRAMES_IN_RANGE * ranks.count)):
+        shapes = [each.shape if isinstance(each, Tensor) else each for each in held]
+        ranks.require_same(guide=shapes)
         for number, frame in enumerate(held):
             if not isinstance(frame, Tensor):
-                frame = torch.empty(frame, dtype=torch.uint8, device=device)
-            ranks.send_to_all(frame, number // _RANGE)
+                frame = torch.empty(frame, dtype=FRAME_DTYPE, device=device)
+            ranks.send_to_all(frame, _owner(ranks, number))
             yield frame
-    ranks.require_same(guide=[])
+    ranks.require_same(guide=[])  # raises if another process has more frames

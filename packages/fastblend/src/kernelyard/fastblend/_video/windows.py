@@ -1,4 +1,9 @@
-"""The average of each frame's window, with the other frames' styles remapped to it."""
+"""The average of each frame's window, with the other frames' styles remapped to it.
+
+A target is the frame in the middle of a window. The direct way remaps every other frame of the
+window to it. The fast way cuts the window into blocks whose sizes are powers of two, remaps each
+block's frames to the block's start once, and then remaps only the blocks' means to the target.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
@@ -7,10 +12,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._matching.batches import Pair, Puller
+from .._frames import round_to_frame
+from .._matching.batches import BatchMatcher, Pair
 
-_MAX_TARGETS = 8
-_Averages = tuple[Tensor, Tensor, list[int]]  # with the frames' styles and their windows' sizes
+_MAX_TARGETS = 8  # that are averaged together
+_LEAST_PAIRS_PER_TARGET = 4  # fewer targets are taken together if a batch could not give each these
 
 
 class Frame(NamedTuple):
@@ -18,97 +24,157 @@ class Frame(NamedTuple):
     style: Tensor
 
 
+class Averages(NamedTuple):
+    """The results for n consecutive targets."""
+
+    means: Tensor  # [n, H, W, C] float32
+    own_styles: Tensor  # [n, H, W, C]: the targets as they were
+    counts: list[int]  # the frames in each window
+
+
 class _Block(NamedTuple):
-    """`size` frames, a power of two, from `start` on in the direction of `step`."""
+    """`size` frames, a power of two, from `start` onwards (direction 1) or backwards (-1)."""
 
     start: int
-    step: int
+    direction: int
     size: int
 
+    def nearer_half(self) -> "_Block":
+        return _Block(self.start, self.direction, self.size // 2)
 
-def _cover(target: int, limit: int, step: int) -> Iterator[_Block]:
-    """From the target to the limit, each time by the largest block that starts at a multiple of
-    its size. Other targets then need the same blocks."""
-    while (room := (limit - target) * step + 1) > 0:
-        size, edge = 1 << (room.bit_length() - 1), target + (step < 0)
-        size = min(size, edge & -edge or size)
-        yield _Block(target, step, size)
-        target += step * size
+    def farther_frames(self) -> list[int]:
+        """The numbers of the frames that are not in the nearer half."""
+        return [self.start + self.direction * step for step in range(self.size // 2, self.size)]
+
+
+def _cover(start: int, last: int, direction: int) -> Iterator[_Block]:
+    """Cuts the frames from `start` to `last`, both included, into blocks.
+
+    Each is the largest that fits and is aligned to a multiple of its size, so that the windows of
+    neighbouring targets need the same blocks.
+    """
+    while (remaining := (last - start) * direction + 1) > 0:
+        size = 1 << (remaining.bit_length() - 1)
+        edge = start if direction > 0 else start + 1  # the boundary that the block starts from
+        if edge != 0:
+            size = min(size, edge & -edge)  # the largest power of two that divides it
+        yield _Block(start, direction, size)
+        start += direction * size
 
 
 class Windows:
-    """One scene. It holds a few targets' windows at a time, however long the scene is."""
+    """The windows of one scene. Only those of a few targets are held, however long it is.
 
-    def __init__(self, frames: Iterator[Frame], window: int, puller: Puller, fast: bool) -> None:
-        self._unread, self._window, self._puller = enumerate(frames), window, puller
-        self._fast = fast
+    Args:
+        radius: the frames on each side of a target. A window is shorter at the scene's ends.
+        in_blocks: whether to take the fast way.
+    """
+
+    def __init__(
+        self, frames: Iterator[Frame], matcher: BatchMatcher, *, radius: int, in_blocks: bool
+    ) -> None:
+        self._unread = enumerate(frames)
+        self._matcher = matcher
+        self._radius = radius
+        self._in_blocks = in_blocks
         self._frames: dict[int, Frame] = dict(islice(self._unread, 1))
-        self._blocks: dict[_Block, Tensor] = {}  # each one's mean style, remapped to its start
+        self._block_means: dict[_Block, Tensor] = {}  # remapped to the block's start
 
-    def averages(self, wanted: Callable[[int], bool]) -> Iterator[_Averages | None]:
-        """Of a few frames at a time, and None for each frame that is not wanted."""
-        most = max(1, min(self._puller.most_pairs(self._frames[0].guide) // 4, _MAX_TARGETS))
+    def averages(self, is_wanted: Callable[[int], bool]) -> Iterator[Averages | None]:
+        """Goes through the scene a few targets at a time. An unwanted frame yields one None."""
+        most_pairs = self._matcher.most_pairs(self._frames[0].guide)
+        most_targets = max(1, min(most_pairs // _LEAST_PAIRS_PER_TARGET, _MAX_TARGETS))
         first = 0
         while True:
-            needed = first + most + self._window - 1
-            self._frames.update(islice(self._unread, max(0, needed - max(self._frames))))
-            if first > (last := max(self._frames)):
+            last = self._read_up_to(first + most_targets - 1 + self._radius)
+            if first > last:
                 return
-            spans = {
-                t: range(max(t - self._window, 0), min(t + self._window, last) + 1)
-                for t in takewhile(wanted, range(first, min(first + most, last + 1)))
+            targets = takewhile(is_wanted, range(first, min(first + most_targets, last + 1)))
+            windows = {
+                target: range(max(target - self._radius, 0), min(target + self._radius, last) + 1)
+                for target in targets
             }
-            yield self._averaged(spans) if spans else None
-            first += max(1, len(spans))
-            oldest = min(first - self._window, last)
-            self._frames = {n: x for n, x in self._frames.items() if n >= oldest}
-            self._blocks = {b: x for b, x in self._blocks.items() if b.start >= oldest}
+            yield self._average(windows) if windows else None
+            first += max(1, len(windows))
+            self._forget_before(min(first - self._radius, last))
 
-    def _averaged(self, spans: dict[int, range]) -> _Averages:
-        sizes = [len(span) for span in spans.values()]
-        sums = self._by_blocks(spans) if self._fast else self._by_frames(spans)
-        means = [total / n for total, n in zip(sums, sizes, strict=True)]
-        return torch.stack(means), torch.stack([self._frames[t].style for t in spans]), sizes
+    def _read_up_to(self, number: int) -> int:
+        """Returns the number of the last frame read, which is lower if the scene ends first."""
+        self._frames.update(islice(self._unread, max(0, number - max(self._frames))))
+        return max(self._frames)
 
-    def _pair(self, source: int, target: int, style: Tensor | None = None) -> Pair:
-        guide, own = self._frames[source]
-        return Pair(guide, self._frames[target].guide, own if style is None else style)
+    def _forget_before(self, oldest: int) -> None:
+        self._frames = {number: frame for number, frame in self._frames.items() if number >= oldest}
+        self._block_means = {
+            block: mean for block, mean in self._block_means.items() if block.start >= oldest
+        }
 
-    def _by_frames(self, spans: dict[int, range]) -> Iterator[Tensor]:
-        # A mean style needs the target's own among the others.
-        matched = self._puller.style_term == "mean"
+    def _average(self, windows: dict[int, range]) -> Averages:
+        counts = [len(window) for window in windows.values()]
+        sums = self._sums_by_blocks(windows) if self._in_blocks else self._sums_by_frames(windows)
+        means = [total / count for total, count in zip(sums, counts, strict=True)]
+        own_styles = [self._frames[target].style for target in windows]
+        return Averages(torch.stack(means), torch.stack(own_styles), counts)
+
+    def _frame_pair(self, source: int, target: int) -> Pair:
+        guide, style = self._frames[source]
+        return Pair(guide, self._frames[target].guide, style)
+
+    def _block_pair(self, block: _Block, target: int) -> Pair:
+        source_guide, target_guide = self._frames[block.start].guide, self._frames[target].guide
+        return Pair(source_guide, target_guide, self._mean_of(block), weight=block.size)
+
+    def _sums_by_frames(self, windows: dict[int, range]) -> Iterator[Tensor]:
+        # A mean style has to include the target's own, so the target is then matched to itself.
+        match_self = self._matcher.style_term == "mean"
         groups = (
-            [self._pair(s, t) for s in span if matched or s != t] for t, span in spans.items()
+            [
+                self._frame_pair(source, target)
+                for source in window
+                if match_self or source != target
+            ]
+            for target, window in windows.items()
         )
-        for target, total in zip(spans, self._puller.sums(groups), strict=True):
-            yield total + self._frames[target].style.float() * (not matched)
+        for target, total in zip(windows, self._matcher.weighted_sums(groups), strict=True):
+            if match_self:
+                assert isinstance(total, Tensor)  # no group is empty
+                yield total
+            else:
+                yield total + self._frames[target].style.float()
 
-    def _by_blocks(self, spans: dict[int, range]) -> Iterator[Tensor]:
+    def _sums_by_blocks(self, windows: dict[int, range]) -> Iterator[Tensor]:
         """Each frame has the same weight, but is remapped twice: to its block, and with it."""
         covers = {
-            t: [*_cover(t, span[0], -1), *_cover(t, span[-1], 1)] for t, span in spans.items()
+            target: [*_cover(target, window[0], -1), *_cover(target, window[-1], 1)]
+            for target, window in windows.items()
         }
-        self._build({block for cover in covers.values() for block in cover})
-        far = [[block for block in cover if block.start != t] for t, cover in covers.items()]
+        self._build_means({block for cover in covers.values() for block in cover})
         groups = (
-            [self._pair(b.start, t, self._mean(b))._replace(weight=b.size) for b in blocks]
-            for t, blocks in zip(spans, far, strict=True)
+            [self._block_pair(block, target) for block in cover if block.start != target]
+            for target, cover in covers.items()
         )
-        for (t, cover), total in zip(covers.items(), self._puller.sums(groups), strict=True):
-            near = sum(b.size * self._mean(b).float() for b in cover if b.start == t)
-            yield total + near - self._frames[t].style.float()
+        far_sums = self._matcher.weighted_sums(groups)
+        for (target, cover), far in zip(covers.items(), far_sums, strict=True):
+            # Two blocks start at the target. They need no remapping, but both count its style.
+            near_blocks = (block for block in cover if block.start == target)
+            near = sum(block.size * self._mean_of(block).float() for block in near_blocks)
+            yield far + near - self._frames[target].style.float()
 
-    def _mean(self, block: _Block) -> Tensor:
-        return self._blocks[block] if block.size > 1 else self._frames[block.start].style
+    def _mean_of(self, block: _Block) -> Tensor:
+        return self._block_means[block] if block.size > 1 else self._frames[block.start].style
 
-    def _build(self, wanted: set[_Block]) -> None:
+    def _build_means(self, wanted: set[_Block]) -> None:
         """A block is its nearer half, which is a block too, and the frames of its farther half."""
-        parts = {b._replace(size=2 << n) for b in wanted for n in range(b.size.bit_length() - 1)}
-        missing = sorted(parts - self._blocks.keys())
+        needed = set()
+        for block in wanted:
+            while block.size > 1:
+                needed.add(block)
+                block = block.nearer_half()
+        missing = sorted(needed - self._block_means.keys())  # a half comes before its whole
         groups = (
-            [self._pair(b.start + b.step * n, b.start) for n in range(b.size // 2, b.size)]
-            for b in missing
+            [self._frame_pair(source, block.start) for source in block.farther_frames()]
+            for block in missing
         )
-        for block, farther in zip(missing, self._puller.sums(groups), strict=True):
-            nearer = self._mean(block._replace(size=block.size // 2))
-            self._blocks[block] = (nearer / 2 + farther / block.size).round_().to(torch.uint8)
+        for block, farther_sum in zip(missing, self._matcher.weighted_sums(groups), strict=True):
+            mean = self._mean_of(block.nearer_half()) / 2 + farther_sum / block.size
+            self._block_means[block] = round_to_frame(mean, clamp=False)

@@ -7,37 +7,50 @@ from torch import Tensor
 
 from .._functional import pairwise_patch_error, patch_error, remap
 from .._runtime import require_shape, write_into
-from ._arrays import borrowed
+from ._arrays import borrow, without_border
+
+_SIZE_NAMES = ("height", "width", "channel", "patch_size", "pad_size")  # they lead every call
 
 
-def _unpacked(arguments: Sequence[Any], *names: str) -> tuple[list[Tensor], dict[str, Any]]:
-    if len(arguments) != 5 + len(names):
-        wanted = ", ".join(("height", "width", "channel", "patch_size", "pad_size", *names))
-        raise TypeError(f"arguments: expected ({wanted}), got {len(arguments)} of them")
-    height, width, channels, patch, pad = map(int, arguments[:5])
-    arrays = [borrowed(*named) for named in zip(names, arguments[5:], strict=True)]
+def _unpack(arguments: Sequence[Any], *array_names: str) -> tuple[list[Tensor], int, int]:
+    """Returns a kernel's arrays, its patch_size and its pad_size. The first array is an image."""
+    names = (*_SIZE_NAMES, *array_names)
+    if len(arguments) != len(names):
+        raise TypeError(f"arguments: expected ({', '.join(names)}), got {len(arguments)} of them")
+    given = dict(zip(names, arguments, strict=True))
+    height, width, channels, patch_size, pad_size = (int(given[name]) for name in _SIZE_NAMES)
+    arrays = [borrow(name, given[name]) for name in array_names]
+    image, border = arrays[0], 2 * pad_size
     require_shape(
-        names[0], arrays[0], *arrays[0].shape[:1], height + 2 * pad, width + 2 * pad, channels
+        array_names[0], image, *image.shape[:1], height + border, width + border, channels
     )
-    return arrays, {"patch_size": patch, "pad_size": pad}
+    return arrays, patch_size, pad_size
 
 
 def remapping_kernel(grid: object, block: object, arguments: Sequence[Any]) -> None:
-    """It overwrites the image, where FastBlend's adds to it, and leaves the border alone."""
-    (source, nnf, target), sizes = _unpacked(arguments, "source_style", "nnf", "target_style")
-    result, pad = remap(source, nnf, **sizes), sizes["pad_size"]
+    """Overwrites the inside of `target_style`, where FastBlend's adds to it."""
+    arrays, patch_size, pad_size = _unpack(arguments, "source_style", "nnf", "target_style")
+    source, nnf, target = arrays
+    result = remap(source, nnf, patch_size=patch_size, pad_size=pad_size)
     require_shape("target_style", target, *result.shape)
-    inner = slice(None), slice(pad, -pad or None), slice(pad, -pad or None)
-    write_into(("target_style", target[inner], result[inner]))
+    write_into(("target_style", without_border(target, pad_size), without_border(result, pad_size)))
 
 
 def patch_error_kernel(grid: object, block: object, arguments: Sequence[Any]) -> None:
-    (source, nnf, target, error), sizes = _unpacked(arguments, "source", "nnf", "target", "error")
-    write_into(("error", error, patch_error(source, nnf, target, **sizes)))
+    """Writes `patch_error` into `error`."""
+    arrays, patch_size, pad_size = _unpack(arguments, "source", "nnf", "target", "error")
+    source, nnf, target, error = arrays
+    result = patch_error(source, nnf, target, patch_size=patch_size, pad_size=pad_size)
+    write_into(("error", error, result))
 
 
 def pairwise_patch_error_kernel(grid: object, block: object, arguments: Sequence[Any]) -> None:
-    (*inputs, error), sizes = _unpacked(
+    """Writes `pairwise_patch_error` into `error`."""
+    arrays, patch_size, pad_size = _unpack(
         arguments, "source_a", "nnf_a", "source_b", "nnf_b", "error"
     )
-    write_into(("error", error, pairwise_patch_error(*inputs, **sizes)))
+    source_a, nnf_a, source_b, nnf_b, error = arrays
+    result = pairwise_patch_error(
+        source_a, nnf_a, source_b, nnf_b, patch_size=patch_size, pad_size=pad_size
+    )
+    write_into(("error", error, result))

@@ -1,6 +1,4 @@
-"""PatchMatch at one size, and through a pyramid."""
-
-from typing import Any
+"""FastBlend's matchers: PatchMatch at one size, and through a pyramid."""
 
 import torch
 from torch import Tensor
@@ -9,151 +7,220 @@ from torch.nn.functional import pad
 from .._functional import pairwise_patch_error, patch_error, remap
 from .._limits import MAX_SIDE
 from .._match import require_pictures
-from .._matching.batches import alike
 from .._matching.level import Level, Pictures
 from .._matching.search import Search, StyleTerm, level_sizes
 from .._runtime import as_int, as_int32, first_outside, require_shape
-from ._arrays import Array, borrowed, configured, like
+from .._settings import Settings, patch_sizes
+from ._arrays import Array, borrow, same_kind_as, without_border
+from ._config import settings_and_device
 
 
 def _pixels(name: str, image: Array) -> Tensor:
-    """FastBlend casts any type to float32."""
-    tensor = borrowed(name, image)
+    """FastBlend casts any dtype to float32. We keep uint8, which is searched far faster."""
+    tensor = borrow(name, image)
     return tensor if tensor.dtype == torch.uint8 else tensor.float()
 
 
-class _Matcher:
-    def __init__(
-        self, shape: tuple[int, int, int], mean: bool, pairwise: bool, **options: Any
-    ) -> None:
-        names = "height", "width", "channel"
-        self._shape = [as_int(*named, 1, MAX_SIDE) for named in zip(names, shape, strict=True)]
-        self._settings, self._device = configured(**options)
-        self._style_term: StyleTerm = "pairwise" if pairwise else "mean" if mean else "own"
-        self._search = Search(self._settings, self._style_term)
+def _checked_shape(height: int, width: int, channel: int) -> list[int]:
+    sizes = {"height": height, "width": width, "channel": channel}
+    return [as_int(name, size, 1, MAX_SIDE) for name, size in sizes.items()]
 
-    def _pictures(self, *images: Array) -> Pictures:
-        tensors = [_pixels(*named) for named in zip(Pictures._fields, images, strict=True)]
-        tensors = [x if x.is_cuda else x.to(self._device) for x in tensors]
-        require_pictures(tensors[0], tensors[1], tensors[2], self._style_term)
-        require_shape("source_guide", tensors[0], len(tensors[0]), *self._shape)
-        return alike(*tensors)
+
+def _style_term(*, mean: bool, pairwise: bool) -> StyleTerm:
+    if pairwise:
+        return "pairwise"
+    return "mean" if mean else "own"
+
+
+class _Matcher:
+    # Users' pickles hold these attributes by name.
+    def __init__(
+        self, shape: list[int], style_term: StyleTerm, settings: Settings, device: torch.device
+    ) -> None:
+        self._shape = shape  # of a guide: its height, width and channels
+        self._style_term = style_term
+        self._settings = settings
+        self._device = device
+        self._search = Search(settings, style_term)
+
+    def _on_device(self, name: str, image: Array) -> Tensor:
+        pixels = _pixels(name, image)
+        return pixels if pixels.is_cuda else pixels.to(self._device)
+
+    def _pictures(self, source_guide: Array, target_guide: Array, source_style: Array) -> Pictures:
+        source_guide = self._on_device("source_guide", source_guide)
+        target_guide = self._on_device("target_guide", target_guide)
+        source_style = self._on_device("source_style", source_style)
+        require_pictures(source_guide, target_guide, source_style, self._style_term)
+        require_shape("source_guide", source_guide, len(source_guide), *self._shape)
+        return Pictures.in_one_dtype(source_guide, target_guide, source_style)
 
 
 class PatchMatcher(_Matcher):
-    """Its methods take arrays of torch, NumPy or CuPy, and return the same kind."""
+    """PatchMatch at one size.
+
+    Its methods take arrays of torch, NumPy or CuPy, and return the same kind. Apart from
+    `estimate_nnf` and `pad_image`, they take images that have a border of `pad_size`.
+    """
 
     def __init__(
-        self, height: int, width: int, channel: int, minimum_patch_size: int,
-        threads_per_block: int = 8, num_iter: int = 5, gpu_id: int = 0, guide_weight: float = 10.0,
-        random_search_steps: int = 3, random_search_range: int = 4,
-        use_mean_target_style: bool = False, use_pairwise_patch_error: bool = False,
+        self,
+        height: int,
+        width: int,
+        channel: int,
+        minimum_patch_size: int,
+        threads_per_block: int = 8,
+        num_iter: int = 5,
+        gpu_id: int = 0,
+        guide_weight: float = 10.0,
+        random_search_steps: int = 3,
+        random_search_range: int = 4,
+        use_mean_target_style: bool = False,
+        use_pairwise_patch_error: bool = False,
         tracking_window_size: int = 0,
-    ) -> None:  # fmt: skip
-        super().__init__(
-            (height, width, channel), use_mean_target_style, use_pairwise_patch_error,
-            minimum_patch_size=minimum_patch_size, num_iter=num_iter, gpu_id=gpu_id,
-            guide_weight=guide_weight, tracking_window_size=tracking_window_size,
-        )  # fmt: skip
-        reach = as_int("random_search_range", random_search_range, 0, MAX_SIDE - 1)
-        self._search.random_ranges = [reach] * as_int(
-            "random_search_steps", random_search_steps, 0, 1000
+    ) -> None:
+        shape = _checked_shape(height, width, channel)
+        style_term = _style_term(mean=use_mean_target_style, pairwise=use_pairwise_patch_error)
+        settings, device = settings_and_device(
+            minimum_patch_size,
+            num_iter=num_iter,
+            gpu_id=gpu_id,
+            guide_weight=guide_weight,
+            tracking_window_size=tracking_window_size,
         )
-        self.height, self.width, self.channel = self._shape
-        self.patch_size_list = self._settings._patches()
-        self.patch_size, self.pad_size = self.patch_size_list[0], self.patch_size_list[0] // 2
+        super().__init__(shape, style_term, settings, device)
+        reach = as_int("random_search_range", random_search_range, 0, MAX_SIDE - 1)
+        steps = as_int("random_search_steps", random_search_steps, 0, 1000)
+        self._search.random_ranges = [reach] * steps
+        self.height, self.width, self.channel = shape
+        self.patch_size_list = patch_sizes(settings)
+        self.patch_size = self.patch_size_list[0]
+        self.pad_size = self.patch_size // 2
 
     def estimate_nnf(
         self, source_guide: Array, target_guide: Array, source_style: Array, nnf: Array
     ) -> tuple[Array, Array]:
         """Improves `nnf` in place, and returns it with the remapped style."""
-        pictures, field = (
-            self._pictures(source_guide, target_guide, source_style),
-            borrowed("nnf", nnf),
-        )
+        pictures = self._pictures(source_guide, target_guide, source_style)
+        field = borrow("nnf", nnf)
         require_shape("nnf", field, *pictures.source_guide.shape[:3], 2)
-        narrow = as_int32("nnf", field)
-        if ((narrow < 0) | (narrow >= narrow.new_tensor(self._shape[:2]))).any():
+        entries = as_int32("nnf", field)
+        if ((entries < 0) | (entries >= entries.new_tensor(self._shape[:2]))).any():
             raise IndexError(first_outside("nnf", field, (self.height, self.width)))
         level = Level(pictures, self.height, self.width, self.patch_size_list[0])
-        level.field.copy_(narrow)
-        self._search.as_fastblend(level)
-        self.patch_size = level.patch
+        level.field.copy_(entries)
+        self._search.refine_as_fastblend(level)
+        self.patch_size = level.geometry.patch_size  # FastBlend's is left at the last one too
         field.copy_(level.field)
-        return like(nnf, field), like(nnf, level.blend(None)[0].to(field.device))
+        style = level.blend().style.to(field.device)
+        return same_kind_as(nnf, field), same_kind_as(nnf, style)
 
     def pad_image(self, image: Array) -> Array:
-        return like(image, pad(borrowed("image", image), (0, 0, *[self.pad_size] * 4)))
+        border = self.pad_size
+        padded = pad(borrow("image", image), (0, 0, border, border, border, border))
+        return same_kind_as(image, padded)
 
     def unpad_image(self, image: Array) -> Array:
-        inner = slice(self.pad_size, -self.pad_size or None)
-        return image[:, inner, inner]
-
-    def _sizes(self) -> dict[str, Any]:
-        return {"patch_size": self.patch_size, "pad_size": self.pad_size}
+        return without_border(image, self.pad_size)
 
     def apply_nnf_to_image(self, nnf: Array, source: Array) -> Array:
-        return like(source, remap(_pixels("source", source), borrowed("nnf", nnf), **self._sizes()))
+        remapped = remap(
+            _pixels("source", source),
+            borrow("nnf", nnf),
+            patch_size=self.patch_size,
+            pad_size=self.pad_size,
+        )
+        return same_kind_as(source, remapped)
 
     def get_patch_error(self, source: Array, nnf: Array, target: Array) -> Array:
-        inputs = _pixels("source", source), borrowed("nnf", nnf), _pixels("target", target)
-        return like(source, patch_error(*inputs, **self._sizes()))
+        error = patch_error(
+            _pixels("source", source),
+            borrow("nnf", nnf),
+            _pixels("target", target),
+            patch_size=self.patch_size,
+            pad_size=self.pad_size,
+        )
+        return same_kind_as(source, error)
 
     def get_pairwise_patch_error(self, source: Array, nnf: Array) -> Array:
-        """Between items 2n and 2n + 1, given for each of them."""
-        image, field = _pixels("source", source), borrowed("nnf", nnf)
+        """The error between the matches of items 2n and 2n + 1, repeated for each of the two."""
+        image, field = _pixels("source", source), borrow("nnf", nnf)
         if len(image) % 2:
             raise ValueError(f"source: pairs need an even batch, got {len(image)}")
         error = pairwise_patch_error(
-            image[::2], field[::2], image[1::2], field[1::2], **self._sizes()
+            image[::2],
+            field[::2],
+            image[1::2],
+            field[1::2],
+            patch_size=self.patch_size,
+            pad_size=self.pad_size,
         )
-        return like(source, error.repeat_interleave(2, 0))
+        return same_kind_as(source, error.repeat_interleave(2, 0))
 
     def get_error(
-        self, source_guide: Array, target_guide: Array, source_style: Array, target_style: Array,
+        self,
+        source_guide: Array,
+        target_guide: Array,
+        source_style: Array,
+        target_style: Array,
         nnf: Array,
-    ) -> Array:  # fmt: skip
+    ) -> Array:
+        """The error that the search lowers: the guides', weighted, plus the style's."""
         if self._style_term == "mean":
-            styles = borrowed("source_style", self.apply_nnf_to_image(nnf, source_style))
-            target_style = styles.mean(0).expand_as(styles)
+            remapped = borrow("source_style", self.apply_nnf_to_image(nnf, source_style))
+            target_style = remapped.mean(0).expand_as(remapped)
         if self._style_term == "pairwise":
-            of_style = self.get_pairwise_patch_error(source_style, nnf)
+            style_error = self.get_pairwise_patch_error(source_style, nnf)
         else:
-            of_style = self.get_patch_error(source_style, nnf, target_style)
-        of_guide = self.get_patch_error(source_guide, nnf, target_guide)
-        return self._settings.guide_weight * of_guide + of_style
+            style_error = self.get_patch_error(source_style, nnf, target_style)
+        guide_error = self.get_patch_error(source_guide, nnf, target_guide)
+        return self._settings.guide_weight * guide_error + style_error
 
 
 class PyramidPatchMatcher(_Matcher):
-    """Pictures that are all uint8 are searched in 8 bits."""
+    """PatchMatch from coarse to fine. Pictures that are all uint8 are searched in 8 bits."""
 
     def __init__(
-        self, image_height: int, image_width: int, channel: int, minimum_patch_size: int,
-        threads_per_block: int = 8, num_iter: int = 5, gpu_id: int = 0, guide_weight: float = 10.0,
-        use_mean_target_style: bool = False, use_pairwise_patch_error: bool = False,
-        tracking_window_size: int = 0, initialize: str = "identity",
-    ) -> None:  # fmt: skip
-        super().__init__(
-            (image_height, image_width, channel), use_mean_target_style, use_pairwise_patch_error,
-            minimum_patch_size=minimum_patch_size, num_iter=num_iter, gpu_id=gpu_id,
-            guide_weight=guide_weight, tracking_window_size=tracking_window_size,
+        self,
+        image_height: int,
+        image_width: int,
+        channel: int,
+        minimum_patch_size: int,
+        threads_per_block: int = 8,
+        num_iter: int = 5,
+        gpu_id: int = 0,
+        guide_weight: float = 10.0,
+        use_mean_target_style: bool = False,
+        use_pairwise_patch_error: bool = False,
+        tracking_window_size: int = 0,
+        initialize: str = "identity",
+    ) -> None:
+        shape = _checked_shape(image_height, image_width, channel)
+        style_term = _style_term(mean=use_mean_target_style, pairwise=use_pairwise_patch_error)
+        settings, device = settings_and_device(
+            minimum_patch_size,
+            num_iter=num_iter,
+            gpu_id=gpu_id,
+            guide_weight=guide_weight,
+            tracking_window_size=tracking_window_size,
             initialize=initialize,
-        )  # fmt: skip
-        sizes = level_sizes(self._shape[:2], self._settings._patches()[0])
+        )
+        super().__init__(shape, style_term, settings, device)
+        sizes = level_sizes(shape[:2], patch_sizes(settings)[0])
         self.pyramid_level = len(sizes)
-        self.pyramid_heights, self.pyramid_widths = map(list, zip(*sizes, strict=True))
+        self.pyramid_heights = [height for height, _ in sizes]
+        self.pyramid_widths = [width for _, width in sizes]
 
     def estimate_nnf(
         self, source_guide: Array, target_guide: Array, source_style: Array
     ) -> tuple[Array, Array]:
-        """The field and the remapped style, as NumPy arrays."""
-        level = self._search.through_pyramid(
-            self._pictures(source_guide, target_guide, source_style)
-        )
-        return level.field.int().cpu().numpy(), level.blend(None)[0].cpu().numpy()
+        """Returns the field and the remapped style, as NumPy arrays."""
+        pictures = self._pictures(source_guide, target_guide, source_style)
+        level = self._search.through_pyramid(pictures)
+        return level.field.int().cpu().numpy(), level.blend().style.cpu().numpy()
 
     def apply_nnf_to_image(self, nnf: Array, image: Array) -> Array:
-        """Neither the image nor the result is padded."""
+        """Remaps an image through a field. Neither the image nor the result has a border."""
         pixels = _pixels("image", image)
-        field = borrowed("nnf", nnf).to(pixels.device)
-        return like(image, remap(pixels, field, patch_size=self._settings.patch_size))
+        field = borrow("nnf", nnf).to(pixels.device)
+        return same_kind_as(image, remap(pixels, field, patch_size=self._settings.patch_size))

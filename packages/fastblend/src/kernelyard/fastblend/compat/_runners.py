@@ -7,12 +7,13 @@ from pathlib import Path
 from torch import Tensor
 
 from .._frames import Frames, Picture
-from ._schedules import Config, Keyed, smoothed
+from ._config import Config
+from ._schedules import Interpolation, smoothed_frames
 
-Folder = str | PathLike[str] | None
+SavePath = str | PathLike[str] | None
 
 
-def _save(frames: Iterator[Tensor], save_path: Folder) -> None:
+def _save(frames: Iterator[Tensor], save_path: SavePath) -> None:
     if save_path is None:
         raise ValueError("save_path: expected a folder, or the frames would be thrown away")
     from .._media.pictures import writing_folder
@@ -23,47 +24,91 @@ def _save(frames: Iterator[Tensor], save_path: Folder) -> None:
 
 
 class FastModeRunner:
+    """Deflickers with work that is shared between windows."""
+
     def run(
-        self, frames_guide: Frames, frames_style: Frames, batch_size: int, window_size: int,
-        ebsynth_config: Config, save_path: Folder = None,
-    ) -> None:  # fmt: skip
-        options = batch_size, window_size, ebsynth_config
-        _save(smoothed("fast", frames_guide, frames_style, *options), save_path)
+        self,
+        frames_guide: Frames,
+        frames_style: Frames,
+        batch_size: int,
+        window_size: int,
+        ebsynth_config: Config,
+        save_path: SavePath = None,
+    ) -> None:
+        frames = smoothed_frames(
+            frames_guide,
+            frames_style,
+            mode="fast",
+            batch_size=batch_size,
+            window_size=window_size,
+            config=ebsynth_config,
+        )
+        _save(frames, save_path)
 
 
 class _DirectRunner:
+    """FastBlend gives these runners a `desc` for a progress bar, which is ignored."""
+
     _mode: str
 
     def run(
-        self, frames_guide: Frames, frames_style: Frames, batch_size: int, window_size: int,
-        ebsynth_config: Config, desc: str = "", save_path: Folder = None,
-    ) -> None:  # fmt: skip
-        options = batch_size, window_size, ebsynth_config
-        _save(smoothed(self._mode, frames_guide, frames_style, *options), save_path)
+        self,
+        frames_guide: Frames,
+        frames_style: Frames,
+        batch_size: int,
+        window_size: int,
+        ebsynth_config: Config,
+        desc: str = "",
+        save_path: SavePath = None,
+    ) -> None:
+        frames = smoothed_frames(
+            frames_guide,
+            frames_style,
+            mode=self._mode,
+            batch_size=batch_size,
+            window_size=window_size,
+            config=ebsynth_config,
+        )
+        _save(frames, save_path)
 
 
 class BalancedModeRunner(_DirectRunner):
+    """Deflickers by matching every frame of a window to its target."""
+
     _mode = "balanced"
 
 
 class AccurateModeRunner(_DirectRunner):
+    """Deflickers as the balanced mode does, with a window's matches drawn towards one style."""
+
     _mode = "accurate"
 
 
-class _KeyedRunner:
-    _single = False
+class _InterpolationRunner:
+    _from_one_key: bool
 
     def run(
-        self, frames_guide: Sequence[Picture], frames_style: Frames, index_style: Sequence[int],
-        batch_size: int, ebsynth_config: Config, save_path: Folder = None,
-    ) -> None:  # fmt: skip
-        keyed = Keyed(frames_guide, frames_style, index_style, batch_size, ebsynth_config)
-        _save(keyed.from_one_key() if self._single else keyed.between_keys(), save_path)
+        self,
+        frames_guide: Sequence[Picture],
+        frames_style: Frames,
+        index_style: Sequence[int],
+        batch_size: int,
+        ebsynth_config: Config,
+        save_path: SavePath = None,
+    ) -> None:
+        job = Interpolation(
+            frames_guide, frames_style, index_style, batch_size=batch_size, config=ebsynth_config
+        )
+        _save(job.from_one_key() if self._from_one_key else job.between_keys(), save_path)
 
 
-class InterpolationModeRunner(_KeyedRunner):
-    pass
+class InterpolationModeRunner(_InterpolationRunner):
+    """Paints each frame from the keyframes on either side of it."""
+
+    _from_one_key = False
 
 
-class InterpolationModeSingleFrameRunner(_KeyedRunner):
-    _single = True
+class InterpolationModeSingleFrameRunner(_InterpolationRunner):
+    """Paints every frame from the first keyframe."""
+
+    _from_one_key = True

@@ -4,103 +4,153 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from .._frames import Frames, Picture, as_frame, as_tensor, require_size, uploaded
-from .._matching.batches import Pair, Puller
+from .._frames import (
+    Frames,
+    Picture,
+    frame_from_levels,
+    require_guides_size,
+    round_to_frame,
+    uploaded,
+)
+from .._matching.batches import BatchMatcher, Pair
 from .._runtime import as_int
-from .._video.deflicker import steadied
+from .._video.deflicker import deflickered_frames
 from .._video.interpolate import checked_keys
 from .._video.masks import Masks
-from ._arrays import configured
-
-Config = dict[str, Any]
+from ._config import Config, settings_and_device
 
 
-def _in_bytes(name: str, picture: Picture) -> Tensor:
-    """FastBlend's values run to 255, whatever their type."""
-    frame = as_tensor(name, picture)
-    return as_frame(
-        name, frame if frame.dtype == torch.uint8 else frame.float().round().clamp(0, 255).byte()
+def _frames_of(name: str, pictures: Any) -> Iterator[Tensor]:
+    # FastBlend's own video class has a length and items, but never ends an iteration.
+    if hasattr(pictures, "__len__") and hasattr(pictures, "__getitem__"):
+        numbers = range(len(pictures))
+        return (frame_from_levels(f"{name}[{number}]", pictures[number]) for number in numbers)
+    if not hasattr(pictures, "__iter__"):
+        raise TypeError(f"{name}: expected a sequence of frames, got {type(pictures).__name__}")
+    return (frame_from_levels(name, picture) for picture in pictures)
+
+
+def smoothed_frames(
+    guide: Frames, style: Frames, *, mode: str, batch_size: int, window_size: int, config: Config
+) -> Iterator[Tensor]:
+    """Deflickers as FastBlend does: with its settings, as one scene, and with no mask."""
+    guide_frames = _frames_of("frames_guide", guide)
+    style_frames = _frames_of("frames_style", style)
+    window = as_int("window_size", window_size)
+    settings, device = settings_and_device(**config)
+    return deflickered_frames(
+        guide_frames,
+        style_frames,
+        mode=mode,
+        window=window,
+        masks=Masks(None),
+        cuts=frozenset(),
+        settings=settings,
+        device=device,
+        batch_size=as_int("batch_size", batch_size, 1),
     )
 
 
-def _each(name: str, frames: Any) -> Iterator[Tensor]:
-    """FastBlend's own video class has a length and items, but does not end an iteration."""
-    if hasattr(frames, "__len__") and hasattr(frames, "__getitem__"):
-        return (_in_bytes(f"{name}[{n}]", frames[n]) for n in range(len(frames)))
-    if not hasattr(frames, "__iter__"):
-        raise TypeError(f"{name}: expected a sequence of frames, got {type(frames).__name__}")
-    return (_in_bytes(name, frame) for frame in frames)
+def smoothed_images(
+    guide: Frames | None,
+    style: Frames,
+    *,
+    mode: str,
+    batch_size: int,
+    window_size: int,
+    config: Config,
+) -> list[Any]:
+    """`smoothed_frames`, as a list of PIL images."""
+    if guide is None:
+        raise ValueError("original_frames: expected the steady frames that guide the others")
+    from .._runtime.programs.pictures import as_image
+
+    frames = smoothed_frames(
+        guide, style, mode=mode, batch_size=batch_size, window_size=window_size, config=config
+    )
+    return [as_image(frame) for frame in frames]
 
 
-def smoothed(
-    mode: str, guide: Frames, style: Frames, batch_size: int, window_size: int, config: Config
-) -> Iterator[Tensor]:
-    frames = _each("frames_guide", guide), _each("frames_style", style)
-    return steadied(
-        *frames, mode, as_int("window_size", window_size), *configured(**config), masks=Masks(None),
-        cuts=frozenset(), batch_size=as_int("batch_size", batch_size, 1),
-    )  # fmt: skip
-
-
-class Keyed:
-    """A guide that can be indexed, and its keyframes."""
+class Interpolation:
+    """A guide that can be indexed, with keyframes `styles` for its frames `indices`."""
 
     def __init__(
-        self, guide: Sequence[Picture], styles: Frames, indices: Sequence[int], batch_size: int,
+        self,
+        guide: Sequence[Picture],
+        styles: Frames,
+        indices: Sequence[int],
+        *,
+        batch_size: int,
         config: Config,
-    ) -> None:  # fmt: skip
-        pictures = list(_each("frames_style", styles))
+    ) -> None:
+        pictures = list(_frames_of("frames_style", styles))
         if len(pictures) != len(indices):
             raise ValueError(f"index_style: expected {len(pictures)} numbers, got {len(indices)}")
-        numbers = [as_int("index_style", n, 0, len(guide) - 1) for n in indices]
+        numbers = [as_int("index_style", index, 0, len(guide) - 1) for index in indices]
+        self._guide = guide
         self._keys = checked_keys(dict(zip(numbers, pictures, strict=True)))
-        self._guide, self._first, self._batch = (
-            guide,
-            numbers[0],
-            as_int("batch_size", batch_size, 1),
-        )
-        self._settings, self._device = configured(**config)
-
-    def _frame(self, number: int) -> Tensor:
-        frame = _in_bytes(f"frames_guide[{number}]", self._guide[number])
-        require_size("frames_style", self._keys[self._first], frame)
-        return uploaded(frame, self._device)
-
-    def _pulled(self, puller: Puller, keys: Sequence[int], targets: range) -> Tensor:
-        sources = [(self._frame(key), uploaded(self._keys[key], self._device)) for key in keys]
-        return puller.pull([Pair(g, x, s) for x in map(self._frame, targets) for g, s in sources])[
-            0
-        ]
-
-    def _finished(self, number: int, style: Tensor, keys: Sequence[int]) -> Tensor:
-        return self._keys[number] if number in keys else style.round().byte().cpu()
+        self._first_key = numbers[0]  # as listed, which need not be the earliest
+        self._batch_size = as_int("batch_size", batch_size, 1)
+        self._settings, self._device = settings_and_device(**config)
 
     def between_keys(self) -> Iterator[Tensor]:
-        puller, keys = Puller(self._settings, "pairwise"), list(self._keys)
+        """Yields every frame, faded between the two keys around it.
+
+        Before the first key and after the last, the one key takes both places.
+        """
+        matcher = BatchMatcher(self._settings, "pairwise")
+        keys = list(self._keys)
         for begin, end in pairwise([0, *keys, len(self._guide)]):
-            left, right = begin if begin in keys else end, end if end in keys else begin
-            for first in range(begin, end, self._batch):
-                targets = range(first, min(first + self._batch, end))
-                styles = self._pulled(puller, (left, right), targets).unflatten(0, (-1, 2))
-                for number, (before, after) in zip(targets, styles, strict=True):
+            left = begin if begin in keys else end
+            right = end if end in keys else begin
+            for first in range(begin, end, self._batch_size):
+                targets = range(first, min(first + self._batch_size, end))
+                styles = self._remap(matcher, (left, right), targets).unflatten(0, (-1, 2))
+                for number, (from_left, from_right) in zip(targets, styles, strict=True):
                     share = (number - left) / (right - left) if left < right else 0.5
-                    yield self._finished(number, before.lerp(after, share), keys)
+                    yield self._finish(number, from_left.lerp(from_right, share), keys)
 
     def from_one_key(self) -> Iterator[Tensor]:
-        """Batches overlap, so that every frame has its neighbours to track."""
-        tracking, count, done = self._settings.tracking, len(self._guide), 0
-        if self._batch <= 2 * tracking:
+        """Yields every frame, painted from the first key alone.
+
+        The batches overlap, so that each frame that is kept has its neighbours to track.
+        """
+        overlap, count = self._settings.tracking, len(self._guide)
+        if self._batch_size <= 2 * overlap:
             raise ValueError(
-                f"batch_size: expected more than twice tracking_window_size, got {self._batch}"
+                f"batch_size: expected more than twice tracking_window_size, got {self._batch_size}"
             )
+        matcher = BatchMatcher(self._settings)
+        keys = [self._first_key]
+        done = 0
         while done < count:
-            first = max(0, min(done - tracking, count - self._batch))
-            targets = range(first, min(first + self._batch, count))
-            styles = self._pulled(Puller(self._settings), [self._first], targets)
-            stop = count if targets.stop == count else targets.stop - tracking
+            first = max(0, min(done - overlap, count - self._batch_size))
+            targets = range(first, min(first + self._batch_size, count))
+            styles = self._remap(matcher, keys, targets)
+            stop = count if targets.stop == count else targets.stop - overlap
             for number in range(done, stop):
-                yield self._finished(number, styles[number - first], [self._first])
+                yield self._finish(number, styles[number - first], keys)
             done = stop
+
+    def _guide_frame(self, number: int) -> Tensor:
+        frame = frame_from_levels(f"frames_guide[{number}]", self._guide[number])
+        require_guides_size("frames_style", self._keys[self._first_key], frame)
+        return uploaded(frame, self._device)
+
+    def _remap(self, matcher: BatchMatcher, keys: Sequence[int], targets: range) -> Tensor:
+        """Every key's style for every target, in one batch. A target's results lie together."""
+        sources = [
+            (self._guide_frame(key), uploaded(self._keys[key], self._device)) for key in keys
+        ]
+        pairs = [
+            Pair(source_guide, target_guide, source_style)
+            for target_guide in map(self._guide_frame, targets)
+            for source_guide, source_style in sources
+        ]
+        return matcher.remap(pairs).style
+
+    def _finish(self, number: int, style: Tensor, keys: Sequence[int]) -> Tensor:
+        """A key comes out as it was painted."""
+        return self._keys[number] if number in keys else round_to_frame(style, clamp=False).cpu()

@@ -3,43 +3,57 @@
 from typing import Any
 
 from .._frames import Frames
-from ._schedules import Config, smoothed
+from ._config import Config
+from ._schedules import smoothed_images
 
 __all__ = ["FastBlendSmoother"]
-
-
-def _as_images(mode: str, guide: Frames | None, style: Frames, *options: Any) -> list[Any]:
-    if guide is None:
-        raise ValueError("original_frames: expected the steady frames that guide the others")
-    from .._media.pictures import as_image
-
-    return [as_image(frame) for frame in smoothed(mode, guide, style, *options)]
 
 
 class FastBlendSmoother:
     """The fast mode, from frames to a list of PIL images."""
 
     def __init__(self) -> None:
-        self.batch_size, self.window_size = 8, 64
+        self.batch_size = 8
+        self.window_size = 64
         self.ebsynth_config: Config = {
-            "minimum_patch_size": 5, "threads_per_block": 8, "num_iter": 5, "gpu_id": 0,
-            "guide_weight": 10.0, "initialize": "identity", "tracking_window_size": 0,
-        }  # fmt: skip
+            "minimum_patch_size": 5,
+            "threads_per_block": 8,
+            "num_iter": 5,
+            "gpu_id": 0,
+            "guide_weight": 10.0,
+            "initialize": "identity",
+            "tracking_window_size": 0,
+        }
 
     @staticmethod
     def from_model_manager(model_manager: object) -> "FastBlendSmoother":
         return FastBlendSmoother()
 
     def run(
-        self, frames_guide: Frames, frames_style: Frames, batch_size: int, window_size: int,
+        self,
+        frames_guide: Frames,
+        frames_style: Frames,
+        batch_size: int,
+        window_size: int,
         ebsynth_config: Config,
-    ) -> list[Any]:  # fmt: skip
-        return _as_images(
-            "fast", frames_guide, frames_style, batch_size, window_size, ebsynth_config
+    ) -> list[Any]:
+        return smoothed_images(
+            frames_guide,
+            frames_style,
+            mode="fast",
+            batch_size=batch_size,
+            window_size=window_size,
+            config=ebsynth_config,
         )
 
     def __call__(
         self, rendered_frames: Frames, original_frames: Frames | None = None, **kwargs: object
     ) -> list[Any]:
-        options = self.batch_size, self.window_size, self.ebsynth_config
-        return _as_images("fast", original_frames, rendered_frames, *options)
+        return smoothed_images(
+            original_frames,
+            rendered_frames,
+            mode="fast",
+            batch_size=self.batch_size,
+            window_size=self.window_size,
+            config=self.ebsynth_config,
+        )
