@@ -186,8 +186,9 @@ def test_transparency_is_kept_where_it_can_be(run, tmp_path):
     assert "drops the transparency" in run(
         "deflicker", source, source, "-o", tmp_path / "a.mp4", "--window", 0
     )
-    run("deflicker", source, source, "-o", tmp_path / "a.mov", "--window", 0)
-    assert np.array_equal(pixels_of(tmp_path / "a.mov", "rgba"), frames)
+    for out in (tmp_path / "a.mov", tmp_path / "a.mkv"):
+        run("deflicker", source, source, "-o", out, "--window", 0)
+        assert np.array_equal(pixels_of(out, "rgba"), frames)
 
 
 def test_unequal_clips_are_fitted_with_a_note(run, tmp_path):
