@@ -1,0 +1,103 @@
+// Setting up one level of a pyramid: its images, and its first field.
+#pragma once
+
+#include <type_traits>
+
+#include "random_bits.h"
+#include "texel.h"
+
+namespace kernelyard::fastblend {
+
+template <class T>
+KY_INLINE T mean_of(std::conditional_t<std::is_same_v<T, float>, float, uint64_t> sum,
+                    uint64_t count) {
+  if constexpr (std::is_same_v<T, float>) {
+    return sum / float(count);
+  } else {  // the narrow division is far quicker
+    return sum >> 31 ? (sum + count / 2) / count : uint32_t(sum + count / 2) / uint32_t(count);
+  }
+}
+
+// Makes a level's image from full-size pictures, by adaptive average pooling.
+template <class T>
+struct Shrink {
+  Level level;
+  int full_height, full_width, given_channels[2];
+  const T* given[2];  // the guide, and the style or null
+  T* result;
+
+  KY_INLINE int border() const { return level.pad; }
+
+  KY_INLINE void operator()(int64_t item, Point at) const {
+    T* to = result + level.offset(item, at);
+    for (int c = 0; c < level.channels; ++c) to[c] = 0;
+    if (!level.in_image(at)) return;
+    const unsigned height = level.height, width = level.width;
+    const int top = at.row * full_height / height, left = at.column * full_width / width;
+    const int rows = ceil_div((at.row + 1) * full_height, height) - top;
+    const int columns = ceil_div((at.column + 1) * full_width, width) - left;
+    for (int part = 0; part < 2 && given[part]; to += level.guide_channels, ++part) {
+      const int channels = given_channels[part];
+      const T* from = given[part] + ((item * full_height + top) * full_width + left) * channels;
+      for (int c = 0; c < channels; ++c) {
+        std::conditional_t<std::is_same_v<T, float>, float, uint64_t> sum = 0;
+        for (int64_t y = 0; y < rows; ++y) {
+          for (int x = 0; x < columns; ++x) sum += from[(y * full_width + x) * channels + c];
+        }
+        to[c] = rows * columns == 1 ? T(sum) : mean_of<T>(sum, rows * columns);
+      }
+    }
+  }
+};
+
+// A level's first field: the coarser one's, doubled; or else the identity, or random.
+struct Start {
+  Level level;
+  const Spot* coarse;
+  int coarse_height, coarse_width;
+  bool random;
+  bool stretch;  // whether an odd side is reached as FastBlend does it, which shifts the matches
+  uint32_t seed;
+  Spot* result;
+
+  KY_INLINE int border() const { return 0; }
+
+  KY_INLINE void operator()(int64_t item, Point at) const {
+    Point match = at;
+    if (coarse) match = enlarged(item, at);
+    if (!coarse && random)
+      match =
+          random_point(random_bits<uint32_t>(seed, at.row, at.column), level.height, level.width);
+    result[level.cell(item, at)] = level.clamped(match.row, match.column);
+  }
+
+ private:
+  KY_INLINE Point doubled(int64_t item, int row, int column) const {
+    const int y = lesser(row / 2, coarse_height - 1), x = lesser(column / 2, coarse_width - 1);
+    const Spot spot = coarse[(item * coarse_height + y) * coarse_width + x];
+    return {2 * (spot.row - y) + row, 2 * (spot.column - x) + column};
+  }
+
+  // Stretching is bilinear. In integers, truncating it is exact.
+  KY_INLINE Point enlarged(int64_t item, Point at) const {
+    const int rows = 2 * coarse_height, columns = 2 * coarse_width;
+    if (!stretch || (rows == level.height && columns == level.width)) {
+      return doubled(item, at.row, at.column);
+    }
+    const int down = 2 * level.height, across = 2 * level.width;
+    const int y = clamp((2 * at.row + 1) * rows - level.height, 0, (rows - 1) * down);
+    const int x = clamp((2 * at.column + 1) * columns - level.width, 0, (columns - 1) * across);
+    int64_t row = 0, column = 0;
+    for (int corner = 0; corner < 4; ++corner) {
+      const int below = corner / 2, right = corner % 2;
+      const int64_t weight =
+          int64_t(below ? y % down : down - y % down) * (right ? x % across : across - x % across);
+      const Point value = doubled(item, lesser(y / down + below, rows - 1),
+                                  lesser(x / across + right, columns - 1));
+      row += weight * value.row, column += weight * value.column;
+    }
+    return {int(row / (int64_t(down) * across)), int(column / (int64_t(down) * across))};
+  }
+};
+
+}  // namespace kernelyard::fastblend

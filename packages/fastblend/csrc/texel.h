@@ -1,0 +1,53 @@
+// How the matcher stores one level of a pyramid: its images and its field.
+//
+// An image holds a guide's channels and then a style's, with a border of zeros as wide as the
+// largest patch's radius. Its type T is float, or uint8_t with four channels of each: a Texel.
+#pragma once
+
+#include "patches.h"
+
+namespace kernelyard::fastblend {
+
+constexpr int kMaxMatchSide = INT16_MAX, kMaxMatchPatch = 127;  // a patch's 8-bit sums fit 32 bits
+constexpr int kPackedChannels = 4;
+
+struct alignas(8) Texel {
+  uint32_t guide, style;
+};
+
+// sum + the squared distance between two pixels of four bytes.
+KY_INLINE uint32_t squared_distance(uint32_t a, uint32_t b, uint32_t sum = 0) {
+#ifdef __CUDA_ARCH__
+  const uint32_t gaps = __vabsdiffu4(a, b);
+  return __dp4a(gaps, gaps, sum);
+#else
+  for (int shift = 0; shift < 32; shift += 8) {
+    const int gap = int(a >> shift & 0xff) - int(b >> shift & 0xff);
+    sum += gap * gap;
+  }
+  return sum;
+#endif
+}
+
+// An entry of a field.
+struct alignas(4) Spot {
+  int16_t row, column;
+
+  KY_INLINE bool operator==(Spot other) const { return bits() == other.bits(); }
+  KY_INLINE uint32_t bits() const { return uint16_t(row) | uint32_t(uint16_t(column)) << 16; }
+};
+
+// One level of a pyramid.
+struct Level : Frames {
+  int guide_channels;
+
+  KY_INLINE int style_channels() const { return channels - guide_channels; }
+  KY_INLINE Spot clamped(int row, int column) const {
+    return {int16_t(clamp(row, 0, height - 1)), int16_t(clamp(column, 0, width - 1))};
+  }
+  KY_INLINE int64_t corner(int64_t item, int row, int column) const {
+    return offset(item, {row - radius, column - radius});
+  }
+};
+
+}  // namespace kernelyard::fastblend
