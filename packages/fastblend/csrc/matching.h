@@ -1,5 +1,6 @@
 // The steps of PatchMatch. Each is a job that says what one pixel does. Both back ends run that
-// code, and bring only their own way to compare two patches, so in 8 bits they find the same fields.
+// code, and bring only their own way to compare two patches, so in 8 bits they find the same
+// fields.
 #pragma once
 
 #include "moves.h"
@@ -8,7 +9,8 @@
 
 namespace kernelyard::fastblend {
 
-// For Shrink, Start, Vote and Blend: calls the job for every pixel, and those of its border.
+// Asks a back end to call job(item, at) for every pixel of every item, and for job.border() pixels
+// around it. Job is Shrink, Start, Vote or Blend.
 template <class Job>
 struct EachPixel {
   Job job;

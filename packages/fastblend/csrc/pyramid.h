@@ -8,12 +8,16 @@
 
 namespace kernelyard::fastblend {
 
+// The type in which values of type T are added up.
 template <class T>
-KY_INLINE T mean_of(std::conditional_t<std::is_same_v<T, float>, float, uint64_t> sum,
-                    uint64_t count) {
+using SumOf = std::conditional_t<std::is_same_v<T, float>, float, uint64_t>;
+
+// In 8 bits, the mean is rounded to the nearest level.
+template <class T>
+KY_INLINE T mean_of(SumOf<T> sum, uint64_t count) {
   if constexpr (std::is_same_v<T, float>) {
     return sum / float(count);
-  } else {  // the narrow division is far quicker
+  } else {  // a 32-bit division is far quicker, and serves unless the sum is huge
     return sum >> 31 ? (sum + count / 2) / count : uint32_t(sum + count / 2) / uint32_t(count);
   }
 }
@@ -22,8 +26,9 @@ KY_INLINE T mean_of(std::conditional_t<std::is_same_v<T, float>, float, uint64_t
 template <class T>
 struct Shrink {
   Level level;
-  int full_height, full_width, given_channels[2];
-  const T* given[2];  // the guide, and the style or null
+  int full_height, full_width;
+  int given_channels[2];  // of each of the pictures below
+  const T* given[2];      // the full-size guide, and the style or null
   T* result;
 
   KY_INLINE int border() const { return level.pad; }
@@ -32,6 +37,7 @@ struct Shrink {
     T* to = result + level.offset(item, at);
     for (int c = 0; c < level.channels; ++c) to[c] = 0;
     if (!level.in_image(at)) return;
+    // The box of full-size pixels that this one covers.
     const unsigned height = level.height, width = level.width;
     const int top = at.row * full_height / height, left = at.column * full_width / width;
     const int rows = ceil_div((at.row + 1) * full_height, height) - top;
@@ -40,7 +46,7 @@ struct Shrink {
       const int channels = given_channels[part];
       const T* from = given[part] + ((item * full_height + top) * full_width + left) * channels;
       for (int c = 0; c < channels; ++c) {
-        std::conditional_t<std::is_same_v<T, float>, float, uint64_t> sum = 0;
+        SumOf<T> sum = 0;
         for (int64_t y = 0; y < rows; ++y) {
           for (int x = 0; x < columns; ++x) sum += from[(y * full_width + x) * channels + c];
         }
@@ -50,13 +56,14 @@ struct Shrink {
   }
 };
 
-// A level's first field: the coarser one's, doubled; or else the identity, or random.
+// Makes a level's first field by doubling the coarser level's. The coarsest level has none to
+// double, and starts from the identity or at random.
 struct Start {
   Level level;
-  const Spot* coarse;
+  const Spot* coarse;  // null at the coarsest level
   int coarse_height, coarse_width;
   bool random;
-  bool stretch;  // whether an odd side is reached as FastBlend does it, which shifts the matches
+  bool stretch;  // whether to reach an odd side as FastBlend does, which shifts the matches
   uint32_t seed;
   Spot* result;
 
@@ -72,31 +79,37 @@ struct Start {
   }
 
  private:
+  // A pixel's match, if it moves twice as far as the coarse pixel over it does.
   KY_INLINE Point doubled(int64_t item, int row, int column) const {
     const int y = lesser(row / 2, coarse_height - 1), x = lesser(column / 2, coarse_width - 1);
     const Spot spot = coarse[(item * coarse_height + y) * coarse_width + x];
     return {2 * (spot.row - y) + row, 2 * (spot.column - x) + column};
   }
 
-  // Stretching is bilinear. In integers, truncating it is exact.
+  // The doubled field, stretched bilinearly if that is wanted and its size is not the level's.
+  // Positions are integers in units of 1 / row_unit and 1 / column_unit of a pixel, so that
+  // truncating the result is exact.
   KY_INLINE Point enlarged(int64_t item, Point at) const {
     const int rows = 2 * coarse_height, columns = 2 * coarse_width;
     if (!stretch || (rows == level.height && columns == level.width)) {
       return doubled(item, at.row, at.column);
     }
-    const int down = 2 * level.height, across = 2 * level.width;
-    const int y = clamp((2 * at.row + 1) * rows - level.height, 0, (rows - 1) * down);
-    const int x = clamp((2 * at.column + 1) * columns - level.width, 0, (columns - 1) * across);
+    const int row_unit = 2 * level.height, column_unit = 2 * level.width;
+    const int y = clamp((2 * at.row + 1) * rows - level.height, 0, (rows - 1) * row_unit);
+    const int x =
+        clamp((2 * at.column + 1) * columns - level.width, 0, (columns - 1) * column_unit);
     int64_t row = 0, column = 0;
     for (int corner = 0; corner < 4; ++corner) {
       const int below = corner / 2, right = corner % 2;
-      const int64_t weight =
-          int64_t(below ? y % down : down - y % down) * (right ? x % across : across - x % across);
-      const Point value = doubled(item, lesser(y / down + below, rows - 1),
-                                  lesser(x / across + right, columns - 1));
-      row += weight * value.row, column += weight * value.column;
+      const int64_t weight = int64_t(below ? y % row_unit : row_unit - y % row_unit) *
+                             (right ? x % column_unit : column_unit - x % column_unit);
+      const Point value = doubled(item, lesser(y / row_unit + below, rows - 1),
+                                  lesser(x / column_unit + right, columns - 1));
+      row += weight * value.row;
+      column += weight * value.column;
     }
-    return {int(row / (int64_t(down) * across)), int(column / (int64_t(down) * across))};
+    return {int(row / (int64_t(row_unit) * column_unit)),
+            int(column / (int64_t(row_unit) * column_unit))};
   }
 };
 

@@ -8,28 +8,30 @@
 
 namespace kernelyard::fastblend {
 
-constexpr int kMaxMatchSide = INT16_MAX, kMaxMatchPatch = 127;  // a patch's 8-bit sums fit 32 bits
-constexpr int kPackedChannels = 4;
+constexpr int kMaxMatchSide = INT16_MAX;  // so that a Spot can name any pixel
+constexpr int kMaxMatchPatch = 127;       // so that a patch's squared 8-bit differences fit 32 bits
+constexpr int kPackedChannels = 4;        // of a Texel's guide, and of its style
 
+// A pixel of an 8-bit image, a byte for each channel. Unused channels are zero.
 struct alignas(8) Texel {
   uint32_t guide, style;
 };
 
-// sum + the squared distance between two pixels of four bytes.
+// Returns `sum` plus the squared distance between two colours of four bytes each.
 KY_INLINE uint32_t squared_distance(uint32_t a, uint32_t b, uint32_t sum = 0) {
 #ifdef __CUDA_ARCH__
-  const uint32_t gaps = __vabsdiffu4(a, b);
-  return __dp4a(gaps, gaps, sum);
+  const uint32_t differences = __vabsdiffu4(a, b);
+  return __dp4a(differences, differences, sum);
 #else
   for (int shift = 0; shift < 32; shift += 8) {
-    const int gap = int(a >> shift & 0xff) - int(b >> shift & 0xff);
-    sum += gap * gap;
+    const int difference = int(a >> shift & 0xff) - int(b >> shift & 0xff);
+    sum += difference * difference;
   }
   return sum;
 #endif
 }
 
-// An entry of a field.
+// An entry of a field: the centre of the source patch that a target pixel is matched to.
 struct alignas(4) Spot {
   int16_t row, column;
 
@@ -37,14 +39,16 @@ struct alignas(4) Spot {
   KY_INLINE uint32_t bits() const { return uint16_t(row) | uint32_t(uint16_t(column)) << 16; }
 };
 
-// One level of a pyramid.
+// The sizes of one level of a pyramid.
 struct Level : Frames {
-  int guide_channels;
+  int guide_channels;  // as stored, so also the index of the style's first channel
 
   KY_INLINE int style_channels() const { return channels - guide_channels; }
+  // The pixel of the image that is nearest to this position.
   KY_INLINE Spot clamped(int row, int column) const {
     return {int16_t(clamp(row, 0, height - 1)), int16_t(clamp(column, 0, width - 1))};
   }
+  // The offset in an image of the top left pixel of the patch with this centre.
   KY_INLINE int64_t corner(int64_t item, int row, int column) const {
     return offset(item, {row - radius, column - radius});
   }

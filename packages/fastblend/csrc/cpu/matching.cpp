@@ -1,4 +1,5 @@
-// The steps of PatchMatch, a few rows to a task. A row of an 8-bit patch is a vector or two.
+// The steps of PatchMatch on the CPU. A task is a few rows of pixels. In 8 bits, a row of a patch
+// is compared as a vector or two, and a segment of a row of pixels tries each move together.
 #include "matching.h"
 
 #include <algorithm>
@@ -9,12 +10,13 @@
 namespace kernelyard::fastblend {
 namespace {
 
-constexpr int kTaskPixels = 1 << 13, kStretch = 128;
+constexpr int kTaskPixels = 1 << 13;
+constexpr int kSegment = 128;  // pixels of a row
 
-// Each word gets the squared distance between its four bytes.
+// For each 32-bit lane, the squared distance between its four bytes in `a` and those in `b`.
 KY_INLINE Vec<int> squared_distances(Vec<int> a, Vec<int> b) {
   const Vec<uint8_t> x = Vec<uint8_t>(a), y = Vec<uint8_t>(b);
-  const auto gaps = Vec<uint16_t>(greater(x, y) - lesser(x, y));
+  const auto differences = Vec<uint16_t>(greater(x, y) - lesser(x, y));
   const auto add_squares = [](Vec<uint16_t> pairs) {
 #if defined(__AVX512F__)
     return Vec<int>(_mm512_madd_epi16(__m512i(pairs), __m512i(pairs)));
@@ -27,27 +29,29 @@ KY_INLINE Vec<int> squared_distances(Vec<int> a, Vec<int> b) {
     return Vec<int>((squares & 0xffff) + (squares >> 16));
 #endif
   };
-  return add_squares(gaps & 0xff) + add_squares(gaps >> 8);
+  return add_squares(differences & 0xff) + add_squares(differences >> 8);
 }
 
-// kPatch is the usual size as a constant, or 0 for any.
+// Compares two 8-bit patches, and stops once their weighted error has reached the bound. kPatch is
+// their size if that is known when compiling, or else 0.
 template <int kPatch>
 struct PackedComparison {
   static constexpr int kRowsBetweenChecks = 5;
-  const int any_patch;
-  const int64_t pitch;
+  const int any_patch;  // the size, if kPatch is 0
+  const int64_t pitch;  // the bytes in a row of an image
 
   KY_INLINE Errors operator()(const uint8_t* a, const uint8_t* b, float weight, float bound) const {
     const int patch = kPatch ? kPatch : any_patch;
     Vec<int> sums{};
     for (int y = 0;;) {
       for (const int stop = lesser(patch, y + kRowsBetweenChecks); y < stop; ++y) {
-        const int* one = reinterpret_cast<const int*>(a + y * pitch);
-        const int* other = reinterpret_cast<const int*>(b + y * pitch);
+        const int* row_a = reinterpret_cast<const int*>(a + y * pitch);
+        const int* row_b = reinterpret_cast<const int*>(b + y * pitch);
         for_vectors<int>(2 * patch, [&](int64_t at, auto read, auto) {
-          sums += squared_distances(read(one + at), read(other + at));
+          sums += squared_distances(read(row_a + at), read(row_b + at));
         });
       }
+      // Even lanes hold the guide's sums and odd lanes the style's, so one 64-bit sum gives both.
       const uint64_t both = sum_lanes(Vec<uint64_t>(sums));
       const Errors errors{float(uint32_t(both)), float(uint32_t(both >> 32))};
       if (y == patch || fmaf(weight, errors.guide, errors.style) >= bound) return errors;
@@ -55,7 +59,8 @@ struct PackedComparison {
   }
 };
 
-// Calls body(item, row). Each task has its own copy of it, which no store can alias.
+// Calls body(item, row) for every row, the border's included. Each task makes its own copy of
+// `body`, so that the compiler knows that no store changes what it captured.
 template <class Body>
 void for_rows(int threads, const Level& level, int64_t items, int border, const Body& body) {
   const int height = level.height + 2 * border, rows = ceil_div(kTaskPixels, level.width);
@@ -72,8 +77,9 @@ void for_pixels(int threads, const Level& level, int64_t items, int border, cons
   });
 }
 
-// Improve::candidate for a stretch of a row: the usual moves a vector at a time.
-KY_INLINE void propose_stretch(const Improve<uint8_t>& job, Move move, int64_t item, Point start,
+// Writes Improve::candidate for `count` pixels from `start` on into `next`. Random moves, and
+// neighbours' away from the edges, are made a vector at a time: a Spot is one 32-bit lane.
+KY_INLINE void propose_segment(const Improve<uint8_t>& job, Move move, int64_t item, Point start,
                                int count, const Spot* best, Spot* next) {
   using Words = Vec<uint32_t>;
   const Level& level = job.level;
@@ -109,47 +115,54 @@ KY_INLINE void propose_stretch(const Improve<uint8_t>& job, Move move, int64_t i
   }
 }
 
-// What Improve::improve_one does, but a move at a time along a stretch of a row. Its new candidates
-// are listed first, so that no branch hangs on a comparison and several run at once.
+// Does what Improve::improve_one does, but a move at a time for a whole segment. The pixels whose
+// candidates are new are listed first, then compared, then updated. No branch then waits for a
+// comparison's result, so the processor runs several at once.
 template <class Compare>
-KY_INLINE void improve_stretch(const Improve<uint8_t>& job, int64_t item, Point start, int count,
+KY_INLINE void improve_segment(const Improve<uint8_t>& job, int64_t item, Point start, int count,
                                const Compare& compare) {
   const Level& level = job.level;
   const int64_t cell = level.cell(item, start), pitch = level.row_size();
   const uint8_t* source = job.source + level.corner(item, 0, 0);
   const uint8_t* target = job.target + level.corner(item, start.row, start.column);
-  Spot first[kStretch], best[kStretch] = {}, next[kStretch];
-  float least[kStretch];
-  int listed[kStretch];
+  Spot initial[kSegment], best[kSegment] = {}, next[kSegment];
+  float best_error[kSegment];
+  int listed[kSegment];
   for (int i = 0; i < count; ++i) {
-    first[i] = best[i] = next[i] =
+    initial[i] = best[i] = next[i] =
         level.clamped(job.field[cell + i].row, job.field[cell + i].column);
-    least[i] = job.rescore ? INFINITY : job.errors[cell + i], listed[i] = i;
+    best_error[i] = job.rescore ? INFINITY : job.errors[cell + i];
+    listed[i] = i;
   }
+  // Turn -1 rescores the matches that the pixels have.
   for (int n = -job.rescore; n < job.move_count; ++n) {
-    int length = count;
+    int listed_count = count;
     if (n >= 0) {
-      propose_stretch(job, job.moves[n], item, start, count, best, next);
+      propose_segment(job, job.moves[n], item, start, count, best, next);
       const bool always = job.moves[n].kind == Move::kGiven;
-      length = 0;
+      listed_count = 0;
       for (int i = 0; i < count; ++i) {
-        listed[length] = i, length += (!(next[i] == first[i]) & !(next[i] == best[i])) | always;
+        listed[listed_count] = i;
+        listed_count += (!(next[i] == initial[i]) & !(next[i] == best[i])) | always;
       }
     }
-    float errors[kStretch];
-    for (int at = 0; at < length; ++at) {
+    float errors[kSegment];
+    for (int at = 0; at < listed_count; ++at) {
       const int i = listed[at];
-      const uint8_t* other = source + next[i].row * pitch + next[i].column * sizeof(Texel);
-      const Errors sums = compare(other, target + i * sizeof(Texel), job.guide_weight, least[i]);
+      const uint8_t* source_patch = source + next[i].row * pitch + next[i].column * sizeof(Texel);
+      const Errors sums =
+          compare(source_patch, target + i * sizeof(Texel), job.guide_weight, best_error[i]);
       errors[at] = fmaf(job.guide_weight, sums.guide, sums.style);
     }
-    for (int at = 0; at < length; ++at) {
+    for (int at = 0; at < listed_count; ++at) {
       const int i = listed[at];
       const Spot choices[] = {best[i], next[i]};
-      best[i] = choices[errors[at] < least[i]], least[i] = lesser(errors[at], least[i]);
+      best[i] = choices[errors[at] < best_error[i]];
+      best_error[i] = lesser(errors[at], best_error[i]);
     }
   }
-  std::copy_n(best, count, job.result + cell), std::copy_n(least, count, job.errors + cell);
+  std::copy_n(best, count, job.result + cell);
+  std::copy_n(best_error, count, job.errors + cell);
 }
 
 }  // namespace
@@ -170,17 +183,21 @@ void run(const Cpu<kIsa>& cpu, const Improve<T>& job) {
   if constexpr (std::is_same_v<T, float>) {
     by_pixels(PlainComparison<T>{level});
   } else {
-    const auto by_stretches = [&](auto compare) {
+    const auto by_segments = [&](auto compare) {
       for_rows(cpu.threads, level, level.batch, 0, [job, compare](int64_t item, int row) {
-        for (int column = 0; column < job.level.width; column += kStretch) {
-          improve_stretch(job, item, {row, column}, lesser(kStretch, job.level.width - column),
+        for (int column = 0; column < job.level.width; column += kSegment) {
+          improve_segment(job, item, {row, column}, lesser(kSegment, job.level.width - column),
                           compare);
         }
       });
     };
-    const PackedComparison<0> any{level.patch(), level.row_size()};
-    if (job.pairwise || !job.errors) return by_pixels(any);
-    level.patch() == 5 ? by_stretches(PackedComparison<5>{5, level.row_size()}) : by_stretches(any);
+    const PackedComparison<0> any_size{level.patch(), level.row_size()};
+    if (job.pairwise || !job.errors) return by_pixels(any_size);
+    if (level.patch() == 5) {
+      by_segments(PackedComparison<5>{5, level.row_size()});
+    } else {
+      by_segments(any_size);
+    }
   }
 }
 

@@ -1,31 +1,35 @@
-// The steps of PatchMatch, a thread to a pixel. Patches are read through L1, where those of a
-// tile's candidates overlap. Holding the target's in registers costs more in occupancy than it
-// saves.
+// The steps of PatchMatch on the GPU. A block owns a tile of 32 x 4 pixels of one item, and a
+// thread owns one pixel. Nothing is in shared memory: the patches of a tile's candidates overlap,
+// so L1 serves them. Holding the target's patch in registers costs more in occupancy than it saves.
 #include "kernelyard/cuda.cuh"
 #include "matching.h"
 
 namespace kernelyard::fastblend {
 namespace {
 
-constexpr int kTileColumns = kWarp, kThreads = 128, kTileRows = kThreads / kTileColumns;
+constexpr int kThreads = 128;
+constexpr int kTileColumns = kWarp;
+constexpr int kTileRows = kThreads / kTileColumns;
 constexpr int kMaxUnrolledPatch = 15;
 
+// How the blocks cover a level's pixels, and `border` more on every side.
 struct Tiling {
-  unsigned across, down;
+  unsigned tiles_across, tiles_down;
   int border;
 
   Tiling(const Level& level, int border)
-      : across(ceil_div(level.width + 2 * border, kTileColumns)),
-        down(ceil_div(level.height + 2 * border, kTileRows)),
+      : tiles_across(ceil_div(level.width + 2 * border, kTileColumns)),
+        tiles_down(ceil_div(level.height + 2 * border, kTileRows)),
         border(border) {}
 
-  Grid grid(int64_t items) const { return {items * across * down, kThreads}; }
+  Grid grid(int64_t items) const { return {items * tiles_across * tiles_down, kThreads}; }
 
-  // False if the thread has no pixel.
+  // Finds this thread's item and pixel. Returns false if the pixel lies outside.
   __device__ bool locate(const Level& level, int64_t& item, Point& at) const {
-    item = blockIdx.x / across / down;
-    at.row = blockIdx.x / across % down * kTileRows + threadIdx.x / kTileColumns - border;
-    at.column = blockIdx.x % across * kTileColumns + threadIdx.x % kTileColumns - border;
+    item = blockIdx.x / tiles_across / tiles_down;
+    at.row =
+        blockIdx.x / tiles_across % tiles_down * kTileRows + threadIdx.x / kTileColumns - border;
+    at.column = blockIdx.x % tiles_across * kTileColumns + threadIdx.x % kTileColumns - border;
     return at.row < level.height + border && at.column < level.width + border;
   }
 };
@@ -37,7 +41,8 @@ __global__ void __launch_bounds__(kThreads)
   if (Point at; tiling.locate(job.level, item, at)) job(item, at);
 }
 
-// Sums a row at a time, until the bound. kPatch is the size as a constant, or 0 for any.
+// Compares two 8-bit patches a row at a time, and stops once their weighted error has reached the
+// bound. kPatch is their size if that is known when compiling, or else 0.
 template <int kPatch>
 struct PackedComparison {
   const Level& level;
@@ -45,14 +50,14 @@ struct PackedComparison {
   __device__ Errors operator()(const uint8_t* a, const uint8_t* b, float weight,
                                float bound) const {
     const int patch = kPatch ? kPatch : level.patch(), pitch = level.padded_width();
-    const uint2 *one = reinterpret_cast<const uint2*>(a),
-                *other = reinterpret_cast<const uint2*>(b);
+    const uint2 *row_a = reinterpret_cast<const uint2*>(a),
+                *row_b = reinterpret_cast<const uint2*>(b);
     uint32_t guide = 0, style = 0;
 #pragma unroll 1
-    for (int y = 0; y < patch; ++y, one += pitch, other += pitch) {
+    for (int y = 0; y < patch; ++y, row_a += pitch, row_b += pitch) {
 #pragma unroll(kPatch ? kPatch : 4)
       for (int x = 0; x < patch; ++x) {
-        const uint2 p = __ldg(one + x), q = __ldg(other + x);
+        const uint2 p = __ldg(row_a + x), q = __ldg(row_b + x);
         guide = squared_distance(p.x, q.x, guide), style = squared_distance(p.y, q.y, style);
       }
       if (fmaf(weight, guide, style) >= bound) break;
@@ -61,7 +66,7 @@ struct PackedComparison {
   }
 };
 
-// The usual case: one item at a time, with a patch size that is known.
+// The usual case of Improve: in 8 bits, scored, without pairs, and with a patch of size kPatch.
 template <int kPatch>
 __global__ void __launch_bounds__(kThreads)
     unrolled_kernel(const __grid_constant__ Improve<uint8_t> job, Tiling tiling) {
@@ -71,6 +76,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// Every other case of Improve.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     improve_kernel(const __grid_constant__ Improve<T> job, Tiling tiling) {
@@ -80,6 +86,7 @@ __global__ void __launch_bounds__(kThreads)
   if (Point at; tiling.locate(job.level, task, at)) job(task, at, Compare{job.level});
 }
 
+// Goes through the odd sizes from kPatch up, for an unrolled kernel that fits the job.
 template <class T, int kPatch = 3>
 auto kernel_for(const Improve<T>& job) {
   if constexpr (std::is_same_v<T, float> || kPatch > kMaxUnrolledPatch) {
