@@ -9,7 +9,7 @@ namespace kernelyard::pointops {
 constexpr int kAxes = 3;
 constexpr int64_t kMaxChannels = 1 << 24;
 
-// The bits of the index flag.
+// The bit of the index flag that blames each argument. _plugin.py lists the names in this order.
 enum IndexArgument { kIndex, kIndex0, kIndex1, kRelIdx, kPlan };
 
 struct Pair {
@@ -18,13 +18,14 @@ struct Pair {
   int bin[kAxes];
 };
 
-// One end of every pair.
+// One end of every pair: its row, or its column.
 struct PointIndex {
-  const int* points;  // [M], or null where an operator has no columns
-  int size;
-  IndexArgument argument;
+  const int* points;       // [M], or null where an operator has no columns
+  int size;                // the number of points, which bounds the indices
+  IndexArgument argument;  // to blame for an index out of range
 };
 
+// A list of M pairs as the caller gave it: in any order, and with indices that may be out of range.
 struct Pairs {
   int64_t count;
   PointIndex rows, columns;
@@ -40,6 +41,7 @@ struct Pairs {
     return {rows.points[m], columns.points ? columns.points[m] : 0, {bin[0], bin[1], bin[2]}};
   }
 
+  // Returns the pair if its indices are in range. Otherwise raises the flag and returns row -1.
   KY_INLINE Pair checked(Pair pair) const {
     const bool row = in_range(pair.row, rows.size);
     const bool column = !columns.points || in_range(pair.column, columns.size);
@@ -52,6 +54,7 @@ struct Pairs {
 
   KY_INLINE Pair operator[](int64_t m) const { return checked(unchecked(m)); }
 
+  // The same pairs with rows and columns exchanged.
   Pairs transposed() const {
     Pairs other = *this;
     other.rows = columns;
@@ -64,6 +67,7 @@ struct Pairs {
   KY_INLINE int64_t packed_position(int64_t at) const {
     return at % kAxes * table_length * channels() + at / kAxes;
   }
+  // Where that layout keeps the first channel of a bin.
   KY_INLINE int64_t packed_row(int axis, int bin) const {
     return (int64_t(axis) * table_length + bin) * channels();
   }

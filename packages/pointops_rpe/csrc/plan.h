@@ -9,18 +9,20 @@
 
 namespace kernelyard::pointops {
 
-constexpr int kMaxAxes = 9, kByteBins = 256;
+constexpr int kMaxAxes = 9;
+constexpr int kByteBins = 256;  // the longest table whose bins fit in a byte
 
-// Pairs sorted by query. A bin is a byte if every table is that short.
+// Pairs sorted by query. A pair's column is its key, and its bins are its rows in the tables. `Bin`
+// is a byte if no table is longer than kByteBins, and otherwise an int.
 template <class Bin>
 struct Plan {
   int queries, keys, pairs, axes;
   int* offsets;  // [queries + 1]
   int* columns;  // [pairs]
   Bin* bins;     // [pairs, axes]
-  int* order;    // [queries], with those that share keys together; on a GPU, the longest first
+  int* order;    // [queries], the order in which to take them; see _plan.py and cuda/arrange.cu
   int words;     // on a GPU, a pair's column and bins lie together, in a record of this many ints
-  int lengths[kMaxAxes];
+  int lengths[kMaxAxes];  // the rows that the tables have on each axis
   IndexFlag flag;
 
   KY_INLINE int* record(int64_t pair) const { return columns + pair * words; }
@@ -29,27 +31,29 @@ struct Plan {
   }
 };
 
-// From a plan as the CPU has it, but with no order, to the GPU's: by query, and by key.
+// Converts `given`, which has the CPU's form but no order, to the GPU's form: `plan` lists the
+// pairs by query, and `transpose` by key.
 template <class Bin>
 struct Arrange {
   Plan<Bin> given, plan, transpose;
 };
 
-// The pairs of cubic windows, as _windows.py defines them. If the input is bad, or its cells do not
-// fit a sorting key, `reserve` is never called.
+// Finds the pairs of cubic windows, as _pairing/windows.py defines them. It declines input that is
+// invalid, or whose windows' numbers do not fit a 64-bit sorting key, by never calling `reserve`.
 template <class Bin>
 struct PairWindows {
   const float* xyz;
   int points;
-  std::vector<int> ends;
-  const int* sparse;  // may be null
+  std::vector<int> ends;  // where each cloud ends
+  const int* sparse;      // the points that are also keys in large windows; may be null
   int sparse_count;
-  float window;
+  float window;  // a window's side
   bool shifted, plain;
-  float step;  // in plain windows, the steps to a window instead
-  int length;
-  int* offsets;
-  std::function<std::pair<int*, Bin*>(int)> reserve;  // from the pairs' count to columns and bins
+  float step;    // a bin's width; for plain windows, the number of bins along a window's side
+  int length;    // of the tables
+  int* offsets;  // [points + 1]
+  // Allocates the columns and bins for a number of pairs.
+  std::function<std::pair<int*, Bin*>(int)> reserve;
 };
 
 template <class Bin>

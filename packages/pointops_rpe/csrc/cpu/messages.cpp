@@ -1,4 +1,4 @@
-// Dot and Aggregate. Vector lanes are the channels of one head.
+// Dot and Aggregate of pairs.h, on the CPU. Vector lanes are the channels of one head.
 #include <algorithm>
 
 #include "kernelyard/parallel.h"
@@ -8,8 +8,9 @@
 namespace kernelyard::pointops {
 namespace {
 
-constexpr int64_t kTaskValues = 1 << 16;  // pairs times channels
+constexpr int64_t kTaskValues = 1 << 16;  // the pairs times channels that are worth a thread
 
+// Reads the pairs' messages, from the values and from a packed copy of the table.
 template <class T>
 class Messages {
  public:
@@ -20,7 +21,8 @@ class Messages {
     }
   }
 
-  // A function from (channel, read) to that vector of the pair's message.
+  // Returns a function that loads one vector of the pair's message, given its first channel and the
+  // `read` of for_vectors.
   KY_INLINE auto of(const Pair& pair) const {
     const T* bins[kAxes] = {};
     for (int axis = 0; message_.table && axis < kAxes; ++axis) {
@@ -80,8 +82,9 @@ void run(const Cpu<kIsa>& cpu, const Aggregate<T>& job) {
     std::fill(job.result + begin * channels, job.result + end * channels, T(0));
     for (int64_t m = 0; m < pairs.count; ++m) {
       const int row = pairs.rows.points[m];
-      const bool stray = part == 0 && !in_range(row, pairs.rows.size);  // somebody must report it
-      if (!in_range(unsigned(row) - begin, end - begin) && !stray) continue;
+      // No thread owns a row that is out of range, so the first thread reports it.
+      const bool must_report = part == 0 && !in_range(row, pairs.rows.size);
+      if (!in_range(unsigned(row) - begin, end - begin) && !must_report) continue;
       const Pair pair = pairs[m];
       if (pair.row < 0) continue;
       const auto message = messages.of(pair);

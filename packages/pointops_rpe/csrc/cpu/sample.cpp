@@ -1,5 +1,6 @@
-// Farthest-point sampling. Each node of a tree knows its farthest point, and a new sample is taken
-// only into the nodes that it could bring nearer, so it costs a few leaves rather than the cloud.
+// Farthest-point sampling. Each node of a k-d tree knows which of its points is farthest from the
+// samples so far. A new sample updates only the nodes whose points it could bring nearer, so it
+// costs a few leaves rather than the whole cloud.
 #include "geometry.h"
 #include "kernelyard/parallel.h"
 #include "tree.h"
@@ -18,19 +19,22 @@ class Sampler {
     }
   }
 
+  // The index of the point that is farthest from all samples so far.
   int farthest() const { return farthest_[1].index; }
 
+  // Updates the distances under `node` for a new sample.
   void add(const float* sample, int node = 1) {
     if (tree_.box(node).distance(sample) >= farthest_[node].distance) return;
     if (tree_.is_leaf(node)) return add_to_leaf(sample, node);
-    add(sample, 2 * node), add(sample, 2 * node + 1);
-    const Far a = farthest_[2 * node], b = farthest_[2 * node + 1];
-    const bool first = a.distance == b.distance ? a.index < b.index : a.distance > b.distance;
-    farthest_[node] = first ? a : b;
+    add(sample, 2 * node);
+    add(sample, 2 * node + 1);
+    const Farthest a = farthest_[2 * node], b = farthest_[2 * node + 1];
+    const bool a_wins = a.distance == b.distance ? a.index < b.index : a.distance > b.distance;
+    farthest_[node] = a_wins ? a : b;
   }
 
  private:
-  struct Far {
+  struct Farthest {
     float distance;
     int index;
   };
@@ -41,20 +45,21 @@ class Sampler {
     Floats largest{};
     for (int i = 0; i < Tree::kLeafPoints; i += kLanes<float>) {
       const Floats nearer = lesser(leaf.distances(sample, i), load(distances + i));
-      store(distances + i, nearer), largest = greater(largest, nearer);
+      store(distances + i, nearer);
+      largest = greater(largest, nearer);
     }
-    float peak = 0;
-    for (int lane = 0; lane < kLanes<float>; ++lane) peak = greater(peak, largest[lane]);
-    unsigned ties = 0;
+    float maximum = 0;
+    for (int lane = 0; lane < kLanes<float>; ++lane) maximum = greater(maximum, largest[lane]);
+    unsigned ties = 0;  // a bit for each point at that distance; the lowest has the lowest index
     for (int i = 0; i < Tree::kLeafPoints; i += kLanes<float>) {
-      ties |= lane_bits(load(distances + i) == peak) << i;
+      ties |= lane_bits(load(distances + i) == maximum) << i;
     }
-    farthest_[node] = {peak, leaf.indices[__builtin_ctz(ties)]};
+    farthest_[node] = {maximum, leaf.indices[__builtin_ctz(ties)]};
   }
 
   const Tree tree_;
-  std::vector<float> distances_;  // to the nearest sample, leaf by leaf
-  std::vector<Far> farthest_;
+  std::vector<float> distances_;    // from each point to its nearest sample, squared, leaf by leaf
+  std::vector<Farthest> farthest_;  // of each node
 };
 
 }  // namespace

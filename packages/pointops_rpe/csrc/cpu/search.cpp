@@ -1,4 +1,5 @@
-// Neighbours, by descending a tree for each query. The best so far are kept in a heap.
+// Finds neighbours by descending a k-d tree for each query. A heap keeps the best points so far,
+// and a node is skipped if no point in it could beat the worst of those.
 #include <optional>
 
 #include "geometry.h"
@@ -14,8 +15,10 @@ class Searcher {
  public:
   Searcher(const Search& job, const Tree& tree) : job_(job), tree_(tree) {}
 
+  // Writes the neighbours of one query, best first.
   void find(int64_t query) {
-    point_ = job_.queries + 3 * query, worst_ = UINT64_MAX;
+    point_ = job_.queries + 3 * query;
+    worst_ = UINT64_MAX;
     heap_.clear();
     visit(1, tree_.box(1).distance(point_));
     std::sort(heap_.begin(), heap_.end());
@@ -28,54 +31,63 @@ class Searcher {
   }
 
  private:
-  // Lower is better. The bits of a float that is not negative sort as it does.
+  // Packs a distance and an index into one number, of which the lower is the better neighbour. The
+  // half that decides comes first. The bits of a float that is not negative sort as it does.
   uint64_t rank(float distance, int index) const {
     uint32_t bits;
     std::memcpy(&bits, &distance, sizeof bits);
     return job_.by_index ? uint64_t(index) << 32 | bits : uint64_t(bits) << 32 | index;
   }
 
-  bool may_join(float distance, int index) const {
+  bool could_keep(float distance, int index) const {
     return (!job_.by_index || distance < job_.reach) && rank(distance, index) < worst_;
   }
 
+  // `distance` is from the query to the node's box. The more promising child is visited first.
   void visit(int node, float distance) {
-    if (!may_join(distance, tree_.box(node).least_index)) return;
+    if (!could_keep(distance, tree_.box(node).least_index)) return;
     if (tree_.is_leaf(node)) return visit_leaf(tree_.leaf(node));
     const Tree::Box &a = tree_.box(2 * node), &b = tree_.box(2 * node + 1);
     const float distances[] = {a.distance(point_), b.distance(point_)};
     const int first = rank(distances[1], b.least_index) < rank(distances[0], a.least_index);
-    visit(2 * node + first, distances[first]), visit(2 * node + !first, distances[!first]);
+    visit(2 * node + first, distances[first]);
+    visit(2 * node + !first, distances[!first]);
   }
 
   void visit_leaf(const Tree::Leaf& leaf) {
-    float limit = job_.by_index ? job_.reach : INFINITY, distances[Tree::kLeafPoints];
+    // Points beyond `limit` are ruled out a vector at a time, and the rest are tried one by one.
+    float limit = job_.by_index ? job_.reach : INFINITY;
     if (const uint32_t bits = worst_ >> 32; !job_.by_index && worst_ != UINT64_MAX) {
       std::memcpy(&limit, &bits, sizeof limit);
     }
-    uint64_t near = 0;
+    float distances[Tree::kLeafPoints];
+    uint64_t candidates = 0;  // a bit for each point
     for (int i = 0; i < Tree::kLeafPoints; i += kLanes<float>) {
-      const Floats some = leaf.distances(point_, i);
-      store(distances + i, some), near |= uint64_t(lane_bits(some <= limit)) << i;
+      const Floats batch = leaf.distances(point_, i);
+      store(distances + i, batch);
+      candidates |= uint64_t(lane_bits(batch <= limit)) << i;
     }
-    for (near &= (uint64_t(1) << leaf.count) - 1; near; near &= near - 1) {
-      const int i = __builtin_ctzll(near);
-      if (may_join(distances[i], leaf.indices[i])) join(rank(distances[i], leaf.indices[i]));
+    for (candidates &= (uint64_t(1) << leaf.count) - 1; candidates; candidates &= candidates - 1) {
+      const int i = __builtin_ctzll(candidates);
+      if (could_keep(distances[i], leaf.indices[i])) keep(rank(distances[i], leaf.indices[i]));
     }
   }
 
-  void join(uint64_t entry) {
-    if (int(heap_.size()) == job_.width)
-      std::pop_heap(heap_.begin(), heap_.end()), heap_.pop_back();
-    heap_.push_back(entry), std::push_heap(heap_.begin(), heap_.end());
+  void keep(uint64_t entry) {
+    if (int(heap_.size()) == job_.width) {
+      std::pop_heap(heap_.begin(), heap_.end());
+      heap_.pop_back();
+    }
+    heap_.push_back(entry);
+    std::push_heap(heap_.begin(), heap_.end());
     if (int(heap_.size()) == job_.width) worst_ = heap_.front();
   }
 
   const Search& job_;
   const Tree& tree_;
   const float* point_ = nullptr;
-  std::vector<uint64_t> heap_;
-  uint64_t worst_ = 0;  // that a point must beat
+  std::vector<uint64_t> heap_;  // of ranks, with the worst on top
+  uint64_t worst_ = 0;          // the rank that a point must beat to be kept
 };
 
 }  // namespace
@@ -83,7 +95,7 @@ class Searcher {
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const Search& job) {
   if (!job.width) return;
-  struct Task {
+  struct Task {  // a range of one cloud's queries
     int cloud, begin, end;
   };
   std::vector<Task> tasks;
@@ -103,7 +115,8 @@ void run(const Cpu<kIsa>& cpu, const Search& job) {
   parallel_for(cpu.threads, tasks.size(), [&](int64_t number) {
     const auto [cloud, begin, end] = tasks[number];
     const int64_t first = int64_t(begin) * job.width, count = int64_t(end - begin) * job.width;
-    std::fill_n(job.indices + first, count, -1), std::fill_n(job.distances + first, count, -1.f);
+    std::fill_n(job.indices + first, count, -1);
+    std::fill_n(job.distances + first, count, -1.f);
     if (!trees[cloud]) return;
     Searcher searcher(job, *trees[cloud]);
     for (int query = begin; query < end; ++query) searcher.find(query);

@@ -38,20 +38,22 @@ template <Isa kIsa, class T>
 void run(const Cpu<kIsa>& cpu, const TableGradient<T>& job) {
   const Pairs& pairs = job.pairs;
   const int64_t size = pairs.table_size();
-  // A private table pays only for many more pairs than it has bins.
-  const int64_t worthwhile = 16 * (int64_t(pairs.table_length) + 16);
-  const int64_t parts = clamp<int64_t>(pairs.count / worthwhile, 1, cpu.threads);
+  // A thread's own table must be cleared and summed, which pays only if the thread has many more
+  // pairs than the table has bins.
+  const int64_t min_pairs = 16 * (int64_t(pairs.table_length) + 16);
+  const int64_t parts = clamp<int64_t>(pairs.count / min_pairs, 1, cpu.threads);
   Buffer<double> totals(parts * size);
   parallel_parts(cpu.threads, pairs.count, parts, [&](int64_t part, int64_t begin, int64_t end) {
     double* total = totals + part * size;
     std::fill_n(total, size, 0.0);
     Buffer<T> table(size);
-    for (const int64_t step = greater(kFlushPairs, worthwhile); begin < end; begin += step) {
+    for (const int64_t step = greater(kFlushPairs, min_pairs); begin < end; begin += step) {
       std::fill_n(&table[0], size, T(0));
       add_pairs<T>(job, begin, lesser(end, begin + step), table);
       for (int64_t at = 0; at < size; ++at) total[at] += table[at];
     }
   });
+  // Sums the threads' tables, and unpacks them to the caller's layout.
   parallel_ranges(cpu.threads, size, 4096, [&](int64_t begin, int64_t end) {
     for (int64_t at = begin; at < end; ++at) {
       double sum = 0;

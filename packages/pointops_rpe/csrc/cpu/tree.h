@@ -12,7 +12,8 @@ namespace {
 
 using Floats = Vec<float>;
 
-// Keeps the compiler from fusing the square into a sum, which only some SIMD levels could do.
+// Squares a value, and keeps the compiler from fusing that with the sum that follows. Only some
+// SIMD levels could fuse them, and those would round differently.
 template <class V>
 KY_INLINE V square(V value) {
   value *= value;
@@ -28,26 +29,28 @@ class Tree {
  public:
   static constexpr int kLeafPoints = 32;
 
+  // The bounds of a node's points, and the least of their indices.
   struct Box {
     float low[3], high[3];
     int least_index;
 
-    // Rounding keeps order, so no point inside is found to be nearer than this.
+    // The squared distance to the box. Rounding keeps order, so no point inside is found nearer.
     KY_INLINE float distance(const float* p) const {
-      const auto gap = [&](int a) { return square(p[a] - clamp(p[a], low[a], high[a])); };
-      return gap(0) + gap(1) + gap(2);
+      const auto squared_gap = [&](int a) { return square(p[a] - clamp(p[a], low[a], high[a])); };
+      return squared_gap(0) + squared_gap(1) + squared_gap(2);
     }
   };
 
-  // Points by rising index. The last is repeated to fill it.
+  // A leaf's `count` points, by rising index. The last point is repeated to fill the arrays.
   struct alignas(64) Leaf {
     float at[3][kLeafPoints];
     int indices[kLeafPoints];
     int count;
 
+    // The squared distances to one vector of points, starting at `first`.
     KY_INLINE Floats distances(const float* p, int first) const {
-      const auto gap = [&](int a) { return square(p[a] - load(at[a] + first)); };
-      return gap(0) + gap(1) + gap(2);
+      const auto squared_gap = [&](int a) { return square(p[a] - load(at[a] + first)); };
+      return squared_gap(0) + squared_gap(1) + squared_gap(2);
     }
   };
 
@@ -60,7 +63,8 @@ class Tree {
     }
     size_t leaves = 1;
     while (leaves * kLeafPoints < points.size()) leaves *= 2;
-    boxes_.resize(2 * leaves), leaves_.resize(leaves);
+    boxes_.resize(2 * leaves);
+    leaves_.resize(leaves);
     build(1, points.data(), points.data() + points.size());
   }
 
@@ -79,7 +83,8 @@ class Tree {
     Box box{{INFINITY, INFINITY, INFINITY}, {-INFINITY, -INFINITY, -INFINITY}, INT32_MAX};
     for (const Point* p = begin; p < end; ++p) {
       for (int a = 0; a < 3; ++a) {
-        box.low[a] = lesser(box.low[a], p->at[a]), box.high[a] = greater(box.high[a], p->at[a]);
+        box.low[a] = lesser(box.low[a], p->at[a]);
+        box.high[a] = greater(box.high[a], p->at[a]);
       }
       box.least_index = lesser(box.least_index, p->index);
     }
@@ -95,6 +100,7 @@ class Tree {
       }
       return;
     }
+    // Splits at the median of the longest side.
     int axis = 0;
     for (int a = 1; a < 3; ++a) {
       if (box.high[a] - box.low[a] > box.high[axis] - box.low[axis]) axis = a;
@@ -103,7 +109,8 @@ class Tree {
     std::nth_element(begin, middle, end, [axis](const Point& a, const Point& b) {
       return a.at[axis] < b.at[axis] || (a.at[axis] == b.at[axis] && a.index < b.index);
     });
-    build(2 * node, begin, middle), build(2 * node + 1, middle, end);
+    build(2 * node, begin, middle);
+    build(2 * node + 1, middle, end);
   }
 
   std::vector<Box> boxes_;

@@ -1,8 +1,8 @@
-// Dot and Aggregate. A block owns a stretch of the pairs, checked once into shared memory, and a
-// slice of the heads small enough for its part of the packed table to stay in L1. A team of
-// threads spans the slice's channels, four to a thread, and walks a run of consecutive pairs.
-// Pairs usually come sorted by row, so a thread reads features, or adds its sum to the result,
-// only when the row changes. Any order is correct.
+// Dot and Aggregate of pairs.h. A block owns a stretch of the pairs, which it checks once and keeps
+// in shared memory, and a slice of the heads small enough for its part of the packed table to stay
+// in L1. A team of threads spans the slice's channels, four to a thread, and walks a run of
+// consecutive pairs. Pairs usually come sorted by row, so a thread reads features, or adds its sum
+// to the result, only when the row changes. Any order is correct.
 #include "kernelyard/cuda.cuh"
 #include "pairs.h"
 
@@ -10,41 +10,44 @@ namespace kernelyard::pointops {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kMaxPairs = 512;
-constexpr int kMaxRun = 15;  // odd, so that teams read different banks
+constexpr int kMaxPairs = 512;  // in a stretch
+constexpr int kMaxRun = 15;     // pairs in a run; odd, so that teams read different banks
 
-struct Plan {
-  int lanes;  // to a head: a power of two, at most a warp
-  int heads;  // to a slice
-  int teams, run;
-  unsigned stretches;
+// How the pairs and heads are shared out among blocks, and among the teams of a block.
+struct BlockLayout {
+  int lanes;           // that share a head: a power of two, at most a warp
+  int heads;           // in a slice
+  int teams;           // in a block
+  int run;             // the pairs that a team takes
+  unsigned stretches;  // into which all the pairs are cut
 };
 
-Plan make_plan(const Pairs& pairs, int width) {
-  Plan plan{1};
-  while (plan.lanes < kWarp && plan.lanes * width < pairs.head_size) plan.lanes *= 2;
-  plan.heads = ceil_div(pairs.heads, ceil_div(pairs.heads, kWarp / plan.lanes));
-  plan.teams = kThreads / (plan.lanes * plan.heads);
-  plan.run = lesser(kMaxRun, kMaxPairs / plan.teams);
-  plan.stretches = ceil_div(pairs.count, plan.teams * plan.run);
-  return plan;
+BlockLayout make_layout(const Pairs& pairs, int width) {
+  BlockLayout layout{1};
+  while (layout.lanes < kWarp && layout.lanes * width < pairs.head_size) layout.lanes *= 2;
+  layout.heads = ceil_div(pairs.heads, ceil_div(pairs.heads, kWarp / layout.lanes));
+  layout.teams = kThreads / (layout.lanes * layout.heads);
+  layout.run = lesser(kMaxRun, kMaxPairs / layout.teams);
+  layout.stretches = ceil_div(pairs.count, layout.teams * layout.run);
+  return layout;
 }
 
-struct Staged {
+struct StagedPairs {
   int4 row_and_bins[kMaxPairs];
   int columns[kMaxPairs];
 };
 
-// A thread's share of its block.
-struct Seat {
+// The head and the run of pairs that a thread works on. The constructor also stages the block's
+// pairs, so every thread of the block must call it.
+struct ThreadLayout {
   int lane, head;
-  int first;     // of its run, in the staged pairs
-  int count;     // of pairs that it has; 0 for a thread left over
-  int64_t pair;  // of its run, in all pairs
+  int first;     // where its run begins among the staged pairs
+  int count;     // the pairs in its run, which is 0 for a thread left over
+  int64_t pair;  // where its run begins among all pairs
 
-  __device__ Seat(const Pairs& pairs, const Plan& plan, Staged& staged) {
-    const int stretch = plan.teams * plan.run;
-    const int64_t start = int64_t(blockIdx.x % plan.stretches) * stretch;
+  __device__ ThreadLayout(const Pairs& pairs, const BlockLayout& layout, StagedPairs& staged) {
+    const int stretch = layout.teams * layout.run;
+    const int64_t start = int64_t(blockIdx.x % layout.stretches) * stretch;
     const int present = lesser<int64_t>(stretch, pairs.count - start);
     for (int i = threadIdx.x; i < present; i += kThreads) {
       const Pair loaded = pairs[start + i];
@@ -52,15 +55,16 @@ struct Seat {
       staged.columns[i] = loaded.column;
     }
     __syncthreads();
-    const int slot = threadIdx.x / plan.lanes;
-    lane = threadIdx.x % plan.lanes;
-    head = blockIdx.x / plan.stretches * plan.heads + slot % plan.heads;
-    first = slot / plan.heads * plan.run;
-    count = head < pairs.heads ? clamp(present - first, 0, plan.run) : 0;
+    const int slot = threadIdx.x / layout.lanes;
+    lane = threadIdx.x % layout.lanes;
+    head = blockIdx.x / layout.stretches * layout.heads + slot % layout.heads;
+    first = slot / layout.heads * layout.run;
+    count = head < pairs.heads ? clamp(present - first, 0, layout.run) : 0;
     pair = start + first;
   }
 };
 
+// Loads kWidth channels of a pair's message. `pair` holds its row and its three bins.
 template <int kWidth, bool kTable, bool kValues, class T>
 __device__ __forceinline__ Pack<T, kWidth> read_message(const Pairs& pairs,
                                                         const Message<T>& packed, int4 pair,
@@ -83,19 +87,20 @@ __device__ __forceinline__ Pack<T, kWidth> read_message(const Pairs& pairs,
 }
 
 template <int kWidth, bool kTable, bool kValues, class T>
-__global__ void __launch_bounds__(kThreads) message_kernel(Dot<T> job, Plan plan) {
-  __shared__ Staged staged;
+__global__ void __launch_bounds__(kThreads) message_kernel(Dot<T> job, BlockLayout layout) {
+  __shared__ StagedPairs staged;
   const Pairs& pairs = job.pairs;
-  const Seat seat(pairs, plan, staged);
-  for (int pass = 0; pass < pairs.head_size; pass += plan.lanes * kWidth) {
-    const int within = pass + seat.lane * kWidth, channel = seat.head * pairs.head_size + within;
-    const int count = within < pairs.head_size ? seat.count : 0;
-    T* result = job.result + seat.pair * pairs.heads + seat.head;
+  const ThreadLayout thread(pairs, layout, staged);
+  for (int pass = 0; pass < pairs.head_size; pass += layout.lanes * kWidth) {
+    const int within = pass + thread.lane * kWidth,
+              channel = thread.head * pairs.head_size + within;
+    const int count = within < pairs.head_size ? thread.count : 0;
+    T* result = job.result + thread.pair * pairs.heads + thread.head;
     Pack<T, kWidth> features{};
     int row = -1;
 #pragma unroll 3
-    for (int i = 0; i < plan.run; ++i, result += pairs.heads) {
-      const int4 pair = i < count ? staged.row_and_bins[seat.first + i] : int4{-1, 0, 0, 0};
+    for (int i = 0; i < layout.run; ++i, result += pairs.heads) {
+      const int4 pair = i < count ? staged.row_and_bins[thread.first + i] : int4{-1, 0, 0, 0};
       T sum = 0;
       if (pair.x >= 0) {
         if (pair.x != row) {
@@ -103,12 +108,12 @@ __global__ void __launch_bounds__(kThreads) message_kernel(Dot<T> job, Plan plan
           features = load_pack<kWidth>(job.features + channel + int64_t(row) * pairs.channels());
         }
         const auto message = read_message<kWidth, kTable, kValues>(
-            pairs, job.message, pair, staged.columns[seat.first + i], channel);
+            pairs, job.message, pair, staged.columns[thread.first + i], channel);
 #pragma unroll
         for (int c = 0; c < kWidth; ++c) sum += features.at[c] * message.at[c];
       }
-      sum = warp_sum(sum, plan.lanes);
-      if (seat.lane == 0 && i < count) *result = pass ? *result + sum : sum;
+      sum = warp_sum(sum, layout.lanes);
+      if (thread.lane == 0 && i < count) *result = pass ? *result + sum : sum;
     }
   }
 }
@@ -126,13 +131,14 @@ __device__ __forceinline__ void atomic_add(T* to, const Pack<T, kWidth>& value) 
 }
 
 template <int kWidth, bool kTable, bool kValues, class T>
-__global__ void __launch_bounds__(kThreads) message_kernel(Aggregate<T> job, Plan plan) {
-  __shared__ Staged staged;
+__global__ void __launch_bounds__(kThreads) message_kernel(Aggregate<T> job, BlockLayout layout) {
+  __shared__ StagedPairs staged;
   const Pairs& pairs = job.pairs;
-  const Seat seat(pairs, plan, staged);
-  for (int within = seat.lane * kWidth; within < pairs.head_size; within += plan.lanes * kWidth) {
-    const int channel = seat.head * pairs.head_size + within;
-    const T* weight = job.weights + seat.pair * pairs.heads + seat.head;
+  const ThreadLayout thread(pairs, layout, staged);
+  for (int within = thread.lane * kWidth; within < pairs.head_size;
+       within += layout.lanes * kWidth) {
+    const int channel = thread.head * pairs.head_size + within;
+    const T* weight = job.weights + thread.pair * pairs.heads + thread.head;
     Pack<T, kWidth> sum{};
     int row = -1;
     const auto flush = [&] {
@@ -140,12 +146,12 @@ __global__ void __launch_bounds__(kThreads) message_kernel(Aggregate<T> job, Pla
       sum = {};
     };
 #pragma unroll 3
-    for (int i = 0; i < seat.count; ++i, weight += pairs.heads) {
-      const int4 pair = staged.row_and_bins[seat.first + i];
+    for (int i = 0; i < thread.count; ++i, weight += pairs.heads) {
+      const int4 pair = staged.row_and_bins[thread.first + i];
       if (pair.x < 0) continue;
       const T scale = __ldg(weight);
       const auto message = read_message<kWidth, kTable, kValues>(
-          pairs, job.message, pair, staged.columns[seat.first + i], channel);
+          pairs, job.message, pair, staged.columns[thread.first + i], channel);
       if (pair.x != row) flush();
       row = pair.x;
 #pragma unroll
@@ -162,14 +168,15 @@ __global__ void pack_table_kernel(Pairs pairs, const T* __restrict__ table,
   if (at < pairs.table_size()) packed[pairs.packed_position(at)] = table[at];
 }
 
+// Launches the kernel in which a thread has kWidth channels.
 template <int kWidth, class Job>
 void launch_width(const Cuda& cuda, const Job& job) {
-  const Plan plan = make_plan(job.pairs, kWidth);
-  const Grid grid{int64_t(plan.stretches) * ceil_div(job.pairs.heads, plan.heads), kThreads};
-  void (*kernel)(Job, Plan) = message_kernel<kWidth, true, true>;
+  const BlockLayout layout = make_layout(job.pairs, kWidth);
+  const Grid grid{int64_t(layout.stretches) * ceil_div(job.pairs.heads, layout.heads), kThreads};
+  void (*kernel)(Job, BlockLayout) = message_kernel<kWidth, true, true>;
   if (!job.message.values) kernel = message_kernel<kWidth, true, false>;
   if (!job.message.table) kernel = message_kernel<kWidth, false, true>;
-  launch(cuda, kernel, grid, job, plan);
+  launch(cuda, kernel, grid, job, layout);
 }
 
 template <template <class> class Job, class T>

@@ -1,3 +1,4 @@
+// A batch's extent, and the sort of its points into Morton order.
 #include <cstring>
 
 #include "kernelyard/reply.cuh"
@@ -6,17 +7,17 @@
 namespace kernelyard::pointops {
 namespace {
 
-constexpr int kSurveyBlocks = 128;
-constexpr int kCodeBits = 48;
+constexpr int kExtentBlocks = 128;
+constexpr int kMortonBits = 48;
 
-// Every field is found as a minimum, so that one memset clears them all.
+// The extent as the kernel finds it. Each field is a minimum, so one memset starts them all.
 struct Minima {
   unsigned low[3], negated_high[3];
   unsigned long long first_bad;
 };
 
-// Between a float's bits and a number that sorts as the float does.
-__device__ unsigned ordered(float value) {
+// Maps a float to an unsigned number that sorts as the float does, for atomicMin.
+__device__ unsigned to_ordered(float value) {
   const unsigned bits = __float_as_uint(value);
   return bits >> 31 ? ~bits : bits | 1u << 31;
 }
@@ -28,7 +29,7 @@ float from_ordered(unsigned number) {
   return value;
 }
 
-__global__ void survey_kernel(const float* xyz, int count, Minima* result) {
+__global__ void extent_kernel(const float* xyz, int count, Minima* result) {
   Box box;
   for (int64_t i = thread_index(); i < count; i += gridDim.x * blockDim.x) {
     box.add(xyz + 3 * i, xyz + 3 * i);
@@ -36,15 +37,16 @@ __global__ void survey_kernel(const float* xyz, int count, Minima* result) {
       if (!(fabsf(xyz[at]) <= kFarthest)) atomicMin(&result->first_bad, at);
     }
   }
-  box = box.of_warp();
+  box = box.over_warp();
   for (int a = 0; a < 3 && threadIdx.x % kWarp == 0; ++a) {
-    atomicMin(result->low + a, ordered(box.low[a]));
-    atomicMin(result->negated_high + a, ordered(-box.high[a]));
+    atomicMin(result->low + a, to_ordered(box.low[a]));
+    atomicMin(result->negated_high + a, to_ordered(-box.high[a]));
   }
 }
 
-__global__ void code_kernel(const float* xyz, int count, Box extent, float scale, int bits,
-                            const Cloud* clouds, int cloud_count, uint64_t* codes) {
+// A point's code is its cloud's number, and then its cell's `bits` on each axis, interleaved.
+__global__ void morton_kernel(const float* xyz, int count, Box extent, float scale, int bits,
+                              const Cloud* clouds, int cloud_count, uint64_t* codes) {
   const int64_t i = thread_index();
   if (i >= count) return;
   int cells[3];
@@ -67,7 +69,7 @@ __global__ void gather_kernel(const float* xyz, const int* sources, int count, P
 
 }  // namespace
 
-Survey survey(const Cuda& cuda, const float* xyz, int count) {
+Extent find_extent(const Cuda& cuda, const float* xyz, int count) {
   if (is_capturing(cuda)) {
     throw std::invalid_argument("xyz: geometry waits for the GPU, so a CUDA graph cannot hold it");
   }
@@ -75,10 +77,10 @@ Survey survey(const Cuda& cuda, const float* xyz, int count) {
   const auto [result] = cuda.scratch<Minima>(1);
   check(cudaMemsetAsync(result, 0xff, sizeof *result, stream_of(cuda)));
   Grid grid = thread_per(count);
-  grid.blocks = lesser<int64_t>(grid.blocks, kSurveyBlocks);
-  launch(cuda, survey_kernel, grid, xyz, count, result);
+  grid.blocks = lesser<int64_t>(grid.blocks, kExtentBlocks);
+  launch(cuda, extent_kernel, grid, xyz, count, result);
   const Minima minima = read_back(cuda, result);
-  Survey found{{}, int64_t(minima.first_bad)};
+  Extent found{{}, int64_t(minima.first_bad)};
   for (int a = 0; a < 3; ++a) {
     found.box.low[a] = from_ordered(minima.low[a]);
     found.box.high[a] = -from_ordered(minima.negated_high[a]);
@@ -87,7 +89,7 @@ Survey survey(const Cuda& cuda, const float* xyz, int count) {
 }
 
 Box checked_extent(const Cuda& cuda, const char* name, const float* xyz, int count) {
-  const auto [box, first_bad] = survey(cuda, xyz, count);
+  const auto [box, first_bad] = find_extent(cuda, xyz, count);
   if (first_bad >= 0) refuse_coordinate(name, read_back(cuda, xyz + first_bad), first_bad);
   return box;
 }
@@ -95,12 +97,12 @@ Box checked_extent(const Cuda& cuda, const char* name, const float* xyz, int cou
 const Point* sort_points(const Cuda& cuda, const float* xyz, int count, const Box& extent,
                          const Cloud* clouds, int cloud_count) {
   const int cloud_bits = bits_below(cloud_count);
-  const int bits = lesser(kCodeBits, 64 - cloud_bits) / 3;
+  const int bits = lesser(kMortonBits, 64 - cloud_bits) / 3;
   float side = 0;
   for (int a = 0; a < 3; ++a) side = greater(side, extent.high[a] - extent.low[a]);
   const auto [codes, points] = cuda.scratch<uint64_t, Point>(count, count);
-  launch(cuda, code_kernel, thread_per(count), xyz, count, extent, (1 << bits) / side, bits, clouds,
-         cloud_count, codes);
+  launch(cuda, morton_kernel, thread_per(count), xyz, count, extent, (1 << bits) / side, bits,
+         clouds, cloud_count, codes);
   const int* sources = sort_keys(cuda, codes, count, 3 * bits + cloud_bits).sources;
   launch(cuda, gather_kernel, thread_per(count), xyz, sources, count, points);
   return points;

@@ -15,11 +15,13 @@ struct alignas(16) Point {
 struct Box {
   float low[3] = {INFINITY, INFINITY, INFINITY}, high[3] = {-INFINITY, -INFINITY, -INFINITY};
 
+  // Grows the box to hold the box from `from` to `to`.
   __device__ void add(const float* from, const float* to) {
     for (int a = 0; a < 3; ++a) low[a] = lesser(low[a], from[a]), high[a] = greater(high[a], to[a]);
   }
 
-  __device__ Box of_warp() const {
+  // The box that holds the boxes of all the warp's lanes.
+  __device__ Box over_warp() const {
     Box all = *this;
     for (int step = kWarp / 2; step > 0; step /= 2) {
       for (int a = 0; a < 3; ++a) {
@@ -31,41 +33,45 @@ struct Box {
   }
 };
 
+// The squared distance, rounded as geometry.h says.
 __device__ __forceinline__ float distance(const float* p, const float* q) {
-  const auto gap = [&](int a) { return __fmul_rn(p[a] - q[a], p[a] - q[a]); };
-  return __fadd_rn(__fadd_rn(gap(0), gap(1)), gap(2));
+  const auto squared_gap = [&](int a) { return __fmul_rn(p[a] - q[a], p[a] - q[a]); };
+  return __fadd_rn(__fadd_rn(squared_gap(0), squared_gap(1)), squared_gap(2));
 }
 
-// Rounding keeps order, so no point inside is found to be nearer than this.
+// The squared distance to a box. Rounding keeps order, so no point inside is found nearer.
 __device__ __forceinline__ float distance(const float* p, const Box& box) {
   float nearest[3];
   for (int a = 0; a < 3; ++a) nearest[a] = clamp(p[a], box.low[a], box.high[a]);
   return distance(p, nearest);
 }
 
-// Two numbers that are not negative, which order what they stand for. Lower is better.
+// Orders points by two ints that are not negative, such as a distance's bits and an index. The
+// lower rank is the better point.
 using Rank = int64_t;
 constexpr Rank kNoRank = 0x7fffffff'7fffffff;
 
 __device__ __forceinline__ Rank rank_of(int major, int minor) { return Rank(major) << 32 | minor; }
 
+// The lowest rank among the warp's lanes.
 __device__ __forceinline__ Rank warp_best(Rank rank) {
   const int major = -warp_max(-int(rank >> 32));
   return rank_of(major, -warp_max(rank >> 32 == major ? -int(rank) : -INT32_MAX));
 }
 
-struct Survey {
+struct Extent {
   Box box;
-  int64_t first_bad;  // a coordinate that is not within kFarthest; or negative
+  int64_t first_bad;  // where the first coordinate that is not within kFarthest is, or -1
 };
 
-// Waits for the stream.
-Survey survey(const Cuda& cuda, const float* xyz, int count);
+// Finds the points' bounding box and checks their coordinates. Waits for the stream.
+Extent find_extent(const Cuda& cuda, const float* xyz, int count);
 
-// The same, but throws for a bad coordinate.
+// The box of find_extent. Throws for a bad coordinate, blaming the argument `name`.
 Box checked_extent(const Cuda& cuda, const char* name, const float* xyz, int count);
 
-// Each cloud keeps its range, and is in Morton order within it. `clouds` is on the device.
+// Returns the points in scratch memory, each cloud in its own range and in Morton order within it.
+// `clouds` is on the device.
 const Point* sort_points(const Cuda& cuda, const float* xyz, int count, const Box& extent,
                          const Cloud* clouds, int cloud_count);
 

@@ -1,27 +1,31 @@
-// Farthest-point sampling, exact, but dozens of samples at a step. A block has a cloud, and each
-// thread a leaf of neighbouring points, of which it knows the box and the two farthest.
+// Exact farthest-point sampling that takes dozens of samples in one step. A block owns a cloud.
+// Each thread owns a leaf, which is a run of neighbouring points, and knows the leaf's box and its
+// two points that are farthest from the samples so far.
 //
-// The leaves' winners that beat every runner-up are the farthest points of the whole cloud. They
-// are the next samples, in order, up to the first that an earlier one would bring nearer. Those
-// samples are then taken only into the leaves that they can reach.
+// A leaf's farthest point is a candidate if it beats the runner-up of every leaf, so the candidates
+// are the farthest points of the whole cloud. In order, they are the next samples, up to the first
+// that an earlier one would bring nearer. The new samples then update only the leaves in reach.
 #include "points.cuh"
 
 namespace kernelyard::pointops {
 namespace {
 
-constexpr int kWarps = 32, kLeaves = kWarps * kWarp;
-constexpr int kLeastLeaf = 4;  // points
-constexpr int kInFlight = 3;   // loads of a lane
+constexpr int kWarps = 32;
+constexpr int kLeaves = kWarps * kWarp;
+constexpr int kMinLeafPoints = 4;
+constexpr int kLoadsInFlight = 3;  // the points that a lane loads before it uses any
 
+// The farther point has the lower rank, and then the one with the lower index.
 __device__ Rank rank_by_distance(float distance, int index) {
   return rank_of(INT32_MAX - __float_as_int(distance), index);
 }
 
 __device__ float distance_of(Rank rank) { return __int_as_float(INT32_MAX - int(rank >> 32)); }
 
+// The ranks of the two farthest points of a leaf.
 struct Farthest {
   Rank best = kNoRank, second = kNoRank;
-  float at[3] = {};  // of the best
+  float at[3] = {};  // the coordinates of the best
 
   __device__ void add(Rank rank, const Point& point) {
     second = lesser(second, greater(rank, best));
@@ -30,7 +34,7 @@ struct Farthest {
     for (int a = 0; a < 3; ++a) at[a] = point.at[a];
   }
 
-  __device__ Farthest of_warp() const {
+  __device__ Farthest over_warp() const {
     Farthest all;
     all.best = warp_best(best), all.second = warp_best(best == all.best ? second : best);
     const int holder = __ffs(__ballot_sync(kAllLanes, best == all.best)) - 1;
@@ -39,35 +43,36 @@ struct Farthest {
   }
 };
 
-// The warp takes the samples that `hits` names into one leaf.
-__device__ Farthest refresh(const Point* __restrict__ points, float* __restrict__ nearest,
-                            int count, const Point* samples, unsigned hits) {
+// The whole warp updates one leaf's distances for the samples whose bits are set in `hits`.
+__device__ Farthest update_leaf(const Point* __restrict__ points, float* __restrict__ nearest,
+                                int count, const Point* samples, unsigned hits) {
   Farthest farthest;
-  for (int first = threadIdx.x % kWarp; first < count; first += kInFlight * kWarp) {
-    Point own[kInFlight];
-    float distances[kInFlight];
+  for (int first = threadIdx.x % kWarp; first < count; first += kLoadsInFlight * kWarp) {
+    Point own[kLoadsInFlight];
+    float distances[kLoadsInFlight];
 #pragma unroll
-    for (int n = 0; n < kInFlight; ++n) {
+    for (int n = 0; n < kLoadsInFlight; ++n) {
       const int i = lesser(first + n * kWarp, count - 1);
       own[n] = points[i], distances[n] = first + n * kWarp < count ? nearest[i] : 0;
     }
-    for (unsigned left = hits; left; left &= left - 1) {
-      const Point sample = samples[__ffs(left) - 1];
+    for (unsigned remaining = hits; remaining; remaining &= remaining - 1) {
+      const Point sample = samples[__ffs(remaining) - 1];
 #pragma unroll
-      for (int n = 0; n < kInFlight; ++n) {
+      for (int n = 0; n < kLoadsInFlight; ++n) {
         distances[n] = lesser(distances[n], distance(sample.at, own[n].at));
       }
     }
 #pragma unroll
-    for (int n = 0; n < kInFlight; ++n) {
+    for (int n = 0; n < kLoadsInFlight; ++n) {
       if (first + n * kWarp >= count) break;
       nearest[first + n * kWarp] = distances[n];
       farthest.add(rank_by_distance(distances[n], own[n].index), own[n]);
     }
   }
-  return farthest.of_warp();
+  return farthest.over_warp();
 }
 
+// `nearest` holds the squared distance from each point to its nearest sample.
 __global__ void __launch_bounds__(kLeaves)
     sample_kernel(const Point* points, float* nearest, const Cloud* clouds, int* samples) {
   __shared__ Point candidates[kLeaves], chosen[kLeaves];
@@ -76,7 +81,7 @@ __global__ void __launch_bounds__(kLeaves)
   const Cloud cloud = clouds[blockIdx.x];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const int leaf_size =
-      greater<int>(kLeastLeaf, ceil_div(int64_t(cloud.end) - cloud.begin, kLeaves));
+      greater<int>(kMinLeafPoints, ceil_div(int64_t(cloud.end) - cloud.begin, kLeaves));
   const auto start_of = [&](int leaf) {
     return int(lesser<int64_t>(cloud.begin + int64_t(leaf) * leaf_size, cloud.end));
   };
@@ -89,11 +94,12 @@ __global__ void __launch_bounds__(kLeaves)
     nearest[i] = INFINITY;
     box.add(point.at, point.at), farthest.add(rank_by_distance(INFINITY, point.index), point);
   }
-  const Box warp_box = box.of_warp();
+  const Box warp_box = box.over_warp();
   if (threadIdx.x == 0) candidate_count = 0;
 
   int done = cloud.first_result;
   while (done < cloud.end_result) {
+    // 1. Collect the candidates.
     if (const Rank rank = warp_best(farthest.second); lane == 0) runners_up[warp] = rank;
     __syncthreads();
     if (farthest.best < warp_best(runners_up[lane])) {
@@ -104,6 +110,7 @@ __global__ void __launch_bounds__(kLeaves)
     if (threadIdx.x == 0) first_blocked = cloud.end_result - done;
     __syncthreads();
 
+    // 2. Sort them into `chosen`, and find the first that one ahead of it would bring nearer.
     const int count = candidate_count;
     for (int i = warp; i < count; i += kWarps) {
       const Point own = candidates[i];
@@ -120,6 +127,7 @@ __global__ void __launch_bounds__(kLeaves)
     }
     __syncthreads();
 
+    // 3. Write the samples before that one, and update the leaves that they reach.
     const int taken = lesser(count, first_blocked);
     if (!taken) break;
     if (threadIdx.x == 0) candidate_count = 0;
@@ -131,19 +139,22 @@ __global__ void __launch_bounds__(kLeaves)
       const bool near =
           first + lane < taken && distance(chosen[first + lane].at, warp_box) < warp_reach;
       unsigned hits = 0;
-      for (unsigned left = __ballot_sync(kAllLanes, near); left; left &= left - 1) {
-        if (distance(chosen[first + __ffs(left) - 1].at, box) < reach) hits |= left & -left;
+      for (unsigned remaining = __ballot_sync(kAllLanes, near); remaining;
+           remaining &= remaining - 1) {
+        if (distance(chosen[first + __ffs(remaining) - 1].at, box) < reach)
+          hits |= remaining & -remaining;
       }
-      for (unsigned left = __ballot_sync(kAllLanes, hits); left; left &= left - 1) {
-        const int owner = __ffs(left) - 1, begin = start_of(warp * kWarp + owner);
-        const Farthest now =
-            refresh(points + begin, nearest + begin, start_of(warp * kWarp + owner + 1) - begin,
-                    chosen + first, __shfl_sync(kAllLanes, hits, owner));
-        if (lane == owner) farthest = now;
+      for (unsigned remaining = __ballot_sync(kAllLanes, hits); remaining;
+           remaining &= remaining - 1) {
+        const int owner = __ffs(remaining) - 1, begin = start_of(warp * kWarp + owner);
+        const Farthest updated =
+            update_leaf(points + begin, nearest + begin, start_of(warp * kWarp + owner + 1) - begin,
+                        chosen + first, __shfl_sync(kAllLanes, hits, owner));
+        if (lane == owner) farthest = updated;
       }
     }
   }
-  // Every point is now at distance 0, where the lowest index wins.
+  // If more samples are wanted, every point is at distance 0, and the lowest index wins the tie.
   for (int64_t i = done + int64_t(threadIdx.x); i < cloud.end_result; i += kLeaves) {
     samples[i] = cloud.begin;
   }

@@ -1,6 +1,7 @@
-// Neighbours. The sorted points of the whole batch lie under one tree of boxes, 32 children to a
-// node. A warp has a query, and descends nearest first with a lane to each child. The lanes also
-// hold the best 32 so far, in order; for more than that, the warp descends again for the next 32.
+// Finds neighbours. The sorted points of the whole batch lie under one tree of boxes, with 32
+// children to a node. A warp owns a query and descends nearest first, with a lane for each child.
+// The lanes also hold the best 32 points so far, in order. If more are wanted, the warp descends
+// again for the next 32.
 #include <utility>
 
 #include "points.cuh"
@@ -9,7 +10,8 @@ namespace kernelyard::pointops {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kLevelBits = 5, kMaxLevels = 6;
+constexpr int kLevelBits = 5;  // a node has 2^5 children
+constexpr int kMaxLevels = 6;
 
 struct alignas(16) Node {
   Box box;
@@ -22,17 +24,18 @@ struct Tree {
   int top;
 };
 
-// A warp makes a node of points, or of the nodes below.
+// Each warp makes one node, from 32 nodes of the level `below`, or from 32 points if that is null.
 __global__ void build_kernel(const Point* points, const Node* below, int count, Node* nodes) {
   const int64_t i = thread_index();
   Node own{{}, INT32_MAX};
   if (i < count && below) own = below[i];
   if (i < count && !below)
     own.box.add(points[i].at, points[i].at), own.least_index = points[i].index;
-  const Node all{own.box.of_warp(), -warp_max(-own.least_index)};
+  const Node all{own.box.over_warp(), -warp_max(-own.least_index)};
   if (i < count && i % kWarp == 0) nodes[i / kWarp] = all;
 }
 
+// The fields of Search that the kernel reads, with `clouds` on the device.
 struct Queries {
   const float* xyz;
   int count;
@@ -51,49 +54,53 @@ struct Queries {
 
 __global__ void __launch_bounds__(kWarps* kWarp)
     search_kernel(const __grid_constant__ Tree tree, const Queries job) {
-  __shared__ Rank waiting[kMaxLevels][kWarps * kWarp];  // the best that each open child could hold
+  // For the open node of each level, the best rank that each child not yet visited could hold.
+  __shared__ Rank child_bounds[kMaxLevels][kWarps * kWarp];
   const int64_t query = thread_index() / kWarp;
   const int lane = threadIdx.x % kWarp;
   if (query >= job.count) return;
   const Cloud cloud = job.clouds[first_where(
       0, job.cloud_count, [&](int n) { return job.clouds[n].end_result > query; })];
   const float at[] = {job.xyz[3 * query], job.xyz[3 * query + 1], job.xyz[3 * query + 2]};
+  // Whether an item that covers 2^bits points overlaps the query's cloud.
   const auto in_cloud = [&](int64_t item, int bits) {
     return item << bits < cloud.end && (item + 1) << bits > cloud.begin && cloud.begin < cloud.end;
   };
-  const auto open = [&](int level, int parent) {
+  const auto open_node = [&](int level, int parent) {
     const int child = parent * kWarp + lane;
     Rank bound = kNoRank;
     if (in_cloud(child, kLevelBits * (level + 1))) {
       const Node node = tree.levels[level][child];
       bound = job.rank(distance(at, node.box), node.least_index);
     }
-    waiting[level][threadIdx.x] = bound;
+    child_bounds[level][threadIdx.x] = bound;
   };
 
-  Rank taken = -1;  // the last of the descent before
-  for (int64_t first = 0; first < job.width; first += kWarp) {
-    const int last = lesser<int64_t>(kWarp, job.width - first) - 1;
+  Rank last_written = -1;  // the worst rank of the previous descent, which this one continues from
+  for (int64_t written = 0; written < job.width; written += kWarp) {
+    const int last = lesser<int64_t>(kWarp, job.width - written) - 1;
     Rank own = kNoRank, worst = kNoRank;
-    open(tree.top, 0);
-    for (int level = tree.top, node = 0; level <= tree.top && taken != kNoRank;) {
-      const Rank bound = waiting[level][threadIdx.x], best = warp_best(bound);
-      if (best >= worst) {
+    open_node(tree.top, 0);
+    for (int level = tree.top, node = 0; level <= tree.top && last_written != kNoRank;) {
+      const Rank bound = child_bounds[level][threadIdx.x], best = warp_best(bound);
+      if (best >= worst) {  // no child can improve the result, so go back up
         ++level, node /= kWarp;
         continue;
       }
       const int child = node * kWarp + __ffs(__ballot_sync(kAllLanes, bound == best)) - 1;
-      if (bound == best) waiting[level][threadIdx.x] = kNoRank;
+      if (bound == best) child_bounds[level][threadIdx.x] = kNoRank;
       if (level) {
-        open(--level, node = child);
+        open_node(--level, node = child);
         continue;
       }
+      // The child is a leaf. Each lane ranks one of its points.
       Rank rank = kNoRank;
       if (const int64_t i = int64_t(child) * kWarp + lane; in_cloud(i, 0)) {
         const Point point = tree.points[i];
         rank = job.rank(distance(at, point.at), point.index);
-        if (rank <= taken) rank = kNoRank;
+        if (rank <= last_written) rank = kNoRank;
       }
+      // Inserts those points, best first, into the sorted list that the lanes hold in `own`.
       for (Rank next; (next = warp_best(rank)) < worst;) {
         if (rank == next) rank = kNoRank;
         const Rank before = __shfl_up_sync(kAllLanes, own, 1);
@@ -101,10 +108,10 @@ __global__ void __launch_bounds__(kWarps* kWarp)
         worst = __shfl_sync(kAllLanes, own, last);
       }
     }
-    taken = worst;
+    last_written = worst;
     if (lane > last) continue;
     const int major = own >> 32, minor = own;
-    const int64_t place = query * job.width + first + lane;
+    const int64_t place = query * job.width + written + lane;
     job.indices[place] = own == kNoRank ? -1 : job.by_index ? major : minor;
     job.distances[place] = own == kNoRank ? -1 : __int_as_float(job.by_index ? minor : major);
   }

@@ -8,13 +8,13 @@
 namespace kernelyard::pointops {
 namespace {
 
-constexpr int kSlice = kWarp / 2;
-constexpr int kBinBits = 10;        // three bins share a word
+constexpr int kSlice = kWarp / 2;   // channels
+constexpr int kBinBits = 10;        // a pair's three bins are shuffled in one word
 constexpr int kMinPairsPerBin = 8;  // so that a block's work outweighs its final atomics
 
 template <class T>
 __global__ void __launch_bounds__(kWarp)
-    private_kernel(TableGradient<T> job, int slices, int parts) {
+    shared_table_kernel(TableGradient<T> job, int slices, int parts) {
   extern __shared__ __align__(16) unsigned char memory[];
   T* table = reinterpret_cast<T*>(memory);  // [3][L][kWarp]
   const Pairs& pairs = job.pairs;
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kWarp)
   }
   __syncwarp();
 
-  // In the result's own order, so that a warp's atomics fall in few sectors.
+  // Adds the table to the result in the result's own order, so a warp's atomics hit few sectors.
   for (int at = lane; at < length * kSlice * kAxes; at += kWarp) {
     const int axis = at % kAxes, within = at / kAxes % kSlice, bin = at / (kAxes * kSlice);
     const T* halves = table + (axis * length + bin) * kWarp + within;
@@ -78,7 +78,8 @@ __global__ void __launch_bounds__(kWarp)
   }
 }
 
-// For tables too long for shared memory. With that many bins, atomics seldom meet.
+// Adds each term straight to the result, for tables too long for shared memory. With that many
+// bins, two atomics seldom hit the same one.
 template <class T>
 __global__ void atomic_kernel(TableGradient<T> job) {
   const Pairs& pairs = job.pairs;
@@ -100,20 +101,21 @@ __global__ void atomic_kernel(TableGradient<T> job) {
 template <class T>
 void run(const Cuda& cuda, const TableGradient<T>& job) {
   constexpr size_t kReservedBytes = 1024;  // the driver's share of each block's memory
-  constexpr int kMaxResident = 16;
+  constexpr int kMaxResidentBlocks = 16;
   const Pairs& pairs = job.pairs;
   fill_zero(cuda, job.result, pairs.table_size());
   const size_t bytes = sizeof(T) * kAxes * pairs.table_length * kWarp;
   const size_t available = attribute(cuda, cudaDevAttrMaxSharedMemoryPerMultiprocessor);
-  const int resident = lesser<size_t>(kMaxResident, available / (bytes + kReservedBytes));
-  if (resident == 0 || !in_range(pairs.table_length - 1, 1 << kBinBits)) {
+  const int resident_blocks =
+      lesser<size_t>(kMaxResidentBlocks, available / (bytes + kReservedBytes));
+  if (resident_blocks == 0 || !in_range(pairs.table_length - 1, 1 << kBinBits)) {
     return launch(cuda, atomic_kernel<T>, thread_per(pairs.count * pairs.channels()), job);
   }
   const int slices = ceil_div(pairs.channels(), kSlice);
-  const int64_t most = pairs.count / (kMinPairsPerBin * pairs.table_length);
-  const int parts =
-      greater<int64_t>(1, lesser<int64_t>(most, resident * multiprocessors(cuda) / slices));
-  launch(cuda, private_kernel<T>, {int64_t(slices) * parts, kWarp, bytes}, job, slices, parts);
+  const int64_t max_parts = pairs.count / (kMinPairsPerBin * pairs.table_length);
+  const int parts = greater<int64_t>(
+      1, lesser<int64_t>(max_parts, resident_blocks * multiprocessors(cuda) / slices));
+  launch(cuda, shared_table_kernel<T>, {int64_t(slices) * parts, kWarp, bytes}, job, slices, parts);
 }
 
 template void run(const Cuda&, const TableGradient<float>&);
