@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-FIRST_HARMONIC = 0.28209479177387814
+FIRST_HARMONIC = 0.28209479177387814  # the spherical harmonic of degree 0: 1 / sqrt(4 pi)
 
 Device = torch.device | str
 Points = Tensor | Sequence[float] | Sequence[Sequence[float]]
@@ -34,7 +34,7 @@ class Gaussians(NamedTuple):
     sh_rest: Tensor | None = None
     """[..., N, K', 3] further coefficients, for trainers that keep the first apart."""
     covars: Tensor | None = None
-    """[..., N, 3, 3], of which the upper triangle is read, or that triangle as [..., N, 6]."""
+    """[..., N, 3, 3], of which the top_rows triangle is read, or that triangle as [..., N, 6]."""
     log_scales: bool = False
     """Whether `scales` are natural logarithms."""
     logit_opacity: bool = False
@@ -76,22 +76,23 @@ class Cameras(NamedTuple):
         *,
         down: Points = (0, 1, 0),
     ) -> "Cameras":
-        """Centred pinholes at `eye` [..., 3], with a focal length in pixels."""
+        """Centred pinholes at `eye` [..., 3] that face `target`, with a focal length in pixels."""
         origin = torch.as_tensor(eye, dtype=torch.float64).resolve_neg()
         points = [origin, *(torch.as_tensor(x).to(origin) for x in (target, down))]
         for name, point in zip(("eye", "target", "down"), points, strict=True):
             if point.shape[-1:] != (3,):
                 raise ValueError(f"{name}: expected shape [..., 3], got {list(point.shape)}")
         origin, aim, below = torch.broadcast_tensors(*points)
-        right = below.cross(aim - origin, dim=-1)
-        axes = torch.stack([right, (aim - origin).cross(right, dim=-1), aim - origin], -2)
+        forward = aim - origin
+        right = below.cross(forward, dim=-1)
+        axes = torch.stack([right, forward.cross(right, dim=-1), forward], -2)
         axes = axes / axes.norm(dim=-1, keepdim=True)
         if not axes.isfinite().all():
             raise ValueError(
                 "target: expected a finite point that is not in line with eye and down"
             )
-        upper = torch.cat([axes, -axes @ origin[..., None]], -1)
-        last = origin.new_tensor([0, 0, 0, 1]).expand_as(upper[..., :1, :])
-        viewmats = torch.cat([upper, last], -2).float()
-        k = viewmats.new_tensor([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
-        return Cameras(viewmats, k.expand_as(axes).contiguous(), width, height)
+        top_rows = torch.cat([axes, -axes @ origin[..., None]], -1)
+        bottom_row = origin.new_tensor([0, 0, 0, 1]).expand_as(top_rows[..., :1, :])
+        viewmats = torch.cat([top_rows, bottom_row], -2).float()
+        intrinsics = viewmats.new_tensor([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
+        return Cameras(viewmats, intrinsics.expand_as(axes).contiguous(), width, height)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-TILE = 16
+TILE = 16  # pixels a side
 
 
 def tile_grid(width: int, height: int, tile: int = TILE) -> tuple[int, int]:

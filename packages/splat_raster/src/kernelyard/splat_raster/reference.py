@@ -13,17 +13,18 @@ __all__ = ["bin_tiles", "image_loss", "project", "rasterize", "render", "spheric
 
 
 def spherical_harmonics(directions: Tensor, sh: Tensor, *, degree: int | None = None) -> Tensor:
-    """From the recurrence of the associated Legendre polynomials."""
+    """Sums the real harmonics, built by the recurrence of the associated Legendre polynomials."""
     degree = min(math.isqrt(sh.shape[-2]) - 1, 4) if degree is None else degree
     x, y, z = torch.nn.functional.normalize(directions, dim=-1).unbind(-1)
-    basis = {}
+    basis = {}  # the harmonic of degree n and order m has the number n * n + n + m
     cos, sin = torch.ones_like(x), torch.zeros_like(x)  # the parts of (x + iy)^m
     for m in range(degree + 1):
+        # The polynomial of degree m, without the factor that `cos` and `sin` hold, is a constant.
         previous, legendre = 0 * z, 0 * z + math.prod(range(-1, -2 * m, -2))
         for n in range(m, degree + 1):
-            square = (2 * n + 1) / (4 * math.pi) / math.perm(n + m, 2 * m) * (2 if m else 1)
-            basis[n * n + n - m] = math.sqrt(square) * legendre * sin
-            basis[n * n + n + m] = math.sqrt(square) * legendre * cos
+            squared_norm = (2 * n + 1) / (4 * math.pi) / math.perm(n + m, 2 * m) * (2 if m else 1)
+            basis[n * n + n - m] = math.sqrt(squared_norm) * legendre * sin
+            basis[n * n + n + m] = math.sqrt(squared_norm) * legendre * cos
             following = ((2 * n + 1) * z * legendre - (n + m) * previous) / (n + 1 - m)
             previous, legendre = legendre, following
         cos, sin = x * cos - y * sin, x * sin + y * cos
@@ -31,10 +32,14 @@ def spherical_harmonics(directions: Tensor, sh: Tensor, *, degree: int | None = 
 
 
 def _covariances(gaussians: Gaussians) -> Tensor:
+    """The Gaussians' covariances in the world, as [N, 3, 3]."""
     if gaussians.covars is not None:
-        whole = gaussians.covars.dim() == 3
-        upper = [0, 1, 2, 1, 4, 5, 2, 5, 8] if whole else [0, 1, 2, 1, 3, 4, 2, 4, 5]
-        return gaussians.covars.flatten(1)[:, upper].view(-1, 3, 3)
+        triangle = gaussians.covars
+        if triangle.dim() == 3:
+            rows, columns = torch.triu_indices(3, 3)
+            triangle = triangle[:, rows, columns]
+        xx, xy, xz, yy, yz, zz = triangle.unbind(1)
+        return torch.stack([xx, xy, xz, xy, yy, yz, xz, yz, zz], 1).view(-1, 3, 3)
     assert gaussians.quats is not None
     assert gaussians.scales is not None
     w, v = (gaussians.quats / gaussians.quats.norm(dim=1, keepdim=True)).split([1, 3], 1)
@@ -46,7 +51,7 @@ def _covariances(gaussians: Gaussians) -> Tensor:
 
 
 def _lens(local: Tensor, camera: Cameras) -> tuple[Tensor, Tensor]:
-    """Where points land for a focal length of 1, and the Jacobians [N, 2, 3] that are used."""
+    """Projects points in the camera's axes at a focal length of 1, with Jacobians [N, 2, 3]."""
     xy, z = local.split([2, 1], 1)
     flat = torch.eye(2, 3).to(local).expand(len(local), 2, 3)
     if camera.model == "ortho":
@@ -54,8 +59,10 @@ def _lens(local: Tensor, camera: Cameras) -> tuple[Tensor, Tensor]:
     if camera.model == "pinhole":
         focal, centre = camera.Ks.diagonal()[:2], camera.Ks[:2, 2]
         size = local.new_tensor([camera.width, camera.height])
+        # The Jacobian is taken no further than 15% of the image beyond its edges.
         slopes = (xy / z).clamp((-0.15 * size - centre) / focal, (1.15 * size - centre) / focal)
         return xy / z, torch.cat([flat[..., :2], -slopes[..., None]], 2) / z[..., None]
+    # The fisheye puts a point as far from the centre as its angle from the axis.
     r = (xy.square().sum(1, keepdim=True) + 1e-14).sqrt()
     scale, inverse = torch.atan2(r, z) / r, 1 / (r * r + z * z)
     grad_scale = torch.cat([xy * (z * inverse - scale) / (r * r), -inverse], 1)
@@ -84,8 +91,11 @@ def project(
         opacities = opacities.sigmoid()
     if antialiased:
         opacities = opacities * (sharp.det() / blurred.det()).clamp(min=1e-30).sqrt()
-    peaks = 255 * opacities + (math.inf if gaussians.opacities is None else 0)
-    sigmas = (2 * peaks.log()).sqrt().clamp(max=3.33)
+    # A box reaches to where alpha falls to 1/255, and at most 3.33 standard deviations.
+    if gaussians.opacities is None:
+        sigmas = torch.full_like(opacities, 3.33)
+    else:
+        sigmas = (2 * (255 * opacities).log()).sqrt().clamp(max=3.33)
     radii = (sigmas[:, None] * blurred.diagonal(dim1=1, dim2=2).sqrt()).ceil()
     size = local.new_tensor([camera.width, camera.height])
     kept = ((means2d + radii > 0) & (means2d - radii < size)).all(1) & (radii > min_radius).any(1)
@@ -94,15 +104,16 @@ def project(
     colors = local[:, :0] if gaussians.colors is None else gaussians.colors
     if gaussians.sh is not None:
         sh = torch.cat([x for x in (gaussians.sh, gaussians.sh_rest) if x is not None], 1)
-        lines = gaussians.means - camera.viewmats.inverse()[:3, 3]
-        colors = (spherical_harmonics(lines, sh, degree=sh_degree) + 0.5).clamp(min=0)
+        directions = gaussians.means - camera.viewmats.inverse()[:3, 3]
+        colors = (spherical_harmonics(directions, sh, degree=sh_degree) + 0.5).clamp(min=0)
+    xx, xy, _, yy = blurred.inverse().flatten(1).unbind(1)
     return Projection(
-        torch.where(kept[:, None], means2d, 0),
-        torch.where(kept[:, None], blurred.inverse().flatten(1)[:, [0, 1, 3]], 0),
-        torch.where(kept[:, None], colors, 0),
-        torch.where(kept, opacities, 0),
-        torch.where(kept[:, None], radii, 0).int(),
-        torch.where(kept, local[:, 2], 0),
+        means2d=torch.where(kept[:, None], means2d, 0),
+        conics=torch.where(kept[:, None], torch.stack([xx, xy, yy], 1), 0),
+        colors=torch.where(kept[:, None], colors, 0),
+        opacities=torch.where(kept, opacities, 0),
+        radii=torch.where(kept[:, None], radii, 0).int(),
+        depths=torch.where(kept, local[:, 2], 0),
     )
 
 
@@ -114,7 +125,7 @@ def bin_tiles(means2d: Tensor, radii: Tensor, depths: Tensor, width: int, height
     drawn = ((radii > 0) & means2d.isfinite()).all(1) & ~depths.isnan()
     y, x = (torch.arange(count, device=means2d.device) for count in (rows, columns))
     tiles = torch.cartesian_prod(y, x).flip(1)[:, None]
-    enters = ((low <= tiles) & (tiles < high)).all(2) & drawn[order]
+    enters = ((low <= tiles) & (tiles < high)).all(2) & drawn[order]  # [tiles, N]
     ends = enters.sum(1).cumsum(0)
     ranges = torch.stack([ends - enters.sum(1), ends], 1).view(rows, columns, 2)
     return TileLists(ranges.int(), order[enters.nonzero()[:, 1]].int())
@@ -128,7 +139,8 @@ def _blend(
     a, b, c = conics.unbind(1)
     sigma = (a * dx * dx + c * dy * dy) / 2 + b * dx * dy
     uncapped = opacities * torch.exp(-sigma.clamp(min=0))
-    alpha = uncapped.clamp(max=float(torch.tensor(dialect.max_alpha, dtype=torch.float32)))
+    cap = float(torch.tensor(dialect.max_alpha, dtype=torch.float32))  # as the kernels round it
+    alpha = uncapped.clamp(max=cap)
     if dialect.gradient_through_cap:
         alpha = uncapped + (alpha - uncapped).detach()
     alpha = torch.where((sigma >= 0) & (uncapped >= 1 / 255), alpha, 0)
@@ -201,16 +213,16 @@ def render(
 
 
 def image_loss(image: Tensor, target: Tensor, *, ssim_weight: float = 0.2) -> Tensor:
-    """L1 and SSIM, for any leading axes."""
+    """The weighted sum of L1 and 1 - SSIM, for images [..., H, W, D]."""
     bell = (-((torch.arange(11).to(image) - 5) ** 2) / (2 * 1.5**2)).softmax(0)
 
     def mean(values: Tensor) -> Tensor:
+        """The weighted mean over each whole 11x11 window."""
         return (values.unfold(-3, 11, 1) @ bell).unfold(-2, 11, 1) @ bell
 
     a, b = mean(image), mean(target)
     variances = mean(image * image) - a * a + mean(target * target) - b * b
     covariance = mean(image * target) - a * b
-    ssim = (
-        (2 * a * b + 1e-4) / (a * a + b * b + 1e-4) * (2 * covariance + 9e-4) / (variances + 9e-4)
-    )
+    luminance = (2 * a * b + 0.01**2) / (a * a + b * b + 0.01**2)
+    ssim = luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)
     return (1 - ssim_weight) * (image - target).abs().mean() + ssim_weight * (1 - ssim.mean())

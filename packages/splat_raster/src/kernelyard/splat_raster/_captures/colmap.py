@@ -18,66 +18,100 @@ from .folders import Finder, pictures_in
 from .shots import Lens, Shot, Survey, note_left_out
 
 _MAX_BYTES = 2**33  # of each file
-_SPACE, _NAMED_LINE = "\x01", re.compile(rb"^([0-9]+ (?:\S+ ){8})(.*\.[A-Za-z]+)", re.MULTILINE)
-_EMPTY = {".bin": bytes(8), ".txt": b""}
+_EMPTY_FILES = {".bin": bytes(8), ".txt": b""}  # by suffix: a file that lists nothing
+_FATAL = 3  # the level of pycolmap's log that leaves it silent
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_SPACE_STAND_IN = "\x01"
+# An image's line in images.txt: its id and eight more numbers, and then its name.
+_IMAGE_LINE = re.compile(rb"^(?P<numbers>[0-9]+ (?:\S+ ){8})(?P<name>.*\.[A-Za-z]+)", re.MULTILINE)
+
+# The fixed parts of the binary files' records.
+_COUNT = struct.Struct("<Q")
+_CAMERA_HEAD = struct.Struct("<IiQQ")  # id, model, width, height; its parameters follow
+_IMAGE_HEAD = struct.Struct("<I7dI")  # id, pose, camera; its name and its keypoints follow
+_KEYPOINT = struct.Struct("<2dq")
+_POINT_HEAD = struct.Struct("<Q3d3Bd")  # id, position, colour, error; its track follows
+_TRACK_ENTRY = struct.Struct("<II")
 
 
-def suffix_in(folder: Path) -> str | None:
-    """That of the model in this folder, if there is one."""
-    whole = (
-        s for s in _EMPTY if all((folder / f"{n}{s}").is_file() for n in ("cameras", "images"))
-    )
-    return next(whole, None)
+def model_suffix(folder: Path) -> str | None:
+    """Returns ".bin" or ".txt" if the folder holds a COLMAP model, and otherwise None."""
+    for suffix in (".bin", ".txt"):
+        if (folder / f"cameras{suffix}").is_file() and (folder / f"images{suffix}").is_file():
+            return suffix
+    return None
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    before, pycolmap.logging.minloglevel = pycolmap.logging.minloglevel, 3
+    before, pycolmap.logging.minloglevel = pycolmap.logging.minloglevel, _FATAL
     try:
         yield
     finally:
         pycolmap.logging.minloglevel = before
 
 
+def _end_of_list(data: bytes, start: int, entry: struct.Struct) -> int:
+    """Where a list ends that has its count at `start`."""
+    (count,) = _COUNT.unpack_from(data, start)
+    return start + _COUNT.size + count * entry.size
+
+
+def _end_of_record(kind: str, data: bytes, start: int) -> int:
+    if kind == "points3D":
+        return _end_of_list(data, start + _POINT_HEAD.size, _TRACK_ENTRY)
+    if kind == "images":
+        after_name = data.index(0, start + _IMAGE_HEAD.size) + 1
+        return _end_of_list(data, after_name, _KEYPOINT)
+    _, model, _, _ = _CAMERA_HEAD.unpack_from(data, start)
+    example = pycolmap.Camera.create_from_model_id(0, pycolmap.CameraModelId(model), 1, 1, 1)
+    return start + _CAMERA_HEAD.size + 8 * len(example.params)
+
+
 def require_whole(kind: str, data: bytes) -> None:
-    """pycolmap trusts a binary file's counts: it crashes on a short one, or makes values up."""
-    number = struct.Struct("<Q").unpack_from
-    at = 8
+    """Checks that "cameras", "images" or "points3D" holds as many records as it claims.
+
+    pycolmap trusts a binary file's counts: it crashes on a short file, or makes values up.
+    """
     try:
-        for _ in range(number(data)[0]):
-            if kind == "points3D":
-                at += 51 + 8 * number(data, at + 43)[0]
-            elif kind == "images":
-                at = data.index(0, at + 64) + 1
-                at += 8 + 24 * number(data, at)[0]
-            else:
-                model = pycolmap.CameraModelId(struct.unpack_from("<i", data, at + 4)[0])
-                at += 24 + 8 * len(pycolmap.Camera.create_from_model_id(0, model, 1, 1, 1).params)
+        (count,) = _COUNT.unpack_from(data)
+        end = _COUNT.size
+        for _ in range(count):
+            end = _end_of_record(kind, data, end)
+        whole = end <= len(data)
     except (struct.error, ValueError, OverflowError):
-        at = len(data) + 1
-    if at > len(data):
+        whole = False
+    if not whole:
         raise ValueError(f"{kind}.bin is cut off or damaged")
 
 
 def _tidied(text: bytes) -> bytes:
-    """pycolmap ends a name at its first space, though COLMAP writes such names."""
+    """Rewrites a text file as pycolmap needs it: with Unix's line ends, and without tabs.
 
-    def guarded(line: re.Match[bytes]) -> bytes:
-        return line[1] + line[2].replace(b" ", _SPACE.encode())
+    pycolmap also ends a name at its first space, though COLMAP writes such names. Those spaces get
+    a stand-in, which `read` turns back.
+    """
 
-    text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\t", b" ")
-    return _NAMED_LINE.sub(guarded, re.sub(rb"\r\n?", b"\n", text)) + b"\n\n"
+    def hide_spaces(line: re.Match[bytes]) -> bytes:
+        return line["numbers"] + line["name"].replace(b" ", _SPACE_STAND_IN.encode())
+
+    text = text.removeprefix(_BYTE_ORDER_MARK).replace(b"\t", b" ")
+    text = re.sub(rb"\r\n?", b"\n", text)
+    return _IMAGE_LINE.sub(hide_spaces, text) + b"\n\n"  # the last image needs its second line
 
 
 def _reconstruction(folder: Path) -> Any:
-    """From checked copies of the three files. Rigs and frames add nothing to the images' poses."""
-    suffix = suffix_in(folder) or ".bin"
+    """pycolmap's reading of checked copies of a model's three main files.
+
+    The files of rigs and frames are left out, since they add nothing to the images' poses.
+    """
+    suffix = model_suffix(folder) or ".bin"
     with tempfile.TemporaryDirectory() as copies, _quietly():
         for kind in ("cameras", "images", "points3D"):
             file = folder / f"{kind}{suffix}"
             if file.is_file() and file.stat().st_size > _MAX_BYTES:
                 raise ValueError(f"{file.name} is larger than the limit of 8 GiB")
-            data = file.read_bytes() if file.is_file() else _EMPTY[suffix]
+            data = file.read_bytes() if file.is_file() else _EMPTY_FILES[suffix]
             if suffix == ".bin":
                 require_whole(kind, data)
             else:
@@ -86,36 +120,47 @@ def _reconstruction(folder: Path) -> Any:
         try:
             return pycolmap.Reconstruction(copies)
         except (ValueError, LookupError, RuntimeError) as error:
+            # Its messages start with a place in its sources, in brackets.
             reason = " ".join(str(error).split("] ")[-1].split())[:200]
             raise ValueError(f"its files are damaged, or do not agree: {reason}") from None
 
 
 def _points(model: Any) -> tuple[Tensor, Tensor]:
+    """The model's points and their colours in 0..1, in the order of their ids."""
     listed = np.array([(*p.xyz, *p.color) for _, p in sorted(model.points3D.items())])
     rows = torch.from_numpy(listed).float()
     return rows[:, :3].contiguous(), rows[:, 3:] / 255
 
 
+def _shot(model: Any, image: Any, finder: Finder, images: Path) -> Shot:
+    camera = model.cameras[image.camera_id]
+    lens = Lens(camera.model_name, camera.width, camera.height, tuple(camera.params))
+    pose = image.cam_from_world()
+    pose.rotation.normalize()
+    viewmat = torch.eye(4, dtype=torch.float64)
+    viewmat[:3] = torch.tensor(pose.matrix())
+    name = image.name.replace(_SPACE_STAND_IN, " ")
+    return Shot(name, finder.find(images, name), lens, viewmat)
+
+
+def _note_unposed(shots: list[Shot], images: Path) -> None:
+    """Warns of pictures that lie beside the posed ones, and are not in the model."""
+    used = {file for shot in shots for file in shot.files}
+    folders = sorted({file.parent for file in used if images in file.parents})
+    unposed = [file.name for folder in folders for file in pictures_in(folder) if file not in used]
+    note_left_out(images, unposed, "for having no pose")
+
+
 def read(folder: Path, images: Path) -> Survey:
+    """Reads the model in `folder`, whose pictures are named from the folder `images`."""
+    finder = Finder()
     try:
-        model, finder, shots = _reconstruction(folder), Finder(), []
-        for image in model.images.values():
-            camera, viewmat = model.cameras[image.camera_id], torch.eye(4, dtype=torch.float64)
-            pose = image.cam_from_world()
-            pose.rotation.normalize()
-            viewmat[:3] = torch.tensor(pose.matrix())
-            lens = Lens(camera.model_name, camera.width, camera.height, tuple(camera.params))
-            name = image.name.replace(_SPACE, " ")
-            shots.append(Shot(name, finder.find(images, name), lens, viewmat))
+        model = _reconstruction(folder)
+        shots = [_shot(model, image, finder, images) for image in model.images.values()]
     except ValueError as error:
         raise ValueError(f"{folder}: {error}") from None
-    used = {file for shot in shots for file in shot.files}
-    folders = {file.parent for file in used if images in file.parents}
-    spare = [
-        file.name for each in sorted(folders) for file in pictures_in(each) if file not in used
-    ]
-    note_left_out(images, spare, "for having no pose")
+    _note_unposed(shots, images)
     if not model.num_points3D():
         warnings.warn(f"{folder} has no points, so training starts from random ones", stacklevel=2)
-        return Survey(shots, None, None)
+        return Survey(shots)
     return Survey(shots, *_points(model))

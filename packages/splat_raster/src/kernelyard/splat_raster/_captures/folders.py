@@ -16,30 +16,36 @@ def pictures_in(folder: Path) -> list[Path]:
 
 
 def with_slashes(name: str) -> PurePosixPath:
+    """A name as a path, even if it was written on Windows."""
     return PurePosixPath(name.replace("\\", "/"))
 
 
 class Finder:
-    """Copies in other folders often differ in their suffix, or in case."""
+    """Looks pictures up, and remembers the folders that it has listed.
+
+    A name also matches a file with another suffix or in another case, as scaled copies often are.
+    """
 
     def __init__(self) -> None:
-        self._listings: dict[Path, dict[str, Path]] = {}
-        self._sizes: dict[Path, list[Path]] = {}
+        self._listings: dict[Path, dict[str, Path]] = {}  # each folder's pictures, by lower stem
+        self._scaled: dict[Path, list[Path]] = {}
 
-    def sizes_of(self, folder: Path) -> list[Path]:
-        """`images`, and any `images_2`, `images_4` and so on beside it."""
-        if folder not in self._sizes:
+    def scaled_folders(self, folder: Path) -> list[Path]:
+        """The folder, and if it is `images`, any `images_2`, `images_4` and so on beside it."""
+        if folder not in self._scaled:
             pattern = re.escape(folder.name) + "_[0-9]+"
             others = sorted(folder.parent.glob("*_*")) if folder.name.lower() == "images" else []
-            self._sizes[folder] = [folder, *(x for x in others if re.fullmatch(pattern, x.name))]
-        return self._sizes[folder]
+            self._scaled[folder] = [folder, *(x for x in others if re.fullmatch(pattern, x.name))]
+        return self._scaled[folder]
 
     def find(self, folder: Path, name: str) -> list[Path]:
-        found = (self._one(each / with_slashes(name)) for each in self.sizes_of(folder))
+        """The picture of this name in each of the scaled folders that has it."""
+        found = (self._match(each / with_slashes(name)) for each in self.scaled_folders(folder))
         return [path for path in found if path]
 
-    def _one(self, path: Path) -> Path | None:
-        if os.path.isfile(path):  # noqa: PTH113 (this one also answers for impossible names)
+    def _match(self, path: Path) -> Path | None:
+        # Unlike pathlib, os.path does not raise for a name that is too long to exist.
+        if os.path.isfile(path):  # noqa: PTH113
             return path
         if not os.path.isdir(path.parent):  # noqa: PTH112
             return None

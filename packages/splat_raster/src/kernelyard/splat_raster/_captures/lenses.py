@@ -11,26 +11,60 @@ from .shots import Lens, Size
 
 
 class Pinhole(NamedTuple):
+    """The pinhole camera that takes a lens's place."""
+
     intrinsics: Tensor
-    sources: Tensor | None  # for each of its pixels, a place in the photograph, from -1 to 1
+    """[3, 3]"""
+    width: int
+    height: int
+    sources: Tensor | None
+    """[height, width, 2]: each pixel's place in the photograph, from -1 to 1. None if the lens is
+    a pinhole already."""
+
+    def undistort(self, photograph: Tensor) -> Tensor:
+        """What this camera would have seen, from the lens's [H, W, 3] uint8."""
+        if self.sources is None:
+            return photograph
+        planes = torch.nn.functional.grid_sample(
+            photograph.movedim(2, 0)[None].float(),
+            self.sources[None],
+            mode="bicubic",
+            padding_mode="border",
+            align_corners=False,
+        )
+        return planes[0].movedim(0, 2).round().clamp(0, 255).byte().contiguous()
 
 
-def _largest_inside(inside: Tensor) -> tuple[slice, slice]:
-    """Trims whichever side has the largest share outside, until none has any."""
-    top, left, (bottom, right) = 0, 0, inside.shape
+def _crop_inside(inside: Tensor) -> tuple[slice, slice]:
+    """The rows and columns of a large rectangle in which the mask [H, W] is all true.
+
+    It trims whichever edge has the smallest share inside, until every edge is wholly inside.
+    """
+    top, left = 0, 0
+    bottom, right = inside.shape
     while top < bottom and left < right:
         box = inside[top:bottom, left:right]
-        shares = [float(side.float().mean()) for side in (box[0], box[-1], box[:, 0], box[:, -1])]
-        if min(shares) == 1:
+        edges = {"top": box[0], "bottom": box[-1], "left": box[:, 0], "right": box[:, -1]}
+        shares = {name: float(edge.float().mean()) for name, edge in edges.items()}
+        worst = min(shares, key=lambda name: shares[name])
+        if shares[worst] == 1:
             break
-        side = shares.index(min(shares))
-        top, bottom = top + (side == 0), bottom - (side == 1)
-        left, right = left + (side == 2), right - (side == 3)
+        if worst == "top":
+            top += 1
+        elif worst == "bottom":
+            bottom -= 1
+        elif worst == "left":
+            left += 1
+        else:
+            right -= 1
     return slice(top, bottom), slice(left, right)
 
 
 def pinhole_for(lens: Lens, size: Size) -> Pinhole:
-    """It keeps the lens's focal length, so that the picture's centre keeps its detail."""
+    """The pinhole for a lens's photographs at this size, cropped to what they cover.
+
+    It keeps the lens's focal length, so that the picture's centre keeps its detail.
+    """
     camera = pycolmap.Camera(
         model=lens.model, width=lens.width, height=lens.height, params=lens.parameters
     )
@@ -39,14 +73,18 @@ def pinhole_for(lens: Lens, size: Size) -> Pinhole:
     intrinsics = torch.tensor(camera.calibration_matrix())
     if not all(map(math.isfinite, lens.parameters)) or intrinsics.diag().min() <= 0:
         raise ValueError(f"its camera's parameters are not usable: {lens.parameters}")
-    whole = torch.tensor([lens.width, lens.height], dtype=torch.float64)
-    intrinsics[:2] *= (torch.tensor(size) / whole)[:, None]
+    full_size = torch.tensor([lens.width, lens.height], dtype=torch.float64)
+    intrinsics[:2] *= (torch.tensor(size) / full_size)[:, None]
     if camera.is_perspective_pinhole() and camera.is_undistorted():
-        return Pinhole(intrinsics.float(), None)
-    x, y = torch.meshgrid(*(torch.arange(n).double() + 0.5 for n in size), indexing="xy")
+        return Pinhole(intrinsics.float(), *size, sources=None)
+
+    # Each of the pinhole's pixels has a ray, which the lens sends to a place in the photograph.
+    x, y = torch.meshgrid(*(torch.arange(side).double() + 0.5 for side in size), indexing="xy")
     rays = torch.stack([x, y, torch.ones_like(x)], 2) @ intrinsics.inverse().T
     places = torch.tensor(camera.img_from_cam(rays.flatten(0, 1).numpy())).view(*x.shape, 2)
-    sources = 2 * places / whole - 1
-    rows, columns = _largest_inside((sources.abs() <= 1).all(2))
+    sources = 2 * places / full_size - 1
+    rows, columns = _crop_inside((sources.abs() <= 1).all(2))
     intrinsics[:2, 2] -= torch.tensor([columns.start, rows.start])
-    return Pinhole(intrinsics.float(), sources[None, rows, columns].float())
+    sources = sources[rows, columns].float()
+    height, width, _ = sources.shape
+    return Pinhole(intrinsics.float(), width, height, sources)

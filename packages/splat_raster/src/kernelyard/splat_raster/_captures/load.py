@@ -7,24 +7,39 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._arguments import as_colour
-from .._formats.files import PathName, require_libraries
-from .._runtime import as_int, as_number
-from .capture import Capture
+from .._formats.files import PathName
+from .._runtime import as_int, as_number, require_libraries
+from .capture import Capture, View
+from .shots import Shot
+
+DEFAULT_HOLDOUT = 8
 
 
 def _import_pycolmap() -> None:
-    """Its logger takes SIGTERM from the program, to print a stack and abort."""
+    """Imports pycolmap, and takes SIGTERM back from its logger, which would abort the program."""
     importlib.import_module("pycolmap")
-    handler = signal.getsignal(signal.SIGTERM)  # Python does not see that change
+    handler = signal.getsignal(signal.SIGTERM)  # still the program's: Python missed the change
     if handler is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)
+
+
+def _split(loaded: Sequence[tuple[Shot, View]], holdout: int) -> tuple[list[View], list[View]]:
+    """The views to train on, and those to test on. A capture's own split comes first."""
+    held_out = [shot.held_out for shot, _ in loaded]
+    if not any(held_out) and holdout > 0 and len(loaded) > 1:
+        held_out = [number % holdout == 0 for number in range(len(loaded))]
+    train: list[View] = []
+    test: list[View] = []
+    for (_, view), held in zip(loaded, held_out, strict=True):
+        (test if held else train).append(view)
+    return train, test
 
 
 def load_capture(
     path: PathName,
     *,
     downscale: float | None = None,
-    holdout: int = 8,
+    holdout: int = DEFAULT_HOLDOUT,
     background: Sequence[float] = (0, 0, 0),
     workspace: PathName | None = None,
 ) -> Capture:
@@ -41,7 +56,7 @@ def load_capture(
         background: the colour that transparent pictures are laid over.
         workspace: a folder that keeps the poses found for bare photographs, for the next call.
     """
-    require_libraries("load_capture", "numpy", "PIL", "pycolmap")
+    require_libraries("load_capture", "numpy", "PIL", "pycolmap", extra="train")
     _import_pycolmap()
     from .layouts import survey
     from .pictures import views_of
@@ -53,12 +68,5 @@ def load_capture(
         raise ValueError("holdout: 1 would leave nothing to train on; expected 0, or 2 or more")
     found = survey(Path(path), None if workspace is None else Path(workspace))
     shots = sorted(found.shots, key=lambda shot: shot.name)
-    views = views_of(Path(path), shots, downscale, colour)
-    tested = [shot.tested for shot, _ in views]
-    if not any(tested):
-        tested = [holdout > 0 and len(views) > 1 and n % holdout == 0 for n in range(len(views))]
-    train, test = (
-        [view for (_, view), held in zip(views, tested, strict=True) if held == wanted]
-        for wanted in (False, True)
-    )
+    train, test = _split(views_of(Path(path), shots, downscale, colour), holdout)
     return Capture(train, test, found.points, found.colors, colour)

@@ -17,9 +17,16 @@ from .shots import Lens, Shot, Survey
 
 _MAX_BYTES = 2**28
 _PINHOLES = ("OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
+_FISHEYE = "OPENCV_FISHEYE"
+_DISTORTION_TERMS = ("k1", "k2", "k3", "k4", "p1", "p2")  # in the order of `distortion_params`
+_OPENGL_TO_OPENCV = (1, -1, -1)  # the signs of a camera's axes
+
+# One entry of the file's `frames`, over the values at its top level.
+Frame = Mapping[str, Any]
 
 
-def _number(frame: Mapping[str, Any], key: str, default: float | None = None) -> float:
+def _number(frame: Frame, key: str, default: float | None = None) -> float:
+    """A finite number, which some exporters write as text. Without a default it must be there."""
     value = default if frame.get(key) is None else frame[key]
     try:
         if not isinstance(value, bool) and math.isfinite(number := float(value)):  # type: ignore[arg-type]
@@ -29,38 +36,53 @@ def _number(frame: Mapping[str, Any], key: str, default: float | None = None) ->
     raise ValueError(f"{key}: expected a finite number, got {value!r:.40}")
 
 
-def _lens(frame: Mapping[str, Any], picture: Path) -> Lens:
-    sized = frame.get("w") and frame.get("h")
-    width, height = (round(_number(frame, k)) for k in "wh") if sized else size_of(picture)
+def _focal_length(frame: Frame, axis: str, side: int) -> float | None:
+    """In pixels, along the axis "x" or "y", if the frame gives it or a field of view."""
+    if frame.get(f"fl_{axis}") is not None:
+        return _number(frame, f"fl_{axis}")
+    if frame.get(f"camera_angle_{axis}") is None:
+        return None
+    angle = _number(frame, f"camera_angle_{axis}")
+    if not 1e-6 < angle < math.pi:
+        raise ValueError(f"camera_angle_{axis}: expected radians below pi, got {angle}")
+    return side / (2 * math.tan(angle / 2))
 
-    def focal(axis: str, side: int) -> float | None:
-        if frame.get(f"fl_{axis}") is not None:
-            return _number(frame, f"fl_{axis}")
-        if frame.get(f"camera_angle_{axis}") is None:
-            return None
-        if not 1e-6 < (angle := _number(frame, f"camera_angle_{axis}")) < math.pi:
-            raise ValueError(f"camera_angle_{axis}: expected radians below pi, got {angle}")
-        return side / (2 * math.tan(angle / 2))
 
-    fx, fy = focal("x", width), focal("y", height)
-    if not fx and not fy:
-        raise ValueError("it gives neither fl_x nor camera_angle_x")
-    model = "OPENCV_FISHEYE" if frame.get("is_fisheye") else frame.get("camera_model") or "OPENCV"
-    if model not in (*_PINHOLES, "OPENCV_FISHEYE"):
-        raise ValueError(f"camera_model: expected a pinhole or OPENCV_FISHEYE, got {model!r:.40}")
-    terms = {k: _number(frame, k, 0) for k in ("k1", "k2", "k3", "k4", "p1", "p2")}
+def _distortion(frame: Frame) -> list[float]:
+    """The `_DISTORTION_TERMS`, from the frame's list of them if it has one. Absent ones are 0."""
+    terms = [_number(frame, name, 0) for name in _DISTORTION_TERMS]
     if isinstance(listed := frame.get("distortion_params"), list):
-        terms = {k: _number(dict(zip(terms, listed, strict=False)), k, 0) for k in terms}
-    if model in _PINHOLES and terms["k4"]:
+        named = dict(zip(_DISTORTION_TERMS, listed, strict=False))
+        terms = [_number(named, name, 0) for name in _DISTORTION_TERMS]
+    return terms
+
+
+def _lens(frame: Frame, picture: Path) -> Lens:
+    if frame.get("w") and frame.get("h"):
+        width, height = round(_number(frame, "w")), round(_number(frame, "h"))
+    else:
+        width, height = size_of(picture)
+    fx, fy = _focal_length(frame, "x", width), _focal_length(frame, "y", height)
+    either = fx or fy
+    if not either:
+        raise ValueError("it gives neither fl_x nor camera_angle_x")
+    cx, cy = _number(frame, "cx", width / 2), _number(frame, "cy", height / 2)
+    pinhole = fx or either, fy or either, cx, cy
+
+    model = _FISHEYE if frame.get("is_fisheye") else frame.get("camera_model") or "OPENCV"
+    if model not in (*_PINHOLES, _FISHEYE):
+        raise ValueError(f"camera_model: expected a pinhole or {_FISHEYE}, got {model!r:.40}")
+    k1, k2, k3, k4, p1, p2 = _distortion(frame)
+    if model == _FISHEYE:
+        return Lens(_FISHEYE, width, height, (*pinhole, k1, k2, k3, k4))
+    if k4:
         raise ValueError("k4: only a fisheye has one")
-    order = "k1 k2 p1 p2 k3 k4 k4 k4" if model in _PINHOLES else "k1 k2 k3 k4"
-    centre = _number(frame, "cx", width / 2), _number(frame, "cy", height / 2)
-    parameters = (fx or fy or 0, fy or fx or 0, *centre, *(terms[k] for k in order.split()))
-    return Lens("FULL_OPENCV" if model in _PINHOLES else model, width, height, parameters)
+    # Only this model of COLMAP's has k3. Its last three terms are a denominator's.
+    return Lens("FULL_OPENCV", width, height, (*pinhole, k1, k2, p1, p2, k3, 0.0, 0.0, 0.0))
 
 
-def matrix_of(frame: Mapping[str, Any], key: str) -> Tensor:
-    """The upper three rows."""
+def matrix_of(frame: Frame, key: str) -> Tensor:
+    """The upper three rows of the 4x4 or 3x4 matrix under this key, in float64."""
     try:
         matrix = torch.tensor(frame[key], dtype=torch.float64).view(-1, 4)
     except (KeyError, TypeError, ValueError, RuntimeError, OverflowError):
@@ -70,26 +92,38 @@ def matrix_of(frame: Mapping[str, Any], key: str) -> Tensor:
     return matrix[:3]
 
 
-def _viewmat(frame: Mapping[str, Any]) -> Tensor:
-    """The file's goes from the camera, in OpenGL's axes, and may carry a scale."""
-    matrix, viewmat = matrix_of(frame, "transform_matrix"), torch.eye(4, dtype=torch.float64)
-    axes = torch.nn.functional.normalize(matrix[:, :3], dim=0) * torch.tensor([1, -1, -1])
+def _viewmat(frame: Frame) -> Tensor:
+    """The world-to-camera matrix, in OpenCV's axes.
+
+    The file's is camera-to-world, in OpenGL's axes, and may be scaled.
+    """
+    matrix = matrix_of(frame, "transform_matrix")
+    axes = torch.nn.functional.normalize(matrix[:, :3], dim=0) * torch.tensor(_OPENGL_TO_OPENCV)
     if not axes.det() > 0.99:
         raise ValueError("transform_matrix: it is not a rotation and a translation")
-    viewmat[:3, :3], viewmat[:3, 3] = axes.T, -axes.T @ matrix[:, 3]
+    viewmat = torch.eye(4, dtype=torch.float64)
+    viewmat[:3, :3] = axes.T
+    viewmat[:3, 3] = -axes.T @ matrix[:, 3]
     return viewmat
 
 
 def _pictures(finder: Finder, folder: Path, name: str) -> list[Path]:
-    """Paths written on another machine are tried under `images`, and beside the file."""
-    first, *rest = with_slashes(name).parts or ("",)
-    last = with_slashes(name).name
-    tries = [(folder / first, "/".join(rest))] * bool(rest) + [(folder, name)]
-    tries += [(folder / "images", last), (folder, last)] * (first == "/" or ":" in first)
-    return next(filter(None, (finder.find(*place) for place in tries)), [])
+    """The files of a frame's `file_path`, at each size that is on disk."""
+    path = with_slashes(name)
+    first, *rest = path.parts or ("",)
+    places = [(folder, name)]
+    if rest:  # "images/a.png" may also be in images_2 or images_4
+        places.insert(0, (folder / first, "/".join(rest)))
+    if first == "/" or ":" in first:  # an absolute path from another machine
+        places += [(folder / "images", path.name), (folder, path.name)]
+    for place in places:
+        if files := finder.find(*place):
+            return files
+    return []
 
 
 def _points(file: Path) -> tuple[Tensor | None, Tensor | None]:
+    """The points of a PLY, and their colours in 0..1 if it has any."""
     if not file.is_file():
         warnings.warn(f"{file} is missing, so training starts from random points", stacklevel=2)
         return None, None
@@ -97,44 +131,52 @@ def _points(file: Path) -> tuple[Tensor | None, Tensor | None]:
         try:
             if not (table := read_tables(stream, ["vertex"]).get("vertex")):
                 raise ValueError("it has no 'vertex' element")
-            points, colors = table.columns("xyz", ["red", "green", "blue"] * ("red" in table.names))
+            channels = ["red", "green", "blue"] if "red" in table.names else []
+            points, colors = table.columns(["x", "y", "z"], channels)
         except ValueError as error:
             raise ValueError(f"{file.name}: {error}") from None
-    return points, colors / (255 if colors.max() > 1 else 1) if colors.numel() else None
+    if not colors.numel():
+        return points, None
+    return points, colors / 255 if colors.max() > 1 else colors
 
 
 def parsed(file: Path) -> dict[str, Any]:
+    """The file's top-level object, once it is known to have a list of frames."""
     if file.stat().st_size > _MAX_BYTES:
         raise ValueError("it is larger than the limit of 256 MiB")
     try:
-        whole = json.loads(file.read_bytes())
+        document = json.loads(file.read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not valid JSON: {error}") from None
-    frames = whole.get("frames") if isinstance(whole, dict) else None
+    frames = document.get("frames") if isinstance(document, dict) else None
     if not isinstance(frames, list) or not all(isinstance(frame, dict) for frame in frames):
         raise ValueError("expected an object with a list of 'frames'")
-    return whole
+    return document
 
 
-def _shot(frame: Mapping[str, Any], finder: Finder, folder: Path, tested: bool) -> Shot:
+def _shot(frame: Frame, finder: Finder, folder: Path, held_out: bool) -> Shot:
     if not isinstance(name := frame.get("file_path"), str):
         raise ValueError(f"file_path: expected text, got {name!r:.40}")
-    files, name = _pictures(finder, folder, name), str(with_slashes(name)).removeprefix("images/")
-    if not files:
+    files = _pictures(finder, folder, name)
+    name = str(with_slashes(name)).removeprefix("images/")
+    if not files:  # it will be left out, so its lens and its pose are not read
         return Shot(name, files, Lens("", 0, 0, ()), torch.empty(0))
-    return Shot(name, files, _lens(frame, files[0]), _viewmat(frame), tested)
+    return Shot(name, files, _lens(frame, files[0]), _viewmat(frame), held_out)
 
 
-def read(file: Path, *, tested: bool = False) -> Survey:
-    where, finder, shots = "", Finder(), []
+def read(file: Path, *, held_out: bool = False) -> Survey:
+    """Reads one file. `held_out` marks its frames as the capture's own test views."""
+    finder, shots = Finder(), []
+    where = ""  # the frame that an error is about
     try:
-        whole = parsed(file)
-        for number, frame in enumerate(whole["frames"]):
+        document = parsed(file)
+        for number, frame in enumerate(document["frames"]):
             where = f"frame {number}: "
-            shots.append(_shot(whole | frame, finder, file.parent, tested))
-        where, cloud = "", whole.get("ply_file_path")
-        if any(frame.get("mask_path") for frame in whole["frames"]):
+            shots.append(_shot(document | frame, finder, file.parent, held_out))
+        where = ""
+        if any(frame.get("mask_path") for frame in document["frames"]):
             warnings.warn(f"{file}: its masks are not used", stacklevel=2)
+        cloud = document.get("ply_file_path")
         if not cloud or not isinstance(cloud, str):
             return Survey(shots)
         return Survey(shots, *_points(file.parent / with_slashes(cloud)))

@@ -1,1 +1,1 @@
-"""Files of Gaussians. These modules need NumPy, and are imported when first used."""
+"""Files of Gaussians. `files` is the door: it imports the rest, which need NumPy, late."""

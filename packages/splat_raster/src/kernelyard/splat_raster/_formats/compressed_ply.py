@@ -1,4 +1,8 @@
-"""PlayCanvas's compressed PLY: four words a Gaussian, within the ranges of its chunk."""
+"""PlayCanvas's compressed PLY: four 32-bit words a Gaussian, in chunks of 256.
+
+A chunk holds the least and the greatest position, log scale and colour of its Gaussians. A word
+holds fractions of those ranges, in bit fields. Further harmonics are bytes, in their own element.
+"""
 
 import math
 from typing import BinaryIO
@@ -9,32 +13,42 @@ from torch import Tensor
 
 from . import stored
 from .plain_ply import numbered, rest_columns, rest_names
-from .ply import Table, write_header, write_rows
+from .ply import Layout, Table, write_header, write_rows
 from .stored import Stored
 
 _CHUNK = 256
-_WORDS = [f"packed_{part}" for part in ("position", "rotation", "scale", "color")]
-_AXES = [[*"xyz"], ["scale_x", "scale_y", "scale_z"], [*"rgb"]]
-_VECTOR, _COLOUR, _TURN = (11, 10, 11), (8, 8, 8, 8), (10, 10, 10)
+_WORDS = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
+_POSITION_AXES = ("x", "y", "z")
+_SCALE_AXES = ("scale_x", "scale_y", "scale_z")
+_COLOUR_AXES = ("r", "g", "b")
+
+_VECTOR_BITS = (11, 10, 11)
+_RGBA_BITS = (8, 8, 8, 8)
+_ROTATION_BITS = (10, 10, 10)  # the three smallest components; the top two bits name the largest
+_LARGEST_SHIFT = sum(_ROTATION_BITS)
+_HARMONIC_LIMIT = 4  # a byte spans from minus this to plus this
+_MORTON_BITS = 20  # for each axis
 
 
-def _tops(bits: tuple[int, ...]) -> Tensor:
-    return torch.tensor([2**n - 1 for n in bits])
+def _field_maxima(bits: tuple[int, ...]) -> Tensor:
+    return torch.tensor([2**width - 1 for width in bits])
 
 
-def _fractions(words: Tensor, bits: tuple[int, ...]) -> Tensor:
-    return stored.unpacked(words, *bits) / _tops(bits)
+def _as_fractions(words: Tensor, bits: tuple[int, ...]) -> Tensor:
+    return stored.unpacked(words, *bits) / _field_maxima(bits)
 
 
-def _words(fractions: Tensor, bits: tuple[int, ...]) -> Tensor:
-    return stored.packed((fractions.clamp(0, 1) * _tops(bits)).round(), *bits)
+def _as_words(fractions: Tensor, bits: tuple[int, ...]) -> Tensor:
+    return stored.packed((fractions.clamp(0, 1) * _field_maxima(bits)).round(), *bits)
 
 
-def _ends(axes: list[str]) -> list[list[str]]:
-    return [[f"{end}_{axis}" for axis in axes] for end in ("min", "max")]
+def _range_names(axes: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """A chunk's properties for the low ends of these axes' ranges, and for the high ends."""
+    return [f"min_{axis}" for axis in axes], [f"max_{axis}" for axis in axes]
 
 
 def read(chunks: Table, vertices: Table, rest: Table | None) -> Stored:
+    """Decodes the elements "chunk", "vertex" and, if the file has one, "sh"."""
     count = vertices.rows
     if chunks.rows < math.ceil(count / _CHUNK):
         raise ValueError(
@@ -42,58 +56,83 @@ def read(chunks: Table, vertices: Table, rest: Table | None) -> Stored:
         )
     if rest is not None and rest.names and rest.rows != count:
         raise ValueError(f"expected an 'sh' row for each of {count} vertices, got {rest.rows}")
-    position, rotation, scale, color = vertices.columns(_WORDS, dtype=np.int64)[0].T
+    (words,) = vertices.columns(_WORDS, dtype=np.int64)
+    position, rotation, scale, color = words.T
+    chunk_of = torch.arange(count) // _CHUNK
 
-    def within(fractions: Tensor, axes: list[str]) -> Tensor:
-        (low, high), owners = chunks.columns(*_ends(axes)), torch.arange(count) // _CHUNK
-        return torch.lerp(low[owners], high[owners], fractions)
+    def within_range(fractions: Tensor, axes: tuple[str, ...]) -> Tensor:
+        low, high = chunks.columns(*_range_names(axes))
+        return torch.lerp(low[chunk_of], high[chunk_of], fractions)
 
-    rgb, opacities = _fractions(color, _COLOUR).split([3, 1], 1)
-    sh = stored.as_dc(within(rgb, _AXES[2]) if "min_r" in chunks.names else rgb)
+    rgb, opacities = _as_fractions(color, _RGBA_BITS).split([3, 1], 1)
+    if "min_r" in chunks.names:  # older files have no ranges of colours
+        rgb = within_range(rgb, _COLOUR_AXES)
+    sh = stored.as_dc(rgb)
     if rest is not None and rest.names:
         (levels,) = rest.columns(rest_names(rest))
-        sh = torch.cat([sh, levels.mul_(8 / 255).sub_(4).unflatten(1, (-1, 3))], 1)
+        sh_rest = levels.mul_(2 * _HARMONIC_LIMIT / 255).sub_(_HARMONIC_LIMIT)
+        sh = torch.cat([sh, sh_rest.unflatten(1, (-1, 3))], 1)
+    smallest = (_as_fractions(rotation, _ROTATION_BITS) - 0.5) * math.sqrt(2)
     return Stored(
-        within(_fractions(position, _VECTOR), _AXES[0]),
-        stored.with_largest(rotation >> 30 & 3, (_fractions(rotation, _TURN) - 0.5) * math.sqrt(2)),
-        within(_fractions(scale, _VECTOR), _AXES[1]),
-        stored.as_logits(opacities[:, 0]),
-        sh,
+        means=within_range(_as_fractions(position, _VECTOR_BITS), _POSITION_AXES),
+        quats=stored.with_largest((rotation >> _LARGEST_SHIFT) & 3, smallest),
+        scales=within_range(_as_fractions(scale, _VECTOR_BITS), _SCALE_AXES),
+        opacities=stored.as_logits(opacities[:, 0]),
+        sh=sh,
     )
 
 
-def _neighbourly_order(means: Tensor) -> Tensor:
-    """Morton's, so that a chunk is small. On ranks, since far floaters would leave few bits."""
-    cells = (means.argsort(dim=0, stable=True).argsort(dim=0) << 20) // max(1, len(means))
-    codes = torch.zeros_like(cells)
-    for bit in range(20):
-        codes |= (cells >> bit & 1) << 3 * bit
-    return stored.packed(codes, 1, 1, 1).argsort(stable=True)
+def _morton_order(means: Tensor) -> Tensor:
+    """An order that keeps neighbours together, so that a chunk's ranges are small.
+
+    It goes by the ranks of the coordinates, since one far floater would take most of the bits.
+    """
+    ranks = means.argsort(dim=0, stable=True).argsort(dim=0)
+    cells = (ranks << _MORTON_BITS) // max(1, len(means))
+    spread = torch.zeros_like(cells)  # each bit of a cell, with two zeros after it
+    for bit in range(_MORTON_BITS):
+        spread |= ((cells >> bit) & 1) << (3 * bit)
+    return stored.packed(spread, 1, 1, 1).argsort(stable=True)
+
+
+def _in_chunks(values: Tensor) -> tuple[Tensor, Tensor]:
+    """For values [N, 3]: each chunk's low and high ends [chunks, 6], and the values' fractions."""
+    count, chunks = len(values), math.ceil(len(values) / _CHUNK)
+    members = torch.arange(chunks * _CHUNK).clamp(max=count - 1).view(chunks, _CHUNK)
+    low, high = values[members].aminmax(dim=1)
+    chunk_of = torch.arange(count) // _CHUNK
+    fractions = (values - low[chunk_of]) / (high - low)[chunk_of]
+    return torch.cat([low, high], 1), fractions.nan_to_num(0)
 
 
 def write(file: BinaryIO, scene: Stored) -> None:
-    scene = scene.for_quantising(3)
-    scene = scene.rows(_neighbourly_order(scene.means))
-    count, chunks = len(scene.means), math.ceil(len(scene.means) / _CHUNK)
-    members = torch.arange(chunks * _CHUNK).clamp(max=count - 1).view(chunks, _CHUNK)
-    owners, ranges, fractions = torch.arange(count) // _CHUNK, [], []
-    for values in (scene.means, scene.scales, stored.as_rgb(scene.sh)):
-        low, high = values[members].aminmax(dim=1)
-        ranges += [low, high]
-        fractions.append(((values - low[owners]) / (high - low)[owners]).nan_to_num(0))
+    scene = scene.for_quantising(degree=3)
+    scene = scene.rows(_morton_order(scene.means))
+    position_ranges, positions = _in_chunks(scene.means)
+    scale_ranges, scales = _in_chunks(scene.scales)
+    colour_ranges, rgb = _in_chunks(stored.as_rgb(scene.sh))
     largest, smallest = stored.three_smallest(scene.quats)
     words = [
-        _words(fractions[0], _VECTOR),
-        largest << 30 | _words(smallest / math.sqrt(2) + 0.5, _TURN),
-        _words(fractions[1], _VECTOR),
-        _words(torch.cat([fractions[2], scene.opacities.sigmoid()[:, None]], 1), _COLOUR),
+        _as_words(positions, _VECTOR_BITS),
+        (largest << _LARGEST_SHIFT) | _as_words(smallest / math.sqrt(2) + 0.5, _ROTATION_BITS),
+        _as_words(scales, _VECTOR_BITS),
+        _as_words(torch.cat([rgb, scene.opacities.sigmoid()[:, None]], 1), _RGBA_BITS),
     ]
-    rest = stored.as_bytes((rest_columns(scene.sh) + 4) * (255 / 8))
-    names = [name for axes in _AXES for end in _ends(axes) for name in end]
-    elements = {"chunk": (chunks, "float", names), "vertex": (count, "uint", _WORDS)}
-    if rest.shape[1]:
-        elements["sh"] = count, "uchar", numbered("f_rest", rest.shape[1])
+    ranges = torch.cat([position_ranges, scale_ranges, colour_ranges], 1)
+    levels = (rest_columns(scene.sh) + _HARMONIC_LIMIT) * (255 / (2 * _HARMONIC_LIMIT))
+
+    range_names = []
+    for axes in (_POSITION_AXES, _SCALE_AXES, _COLOUR_AXES):
+        lows, highs = _range_names(axes)
+        range_names += lows + highs
+    count, harmonics = levels.shape
+    elements = {
+        "chunk": Layout(len(ranges), "float", range_names),
+        "vertex": Layout(count, "uint", _WORDS),
+    }
+    if harmonics:
+        elements["sh"] = Layout(count, "uchar", numbered("f_rest", harmonics))
     write_header(file, elements)
-    write_rows(file, torch.cat(ranges, 1), "<f4")
+    write_rows(file, ranges, "<f4")
     write_rows(file, torch.stack(words, 1), "<u4")
-    write_rows(file, rest, "u1")
+    write_rows(file, stored.as_bytes(levels), "u1")

@@ -12,23 +12,31 @@ from torch import Tensor
 
 from .stored import require_count
 
-_MAX_HEADER = _MAX_LINE = 2**20
+_MAX_HEADER = 2**20  # bytes
+_MAX_LINE = 2**20  # bytes, of a row of text
+_MAX_DIGITS = 19  # of a number of rows
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _BLOCK_BYTES = 2**20  # a block stays in the cache while its columns are sorted out
-_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+# NumPy's code for each of the types, which have two names each.
 _TYPES = {
-    name: code
-    for code, names in {
-        "i1": "char int8",
-        "u1": "uchar uint8",
-        "i2": "short int16",
-        "u2": "ushort uint16",
-        "i4": "int int32",
-        "u4": "uint uint32",
-        "f4": "float float32",
-        "f8": "double float64",
-    }.items()
-    for name in names.split()
-}
+    "char": "i1", "int8": "i1",
+    "uchar": "u1", "uint8": "u1",
+    "short": "i2", "int16": "i2",
+    "ushort": "u2", "uint16": "u2",
+    "int": "i4", "int32": "i4",
+    "uint": "u4", "uint32": "u4",
+    "float": "f4", "float32": "f4",
+    "double": "f8", "float64": "f8",
+}  # fmt: skip
+
+
+class Layout(NamedTuple):
+    """An element to write, whose properties are all of one of PLY's types."""
+
+    rows: int
+    type_name: str
+    properties: Sequence[str]
 
 
 class Table:
@@ -39,22 +47,26 @@ class Table:
         self.rows, self._row, self._source = rows, row, source
 
     def columns(self, *groups: Sequence[str], dtype: type = np.float32) -> list[Tensor]:
-        """[rows, len(group)] for each group of properties, in one pass."""
+        """Reads a tensor [rows, len(group)] for each group of properties, all in one pass."""
         if missing := [name for group in groups for name in group if name not in self.names]:
             raise ValueError(f"it has no {', '.join(missing[:8])}")
         results: list[NDArray[Any]] = [np.empty((self.rows, len(g)), dtype) for g in groups]
         places = {name: place for place, name in enumerate(self.names)}
         wanted = [
-            (np.array([places[n] for n in g]), x) for g, x in zip(groups, results, strict=True) if g
+            (np.array([places[name] for name in group]), result)
+            for group, result in zip(groups, results, strict=True)
+            if group
         ]
         for first, block in self._blocks() if wanted else ():
             with np.errstate(all="ignore"):  # properties that nobody wants may not fit
                 matrix: NDArray[Any] = structured_to_unstructured(block, dtype)
             for picks, result in wanted:
-                matrix.take(picks, 1, result[first : first + len(block)], "clip")
+                # The picks are in range. The default mode would check so through a buffer.
+                matrix.take(picks, axis=1, out=result[first : first + len(block)], mode="clip")
         return [torch.from_numpy(result) for result in results]
 
     def _blocks(self) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Yields runs of rows, each with the number of its first."""
         step = max(1, _BLOCK_BYTES // self._row.itemsize)
         for first in range(0, self.rows, step):
             if not isinstance(self._source, tuple):
@@ -67,22 +79,27 @@ class Table:
 
 
 class _Element(NamedTuple):
+    """An element as the header declares it."""
+
     name: str
     rows: int
     properties: dict[str, str | None]  # type codes; None for a list
 
 
 def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
-    if file.readline(16).removeprefix(b"\xef\xbb\xbf").strip() != b"ply":
+    """Returns the encoding and the elements, and leaves the file at the first row."""
+    if file.readline(16).removeprefix(_BYTE_ORDER_MARK).strip() != b"ply":
         raise ValueError("not a PLY file: it does not start with 'ply'")
     encoding, elements = None, list[_Element]()
     while (line := file.readline(_MAX_HEADER)) and file.tell() <= _MAX_HEADER:
         match line.decode("latin-1").split():
             case [] | ["comment" | "obj_info", *_]:
                 pass
-            case ["format", name, _] if name in _ORDERS:
+            case ["format", name, _] if name in _BYTE_ORDERS:
                 encoding = name
-            case ["element", name, rows] if rows.isascii() and rows.isdigit() and len(rows) < 20:
+            case ["element", name, rows] if (
+                rows.isascii() and rows.isdigit() and len(rows) <= _MAX_DIGITS
+            ):
                 elements.append(_Element(name, int(rows), {}))
             case ["property", *kind, name] if (
                 elements
@@ -113,14 +130,16 @@ def _read_text(file: BinaryIO, element: _Element, row: np.dtype[Any]) -> NDArray
 
 
 def read_tables(file: BinaryIO, names: Collection[str]) -> dict[str, Table]:
-    """Those of the named elements that the file has. Whatever follows the last is not read."""
+    """The tables of those named elements that the file has. Whatever follows them is not read."""
     encoding, elements = _read_header(file)
     while elements and elements[-1].name not in names:
         elements.pop()
-    start, size, tables = file.tell(), file.seek(0, io.SEEK_END), {}
+    start = file.tell()
+    size = file.seek(0, io.SEEK_END)
     file.seek(start)
+    tables = {}
     for element in elements:
-        types = {n: _ORDERS[encoding] + code for n, code in element.properties.items() if code}
+        types = {n: _BYTE_ORDERS[encoding] + code for n, code in element.properties.items() if code}
         if element.rows and len(types) < len(element.properties):
             raise ValueError(
                 f"element '{element.name}' has a list property, which Gaussians do not"
@@ -141,13 +160,14 @@ def read_tables(file: BinaryIO, names: Collection[str]) -> dict[str, Table]:
     return {name: table for name, table in tables.items() if name in names}
 
 
-def write_header(file: BinaryIO, elements: Mapping[str, tuple[int, str, Sequence[str]]]) -> None:
-    """Each element has its number of rows, one type, and its properties' names."""
+def write_header(file: BinaryIO, elements: Mapping[str, Layout]) -> None:
     lines = ["ply", "format binary_little_endian 1.0"]
-    for element, (rows, kind, names) in elements.items():
-        lines += [f"element {element} {rows}", *(f"property {kind} {name}" for name in names)]
+    for element, layout in elements.items():
+        lines.append(f"element {element} {layout.rows}")
+        lines += [f"property {layout.type_name} {name}" for name in layout.properties]
     file.write("\n".join([*lines, "end_header", ""]).encode())
 
 
 def write_rows(file: BinaryIO, rows: Tensor, code: str) -> None:
+    """Writes a tensor in the NumPy type `code`, such as "<f4"."""
     file.write(np.ascontiguousarray(rows.numpy(), code).data)

@@ -10,7 +10,8 @@ from . import stored
 from .stored import Stored
 
 _ROW = np.dtype([("means", "<f4", 3), ("scales", "<f4", 3), ("rgba", "u1", 4), ("quats", "u1", 4)])
-_SAMPLE = 2**16  # rows
+_SAMPLE_ROWS = 2**16
+_UNIT_TOLERANCE = 0.03  # of the length of a quaternion in bytes
 
 
 def read(file: BinaryIO) -> Stored:
@@ -19,9 +20,10 @@ def read(file: BinaryIO) -> Stored:
         raise ValueError(f"cut off, or not a .splat: {spare} bytes follow {count} rows of 32")
     stored.require_count(count)
     file.seek(0)
-    # With no header, this is all that tells it from any other file.
-    sample = np.frombuffer(file.read(_SAMPLE * _ROW.itemsize), _ROW)["quats"] / 128 - 1
-    if 2 * (abs(np.linalg.norm(sample, axis=1) - 1) < 0.03).sum() < len(sample):
+    # With no header, only its unit quaternions tell it from any other file. Half must be so.
+    sample = np.frombuffer(file.read(_SAMPLE_ROWS * _ROW.itemsize), _ROW)["quats"] / 128 - 1
+    of_unit_length = abs(np.linalg.norm(sample, axis=1) - 1) < _UNIT_TOLERANCE
+    if 2 * of_unit_length.sum() < len(sample):
         raise ValueError("not a .splat: its rotations are not of unit length")
     file.seek(0)
     rows = np.frombuffer(file.read(), _ROW, count)
@@ -36,10 +38,10 @@ def read(file: BinaryIO) -> Stored:
 
 
 def write(file: BinaryIO, scene: Stored) -> None:
-    """The largest first, for viewers that draw while they load."""
-    scene = scene.for_quantising(0)
-    weights = scene.scales.sum(1) + torch.nn.functional.logsigmoid(scene.opacities)
-    scene = scene.rows(weights.argsort(descending=True, stable=True))
+    """Writes the Gaussians by falling volume times opacity, for viewers that draw as they load."""
+    scene = scene.for_quantising(degree=0)
+    log_weights = scene.scales.sum(1) + torch.nn.functional.logsigmoid(scene.opacities)
+    scene = scene.rows(log_weights.argsort(descending=True, stable=True))
     rgba = torch.cat([stored.as_rgb(scene.sh), scene.opacities.sigmoid()[:, None]], 1)
     rows = np.empty(len(rgba), _ROW)
     rows["means"], rows["scales"] = scene.means.numpy(), scene.scales.exp().numpy()

@@ -12,11 +12,12 @@ from .._scene import FIRST_HARMONIC, Gaussians
 
 MAX_GAUSSIANS = 2**28
 _LEAST_OPACITY = 1e-6  # quantised opacities of 0 and 1 occur, and have no finite logit
-LEAST_LOG_SCALE = -20.0
+LEAST_LOG_SCALE = -20.0  # stands for a scale of 0
+_MAX_LOGIT = 100  # stands for an infinite one
 
 
 class Stored(NamedTuple):
-    """float32 on the CPU, with log scales and logit opacities."""
+    """One scene in float32 on the CPU, with log scales and logit opacities. `sh` is [N, K, 3]."""
 
     means: Tensor
     quats: Tensor
@@ -25,30 +26,39 @@ class Stored(NamedTuple):
     sh: Tensor
 
     def gaussians(self) -> Gaussians:
-        return Gaussians(*self[:4], sh=self.sh, log_scales=True, logit_opacity=True)
+        return Gaussians(
+            self.means,
+            self.quats,
+            self.scales,
+            self.opacities,
+            sh=self.sh,
+            log_scales=True,
+            logit_opacity=True,
+        )
 
     def rows(self, rows: Tensor | slice) -> "Stored":
         return Stored(*(x[rows] for x in self))
 
     def for_quantising(self, degree: int) -> "Stored":
-        """With unit quaternions, finite values, and harmonics up to `degree`."""
+        """The scene with unit quaternions, only finite Gaussians, and harmonics up to `degree`."""
         if self.sh.shape[1] > (degree + 1) ** 2:
             warnings.warn(f"the format drops harmonics above degree {degree}", stacklevel=4)
         fitted = Stored(
             self.means,
             (self.quats.double() / self.quats.double().norm(dim=1, keepdim=True)).float(),
             self.scales.clamp(min=LEAST_LOG_SCALE),
-            self.opacities.clamp(-100, 100),
+            self.opacities.clamp(-_MAX_LOGIT, _MAX_LOGIT),
             self.sh[:, : (degree + 1) ** 2],
         )
-        whole = [x.isfinite().unsqueeze(-1).flatten(1).all(1) for x in fitted]
-        kept = torch.stack(whole).all(0)
+        finite_rows = [x.isfinite().unsqueeze(-1).flatten(1).all(1) for x in fitted]
+        kept = torch.stack(finite_rows).all(0)
         if broken := int((~kept).sum()):
             warnings.warn(f"{broken} Gaussians are not finite, and are left out", stacklevel=4)
         return fitted.rows(kept) if broken else fitted
 
 
-def stored(gaussians: Gaussians) -> Stored:
+def as_stored(gaussians: Gaussians) -> Stored:
+    """Checks a user's scene, and converts it. Harmonics beyond a whole degree are dropped."""
     if not isinstance(gaussians, Gaussians):
         raise TypeError(f"gaussians: expected Gaussians, got {type(gaussians).__name__}")
     if gaussians.covars is not None:
@@ -58,20 +68,21 @@ def stored(gaussians: Gaussians) -> Stored:
     require_tensors(means=gaussians.means)
     count = gaussians.means.shape[-2] if gaussians.means.dim() > 1 else 1
 
-    def taken(name: str, *shape: int) -> Tensor:
+    def field(name: str, *row_shape: int | None) -> Tensor:
+        """The field, checked to be [N, *row_shape]. None stands for any number of harmonics."""
         tensor = getattr(gaussians, name)
         require_tensors(**{name: tensor})
-        free = tensor.shape[-2] if tensor.dim() > 1 else 1
-        require_shape(name, tensor, count, *(free if n < 0 else n for n in shape))
+        harmonics = tensor.shape[-2] if tensor.dim() > 1 else 1
+        require_shape(name, tensor, count, *(harmonics if n is None else n for n in row_shape))
         return tensor.detach().to("cpu", torch.float32)
 
-    means, quats, scales = taken("means", 3), taken("quats", 4), taken("scales", 3)
-    opacities = torch.ones(count) if gaussians.opacities is None else taken("opacities")
+    means, quats, scales = field("means", 3), field("quats", 4), field("scales", 3)
+    opacities = torch.ones(count) if gaussians.opacities is None else field("opacities")
     if gaussians.opacities is None or not gaussians.logit_opacity:
         opacities = as_logits(opacities)
-    sh = as_dc(taken("colors", 3)) if gaussians.sh is None else taken("sh", -1, 3)
+    sh = as_dc(field("colors", 3)) if gaussians.sh is None else field("sh", None, 3)
     if gaussians.sh_rest is not None:
-        sh = torch.cat([sh, taken("sh_rest", -1, 3)], 1)
+        sh = torch.cat([sh, field("sh_rest", None, 3)], 1)
     if not sh.shape[1]:
         raise ValueError("sh: expected at least one coefficient")
     if not gaussians.log_scales:
@@ -80,6 +91,7 @@ def stored(gaussians: Gaussians) -> Stored:
 
 
 def require_count(count: int) -> None:
+    """Refuses a file's number of rows before any memory is taken for them."""
     if count > MAX_GAUSSIANS:
         raise ValueError(f"it claims {count} points; the limit is {MAX_GAUSSIANS}")
 
@@ -89,10 +101,12 @@ def as_logits(opacities: Tensor) -> Tensor:
 
 
 def as_dc(rgb: Tensor) -> Tensor:
+    """The harmonics [N, 1, 3] of degree 0 that give these colours [N, 3]."""
     return (rgb[:, None] - 0.5) / FIRST_HARMONIC
 
 
 def as_rgb(sh: Tensor) -> Tensor:
+    """The colours [N, 3] of the harmonics of degree 0 alone."""
     return 0.5 + FIRST_HARMONIC * sh[:, 0]
 
 
@@ -101,13 +115,17 @@ def as_bytes(values: Tensor) -> Tensor:
 
 
 def three_smallest(quats: Tensor) -> tuple[Tensor, Tensor]:
-    """Which component is the largest, and the others once that one is positive."""
+    """Encodes unit quaternions as the index of the largest component, and the other three.
+
+    A quaternion and its negative are one rotation, so the largest is made positive.
+    """
     largest = quats.abs().argmax(1, keepdim=True)
     positive = quats * quats.gather(1, largest).sign()
     return largest[:, 0], positive[torch.arange(4) != largest].view(-1, 3)
 
 
 def with_largest(largest: Tensor, smallest: Tensor) -> Tensor:
+    """Undoes `three_smallest`: the omitted component is what makes the length 1."""
     omitted, quats = torch.arange(4) == largest[:, None], smallest.new_empty(len(smallest), 4)
     quats[omitted] = (1 - smallest.square().sum(1)).clamp(min=0).sqrt()
     quats[~omitted] = smallest.flatten()
@@ -119,9 +137,10 @@ def _shifts(bits: tuple[int, ...]) -> Tensor:
 
 
 def unpacked(words: Tensor, *bits: int) -> Tensor:
-    """The words' low fields, highest first."""
+    """Splits words [N] into fields [N, F] of these widths. The last field is the lowest bits."""
     return words[:, None] >> _shifts(bits) & torch.tensor([2**n - 1 for n in bits])
 
 
 def packed(fields: Tensor, *bits: int) -> Tensor:
+    """Undoes `unpacked`."""
     return (fields.long() << _shifts(bits)).sum(1)

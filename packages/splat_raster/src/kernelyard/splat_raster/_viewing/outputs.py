@@ -1,58 +1,54 @@
-"""Writing rendered pictures."""
+"""Writing rendered pictures, which are [H, W, 3] uint8. Importing this module imports Pillow."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from .._captures.capture import View
-from .._rendering.pictures import picture
+from .._rendering.pictures import as_bytes, picture
 from .._runtime import filling, replacing
+from .._runtime.programs.pictures import as_image, save_png
 from .._scene import Gaussians
 
-PICTURES, VIDEOS = (".png", ".jpg", ".jpeg", ".webp"), (".mp4", ".mov", ".mkv")
-_FPS, _MOST_COMPARED, _BT709 = 30, 4, 1
-
-
-def as_bytes(image: Tensor) -> Tensor:
-    return (255 * image).round().byte().cpu()
+PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".webp")
+VIDEO_ENDINGS = (".mp4", ".mov", ".mkv")
+_PICTURE_QUALITY = 95  # of the lossy formats, out of 100
+_VIDEO_QUALITY = 18  # H.264's constant rate factor
+_FRAMES_PER_SECOND = 30
+_MAX_COMPARED_VIEWS = 4
 
 
 def save_picture(path: Path, image: Tensor) -> None:
     with replacing(path) as unfinished:
-        Image.fromarray(image.numpy()).save(unfinished, quality=95)
+        as_image(image).save(unfinished, quality=_PICTURE_QUALITY)
 
 
-def save_folder(path: Path, images: Iterable[tuple[str, Tensor]]) -> None:
+def save_folder(path: Path, stems: Iterable[str], images: Iterable[Tensor]) -> None:
     with filling(path) as staged:
-        for stem, image in images:
-            Image.fromarray(image.numpy()).save(staged / f"{stem}.png", compress_level=1)
+        for stem, image in zip(stems, images, strict=True):
+            save_png(staged / f"{stem}.png", image)
 
 
 def save_video(path: Path, images: Iterable[Tensor], width: int, height: int) -> None:
-    import av
+    from .._runtime.programs import video  # only videos need PyAV
 
-    with replacing(path) as unfinished, av.open(str(unfinished.absolute()), "w") as video:
-        stream = video.add_stream("libx264", _FPS, {"crf": "18", "preset": "veryfast"})
-        stream.width, stream.height = width, height
-        stream.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
-        stream.codec_context.colorspace = _BT709
-        for image in images:
-            frame = av.VideoFrame.from_ndarray(image.numpy(), "rgb24")
-            video.mux(stream.encode(frame.reformat(format=stream.pix_fmt, dst_colorspace=_BT709)))
-        video.mux(stream.encode(None))
+    video.save_video(
+        path, images, width=width, height=height, rate=_FRAMES_PER_SECOND, quality=_VIDEO_QUALITY
+    )
 
 
 def side_by_side(
     gaussians: Gaussians, views: Sequence[View], background: Sequence[float], antialiased: bool
 ) -> Tensor:
-    """A few of the views: each photograph, with its rendering on its right."""
-    count = min(len(views), _MOST_COMPARED)
-    pairs = [
-        torch.cat([image, as_bytes(picture(gaussians, camera, background, antialiased))], 1)
-        for _, image, camera in (views[n * len(views) // count] for n in range(count))
-    ]
-    width = max(pair.shape[1] for pair in pairs)
-    return torch.cat([torch.nn.functional.pad(x, (0, 0, 0, width - x.shape[1])) for x in pairs])
+    """A few evenly spaced views, one above another: each photograph, and then its rendering."""
+    count = min(len(views), _MAX_COMPARED_VIEWS)
+    rows = []
+    for number in range(count):
+        view = views[number * len(views) // count]
+        rendering = as_bytes(picture(gaussians, view.camera, background, antialiased))
+        rows.append(torch.cat([view.image, rendering], 1))
+    width = max(row.shape[1] for row in rows)
+    pad = torch.nn.functional.pad
+    return torch.cat([pad(row, (0, 0, 0, width - row.shape[1])) for row in rows])
