@@ -1,7 +1,7 @@
 """Every task of the project. Plain `nox` lints, type-checks and tests; `nox -l` lists the rest.
 
-The sessions share one environment under .nox/, so that torch is installed at most once and a
-plugin is compiled again only when its sources change.
+The sessions share one environment under .nox/, so that torch is installed at most once. They
+share one folder of objects too, so that each C++ or CUDA file is compiled only when it changes.
 """
 
 import hashlib
@@ -20,10 +20,11 @@ nox.options.sessions = ["lint", "typecheck", "test", "integration"]
 PLUGINS = sorted(path.parent.name for path in Path("packages").glob("*/pyproject.toml"))
 each_plugin = nox.parametrize("plugin", PLUGINS, ids=PLUGINS)
 
-LINTERS = ["ruff==0.17.8", "clang-format==23.1.5"]
+LINTERS = ["ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18"]
 PYAV = "av>=18; python_version >= '3.11'"  # without it, the tests of video files skip
 TEST_TOOLS = [
     "pytest>=8.4",
+    "pytest-xdist>=3.6",
     PYAV,
     "numpy",
     "pillow>=10.1",
@@ -32,9 +33,11 @@ TEST_TOOLS = [
     "tqdm",
     "zstandard",
 ]
-BUILD_TOOLS = ["build", "setuptools>=77", "pybind11>=3,<4"]
+BUILD_TOOLS = ["build", "setuptools>=77", "ninja", "pybind11>=3,<4", "apache-tvm-ffi>=0.1.15,<0.2"]
 DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "tqdm"]
 BUILD_SETTINGS = ["KERNELYARD_CUDA", "CUDA_HOME", "CXX", "CXXFLAGS", "LDFLAGS"]
+OBJECTS = Path(os.environ.get("KERNELYARD_BUILD_DIR") or ".nox/objects").resolve()
+MOST_TEST_WORKERS = 4
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 CUDA_12 = [
     "cuda-version=12.8",
@@ -73,6 +76,7 @@ def one_architecture() -> str:
 
 
 def sources_of(plugin: str) -> list[tuple[str, bytes]]:
+    """All that goes into the plugin's wheel. A change installs it again, from the kept objects."""
     package = Path("packages", plugin)
     folders = [package / "csrc", package / "src", Path("shared")]
     files = [*package.glob("*"), *(file for folder in folders for file in folder.rglob("*"))]
@@ -123,16 +127,36 @@ class Environment:
         return folder
 
     def module(self, *arguments: str, **env: str) -> None:
+        env = {"KERNELYARD_BUILD_DIR": str(OBJECTS), **env}
         self.session.run(self.python, "-m", *arguments, env=env)
+
+    def pytest_in_parallel(self, *arguments: str) -> None:
+        """Runs a worker on each core, since most tests spend their time in one thread of Python.
+
+        Each worker keeps two threads, so that the kernels' parallel code is still tested. Idle
+        threads must then sleep, or they would spin on the cores of the other workers.
+        """
+        workers = min(len(os.sched_getaffinity(0)), MOST_TEST_WORKERS)
+        self.module(
+            *("pytest", "-q", f"--numprocesses={workers}", "--dist=loadgroup"),
+            *arguments,
+            *self.session.posargs,
+            OMP_NUM_THREADS="2",
+            OMP_WAIT_POLICY="passive",
+            TORCHINDUCTOR_COMPILE_THREADS="1",  # or each process starts a pool that imports torch
+        )
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff and clang-format. `-- --fix` rewrites the files."""
+    """Run ruff, import-linter and clang-format. `-- --fix` rewrites the files."""
     env = Environment(session, *LINTERS, torch=False)
     fix = "--fix" in session.posargs
-    env.module("ruff", "check", *["--fix"] * fix)
-    env.module("ruff", "format", *["--check"] * (not fix))
+    env.module("ruff", "check", "--fix" if fix else "--no-fix")
+    env.module("ruff", "format", *([] if fix else ["--check"]))
+    # It reads the sources without running them, so it needs neither torch nor a build.
+    sources = os.pathsep.join(f"packages/{plugin}/src" for plugin in PLUGINS)
+    session.run(str(env.root / "bin" / "lint-imports"), "--no-cache", env={"PYTHONPATH": sources})
     folders = [Path("shared"), *Path("packages").glob("*/csrc")]
     files = [
         str(f) for d in folders for f in d.rglob("*") if f.suffix in (".cpp", ".cu", ".cuh", ".h")
@@ -163,14 +187,21 @@ def typecheck(session: nox.Session) -> None:
 def test(session: nox.Session, plugin: str) -> None:
     """Test a plugin on the CPU, and on the GPU if there is one. Arguments go to pytest."""
     env = Environment(session, *TEST_TOOLS).with_plugins(plugin)
-    env.module("pytest", "-q", f"packages/{plugin}/tests", *session.posargs)
+    env.pytest_in_parallel(f"packages/{plugin}/tests")
 
 
 @nox.session
 def integration(session: nox.Session) -> None:
-    """Test the plugins together, the ways to install them, the demo and the benchmark."""
+    """Test the plugins together, their wheels, released files, the demo and the benchmark."""
     env = Environment(session, *TEST_TOOLS, *BUILD_TOOLS, *DEMO_LIBRARIES, "nox")
-    env.with_plugins(*PLUGINS).module("pytest", "-q", "tests", *session.posargs)
+    env.with_plugins(*PLUGINS).pytest_in_parallel("tests")
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Test the ways to install a plugin: alone, from an sdist, from Git, editable and by path."""
+    env = Environment(session, *TEST_TOOLS, *BUILD_TOOLS)
+    env.pytest_in_parallel("--install", "-m", "install", "tests/test_install.py")
 
 
 @nox.session

@@ -1,9 +1,19 @@
+import os
 import sys
 from pathlib import Path
 
 import pytest
 
 from kernelyard_testing.processes import EmptyEnvironment, copy_sources
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _kept_objects(tmp_path_factory):
+    """All the tests' builds share one folder of objects. Under nox it is that of nox's builds."""
+    folder = os.environ.get("KERNELYARD_BUILD_DIR") or tmp_path_factory.mktemp("objects")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERNELYARD_BUILD_DIR", str(Path(folder).resolve()))
+        yield
 
 
 @pytest.fixture

@@ -1,4 +1,8 @@
-"""The ways to install a plugin. Each builds with isolation, into an environment without torch."""
+"""The ways to install a plugin, into an environment without torch.
+
+The tests marked `install` are slow, and have a nox session of their own. Each of their builds is
+isolated, as pip's are by default.
+"""
 
 import math
 import sys
@@ -8,22 +12,16 @@ import pytest
 
 from kernelyard_testing.processes import PLUGINS, QUICK_BUILD, SMOKE, copy_sources, run
 
+pytestmark = pytest.mark.xdist_group("dist")
+
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
     """Each plugin's sdist, and the wheel that is built from that sdist."""
     sources = copy_sources(tmp_path_factory.mktemp("sources"))
     for plugin in PLUGINS:
-        run(
-            sys.executable,
-            "-m",
-            "build",
-            "-o",
-            "dist",
-            f"packages/{plugin}",
-            cwd=sources,
-            **QUICK_BUILD,
-        )
+        build = "-m", "build", "--no-isolation", "--outdir=dist", f"packages/{plugin}"
+        run(sys.executable, *build, cwd=sources, **QUICK_BUILD)
     return sources / "dist"
 
 
@@ -48,6 +46,7 @@ def test_each_wheel_owns_only_its_own_folder(dist):
         assert {package + n for n in ("py.typed", "_C.pyi", "_runtime/native.py")} <= set(names)
 
 
+@pytest.mark.install
 @pytest.mark.parametrize("plugin", PLUGINS)
 def test_each_plugin_alone_and_all_but_it(dist, environment, smoke, plugin):
     environment.pip("install", "--no-deps", *dist.glob(f"*{plugin}*.whl"))
@@ -72,11 +71,13 @@ def test_a_cpu_only_build_says_so(dist, environment, torch_path):
     assert "kernelyard.fastblend is a CPU-only build (KERNELYARD_CUDA=0)" in said
 
 
+@pytest.mark.install
 def test_from_an_sdist(dist, environment, smoke):
     environment.pip("install", "--no-deps", *dist.glob("*pointops_rpe*.tar.gz"), **QUICK_BUILD)
     assert str(environment.folder) in smoke("pointops_rpe")
 
 
+@pytest.mark.install
 def test_from_git(sources, environment, smoke):
     author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Test"]):
@@ -86,6 +87,7 @@ def test_from_git(sources, environment, smoke):
     assert str(environment.folder) in smoke("splat_raster")
 
 
+@pytest.mark.install
 def test_editable_sees_edits_to_the_shared_runtime(sources, environment, smoke):
     environment.pip("install", "--no-deps", "-e", sources / "packages/addernet", **QUICK_BUILD)
     with (sources / "shared/runtime/native.py").open("a") as file:
@@ -95,6 +97,7 @@ def test_editable_sees_edits_to_the_shared_runtime(sources, environment, smoke):
     assert str(sources) in said
 
 
+@pytest.mark.install
 def test_from_a_path_without_links_and_with_stale_build_files(sources, environment, smoke):
     package = sources / "packages/fastblend"
     link = package / "src/kernelyard/fastblend/_runtime"

@@ -11,7 +11,7 @@ from .private_names import import_plugins_without
 pytest.register_assert_rewrite("kernelyard_testing.contract")
 
 _CUDA = pytest.param("cuda", marks=needs_gpu)
-_OPT_IN = ("huge", "portability")
+_OPT_IN = ("huge", "install", "portability")
 
 
 def pytest_addoption(parser):

@@ -9,8 +9,8 @@ from . import ROOT
 
 PLUGINS = sorted(path.parent.name for path in ROOT.glob("packages/*/pyproject.toml"))
 SMOKE = ROOT / "tests" / "smoke.py"
-# Unoptimised and without CUDA, for tests that are about packaging alone.
-QUICK_BUILD = {"KERNELYARD_CUDA": "0", "CXXFLAGS": "-O0"}
+# For tests that are about packaging alone. The other flags stay, so that kept objects serve.
+QUICK_BUILD = {"KERNELYARD_CUDA": "0"}
 
 
 def run(*command, fails=False, cwd=None, **env):
