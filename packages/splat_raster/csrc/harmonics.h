@@ -51,13 +51,14 @@ KY_INLINE void for_harmonics(int degree, Float3 direction, Term term) {
   term(24, 0.6258357354f, x * cos3 - y * sin3, G{4 * cos3, -4 * sin3, 0});
 }
 
-// A line of sight. One of no length has the direction (0, 0, 0), and no gradient.
-struct Sight {
+// The line from a camera to a Gaussian, along which its harmonics are evaluated. A line of no
+// length has the direction (0, 0, 0), and no gradient.
+struct LineOfSight {
   int degree;
   float inverse_length;
   Float3 direction;
 
-  KY_INLINE Sight(int degree, Float3 line) : degree(degree) {
+  KY_INLINE LineOfSight(int degree, Float3 line) : degree(degree) {
     const float length = sqrtf(dot(line, line));
     inverse_length = length == 0 ? 0 : 1 / length;
     direction = line * inverse_length;
@@ -96,7 +97,8 @@ struct Coefficients {
   }
 };
 
-// The stage on its own: no offset of a half, and no clamp.
+// The public `spherical_harmonics`: the bare sums, without projection's offset of 0.5 and its
+// clamp.
 struct Harmonics {
   int count, degree;
   const float* directions;  // [count, 3]

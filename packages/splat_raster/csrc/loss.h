@@ -11,20 +11,21 @@ namespace kernelyard::splats {
 constexpr int kWindow = 11, kWindowSpan = kWindow - 1;
 constexpr int kMoments = 4, kSlopes = 3;
 
-// A Gaussian of deviation 1.5.
+// The weights of SSIM's window along one axis: a Gaussian of deviation 1.5.
 KY_INLINE constexpr float window_weight(int tap) {
   constexpr float kHalf[] = {0.00102838008f, 0.00759875814f, 0.0360007721f,
                              0.109360690f,   0.213005538f,   0.266011725f};
   return kHalf[lesser(tap, kWindowSpan - tap)];
 }
 
-// V is a float, or a vector of them.
+// The four values of a pixel that SSIM blurs. V is a float, or a vector of them.
 template <class V>
 KY_INLINE void moments_of(V x, V y, V* moments) {
   moments[0] = x, moments[1] = y, moments[2] = x * x + y * y, moments[3] = x * y;
 }
 
-// From a window's mean moments. The slopes are those in moments 0, 2 and 3.
+// A window's SSIM, from its mean moments. `slopes` gets the derivatives in moments 0, 2 and 3,
+// which are those that depend on the image.
 template <class V>
 KY_INLINE V similarity(const V* moments, V* slopes) {
   constexpr float kC1 = 1e-4f, kC2 = 9e-4f;
@@ -52,7 +53,7 @@ struct ImageLoss {
   KY_INLINE int64_t windows() const { return images * rows() * columns() * channels; }
   KY_INLINE int64_t values() const { return images * height * width * channels; }
 
-  // The loss is ssim_weight, less the first times each SSIM, plus the second times each distance.
+  // loss = ssim_weight - per_window() * the sum of SSIMs + per_value() * the sum of |differences|.
   KY_INLINE float per_window() const { return ssim_weight / float(windows()); }
   KY_INLINE float per_value() const { return (1 - ssim_weight) / float(values()); }
 };

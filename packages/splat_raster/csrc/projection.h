@@ -72,7 +72,7 @@ struct Stage {
     return {clip_matrices + 16 * int64_t(image), float(screen.width), float(screen.height)};
   }
 
-  KY_INLINE Sight sight(const Gaussian& gaussian, int image) const {
+  KY_INLINE LineOfSight sight(const Gaussian& gaussian, int image) const {
     if (rules.degree == 0) return {0, {}};
     const Float3 position =
         positions ? Float3::at(positions + 3 * int64_t(image)) : pose(image).inverse().position;
@@ -122,10 +122,10 @@ struct Stage {
   }
 };
 
-// All zeros if it is culled.
+// One Gaussian on one camera's screen, or its gradient. All zeros if it is culled.
 struct Projected {
   Pair mean;
-  Quad shape, tint;  // the two halves of a packed row
+  Quad shape, color_and_depth;  // the two halves of a packed row
   Radii radii;
 };
 
@@ -135,7 +135,7 @@ struct Project {
   float* splats;   // [images, count, kPackedFloats]
   int* radii;      // [images, count, 2]
 
-  // Everything but the colour.
+  // Projects a Gaussian: everything but its colour, which `shade` adds.
   KY_INLINE Projected place(const Gaussian& gaussian, int image) const {
     constexpr float kMaxSigmas = 3.33f, kMaxRadius = 1 << 30;
     const Rules& rules = stage.rules;
@@ -170,20 +170,21 @@ struct Project {
         {int(lesser(rx, kMaxRadius)), int(lesser(ry, kMaxRadius))}};
   }
 
-  KY_INLINE void paint(Projected& splat, const Gaussian& gaussian, int image,
+  KY_INLINE void shade(Projected& splat, const Gaussian& gaussian, int image,
                        const float* coefficients) const {
-    if (stage.rules.degree == kPlainColors) return Float3::at(coefficients).put(splat.tint.at);
-    stage.sight(gaussian, image).color(coefficients).put(splat.tint.at);
+    if (stage.rules.degree == kPlainColors)
+      return Float3::at(coefficients).put(splat.color_and_depth.at);
+    stage.sight(gaussian, image).color(coefficients).put(splat.color_and_depth.at);
     for (int c = 0; c < 3; ++c) {
-      const float value = splat.tint.at[c] + 0.5f;
-      splat.tint.at[c] = value < 0 ? 0 : value;  // NaN stays
+      const float value = splat.color_and_depth.at[c] + 0.5f;
+      splat.color_and_depth.at[c] = value < 0 ? 0 : value;  // NaN stays
     }
   }
 
   KY_INLINE void write(int64_t row, const Projected& splat) const {
     reinterpret_cast<Pair*>(means2d)[row] = splat.mean;
     reinterpret_cast<Quad*>(splats)[2 * row] = splat.shape;
-    reinterpret_cast<Quad*>(splats)[2 * row + 1] = splat.tint;
+    reinterpret_cast<Quad*>(splats)[2 * row + 1] = splat.color_and_depth;
     reinterpret_cast<Radii*>(radii)[row] = splat.radii;
   }
 };

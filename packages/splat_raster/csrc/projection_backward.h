@@ -37,14 +37,14 @@ struct ProjectBackward {
     Projected grad{};
     if (grad_means2d) grad.mean = reinterpret_cast<const Pair*>(grad_means2d)[row];
     if (const Quad* halves = reinterpret_cast<const Quad*>(grad_splats)) {
-      grad.shape = halves[2 * row], grad.tint = halves[2 * row + 1];
+      grad.shape = halves[2 * row], grad.color_and_depth = halves[2 * row + 1];
     }
     return grad;
   }
 
-  // Adds to `sum` and `camera`.
-  KY_INLINE void unplace(const Gaussian& gaussian, int image, const Projected& grad, Gaussian& sum,
-                         CameraGradient& camera) const {
+  // The gradient of `place`. Adds the Gaussian's part to `sum`, and the camera's to `camera`.
+  KY_INLINE void place_backward(const Gaussian& gaussian, int image, const Projected& grad,
+                                Gaussian& sum, CameraGradient& camera) const {
     const Rules& rules = stage.rules;
     const View v = stage.view(gaussian, image);
 
@@ -72,7 +72,7 @@ struct ProjectBackward {
     const Float3 grad_dy = (v.spread_x * gxy + v.spread_y * gyy) * 2;
     const Matrix rotation = stage.pose(image).rotation;
     Image grad_image{grad.mean.x, grad.mean.y, rotation * grad_dx, rotation * grad_dy};
-    float grad_depth = grad.tint.at[kPackedDepth - kPackedColor];
+    float grad_depth = grad.color_and_depth.at[kPackedDepth - kPackedColor];
     if (stage.inria()) {
       const Image at = stage.clip_matrix(image).image(gaussian.mean);
       sum.mean += at.dx * grad.mean.x + at.dy * grad.mean.y;
@@ -87,12 +87,12 @@ struct ProjectBackward {
     camera.rotation += outer(v.image.dx, grad_dx), camera.rotation += outer(v.image.dy, grad_dy);
   }
 
-  // The same for the colour. Replaces the coefficients by their gradients.
-  KY_INLINE void unpaint(const Gaussian& gaussian, int image, const Projected& grad,
-                         float* coefficients, Gaussian& sum, CameraGradient& camera) const {
-    const Float3 g = Float3::at(grad.tint.at);
+  // The gradient of `shade`, added likewise. It also replaces the coefficients by their gradients.
+  KY_INLINE void shade_backward(const Gaussian& gaussian, int image, const Projected& grad,
+                                float* coefficients, Gaussian& sum, CameraGradient& camera) const {
+    const Float3 g = Float3::at(grad.color_and_depth.at);
     if (stage.rules.degree == kPlainColors) return g.put(coefficients);
-    const Sight sight = stage.sight(gaussian, image);
+    const LineOfSight sight = stage.sight(gaussian, image);
     const Float3 color = sight.color(coefficients);
     const auto gate = [](float value, float grad) { return value + 0.5f < 0 ? 0 : grad; };
     const Float3 line =

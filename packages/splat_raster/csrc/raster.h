@@ -29,17 +29,19 @@ void for_channel_passes(int channels, Body&& body) {
   }
 }
 
+// A tile's run of the indices.
 struct List {
   int begin, length;
   bool broken;  // its range was out of bounds
 };
 
-// Pixels that share a list.
+// A square of pixels that share a list: a tile, or a part of a tile that is larger than kPatch.
 struct Patch {
   int image, left, top, right, bottom;
   List list;
 };
 
+// What blending reads, in both directions.
 struct Scene {
   Screen screen;
   Dialect dialect;
@@ -79,6 +81,7 @@ struct Scene {
             list(number)};
   }
 
+  // Whether a list's entry is a Gaussian's row. If it is not, this raises the index flag.
   KY_INLINE bool accepts(int gaussian) const {
     if (in_range(gaussian, gaussians)) return true;
     flag.raise(kIndices);
@@ -164,7 +167,7 @@ struct RasterizeBackward {
     return sound && state.count ? state : Unblend<float, int, kWidth>{};
   }
 
-  // Whether a patch can be passed over. Foreign counts have to be checked even for an empty list.
+  // Whether a patch can be passed over. A user's counts must be checked even for an empty list.
   KY_INLINE bool is_idle(const List& list) const { return !list.length && scene.own_lists(); }
 
   // Where a slot of Gradients is added; null drops it.

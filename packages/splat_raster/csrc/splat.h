@@ -18,7 +18,7 @@ struct Dialect {
   bool logit_opacity;
 };
 
-// The GPU has one instruction for each of these, good to about 2e-7.
+// Fast approximations. The GPU has one instruction for each, good to about 2e-7.
 #ifdef __CUDA_ARCH__
 KY_INLINE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -93,7 +93,7 @@ struct Splats {
   bool packed;         // conics and opacities
   bool packed_colors;  // colours too
 
-  // As loaded. It is a type of its own so that a kernel can fetch long before it converts.
+  // One row as it is in memory. A kernel can load this long before it converts it to a Splat.
   struct Given {
     Pair mean;
     Quad shape;  // conic and opacity

@@ -10,16 +10,16 @@ namespace kernelyard::splats {
 struct AdamTensor {
   int64_t count;
   float* __restrict__ values;
-  float* __restrict__ means;  // of the gradients
-  float* __restrict__ squares;
+  float* __restrict__ first_moments;
+  float* __restrict__ second_moments;
   const float* __restrict__ grads;
   float rate, epsilon;  // with the bias corrections folded in
 
   KY_INLINE void operator()(int64_t i) const {
-    const float grad = grads[i], mean = 0.9f * means[i] + 0.1f * grad;
-    const float square = 0.999f * squares[i] + 0.001f * grad * grad;
+    const float grad = grads[i], mean = 0.9f * first_moments[i] + 0.1f * grad;
+    const float square = 0.999f * second_moments[i] + 0.001f * grad * grad;
     values[i] -= rate * mean / (sqrtf(square) + epsilon);
-    means[i] = mean, squares[i] = square;
+    first_moments[i] = mean, second_moments[i] = square;
   }
 };
 
@@ -28,8 +28,8 @@ struct Adam {
   AdamTensor tensors[kMaxTensors];
 };
 
-// Densification's statistic: the length of each seen Gaussian's gradient on the screen, and a
-// count.
+// Densification's statistic. For each Gaussian that a view sees, it adds the length of the gradient
+// on the screen to the first column of `totals`, and 1 to the second.
 struct Tally {
   int64_t count;
   const float* grad_means2d;

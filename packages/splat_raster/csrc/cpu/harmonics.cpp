@@ -13,7 +13,7 @@ void for_sights(int threads, const Harmonics& job, Body body) {
     CoefficientRow coefficients(floats_for(job.degree));
     for (int64_t row = begin; row < end; ++row) {
       coefficients.fetch(job.coefficients, row);
-      body(row, Sight(job.degree, Float3::at(job.directions + 3 * row)), coefficients);
+      body(row, LineOfSight(job.degree, Float3::at(job.directions + 3 * row)), coefficients);
     }
   });
 }
@@ -22,20 +22,22 @@ void for_sights(int threads, const Harmonics& job, Body body) {
 
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const Harmonics& job) {
-  for_sights(cpu.threads, job, [&](int64_t row, const Sight& sight, CoefficientRow& coefficients) {
-    sight.color(coefficients.values).put(job.colors + 3 * row);
-  });
+  for_sights(cpu.threads, job,
+             [&](int64_t row, const LineOfSight& sight, CoefficientRow& coefficients) {
+               sight.color(coefficients.values).put(job.colors + 3 * row);
+             });
 }
 
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const HarmonicsBackward& job) {
   const Harmonics& in = job.forward;
-  for_sights(cpu.threads, in, [&](int64_t row, const Sight& sight, CoefficientRow& coefficients) {
-    sight.backward(coefficients.values, Float3::at(in.colors + 3 * row))
-        .put(job.grad_directions + 3 * row);
-    clear_rows(job.grad_coefficients, row, 1);
-    coefficients.add_to(job.grad_coefficients, row);
-  });
+  for_sights(cpu.threads, in,
+             [&](int64_t row, const LineOfSight& sight, CoefficientRow& coefficients) {
+               sight.backward(coefficients.values, Float3::at(in.colors + 3 * row))
+                   .put(job.grad_directions + 3 * row);
+               clear_rows(job.grad_coefficients, row, 1);
+               coefficients.add_to(job.grad_coefficients, row);
+             });
 }
 
 template void run(const Host&, const Harmonics&);

@@ -120,7 +120,7 @@ class Passes {
   Buffer<float> slopes_;
 };
 
-// In an order that does not depend on the threads.
+// Adds the tasks' results up in an order that does not depend on the number of threads.
 template <class Body>
 double sum_over_rows(int threads, int64_t rows, Body&& body) {
   std::vector<double> sums(ceil_div(rows, kTaskRows));

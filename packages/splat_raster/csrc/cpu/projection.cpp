@@ -33,7 +33,7 @@ void project_run(const Project& job, int set, int first, int count) {
       Projected splat = job.place(gaussians[i], image);
       if (splat.radii.x > 0 && stage.colored()) {
         colors.fetch(stage.given.colors, (stage.colors_per_camera ? row : number) + i);
-        job.paint(splat, gaussians[i], image, colors.values);
+        job.shade(splat, gaussians[i], image, colors.values);
       }
       job.write(row + i, splat);
     }
@@ -56,10 +56,10 @@ void unproject_run(const ProjectBackward& job, int set, int first, int count) {
       if (!job.is_visible(row + i)) continue;
       if (!seen[i]) seen[i] = true, gaussians[i] = stage.gaussian(number + i);
       const Projected grad = job.incoming(row + i);
-      job.unplace(gaussians[i], image, grad, sums[i], camera);
+      job.place_backward(gaussians[i], image, grad, sums[i], camera);
       if (!stage.colored()) continue;
       colors.fetch(stage.given.colors, color_row + i);
-      job.unpaint(gaussians[i], image, grad, colors.values, sums[i], camera);
+      job.shade_backward(gaussians[i], image, grad, colors.values, sums[i], camera);
       colors.add_to(job.grads.colors, color_row + i);
     }
     if (job.grad_cameras) job.write(image, first / kCameraRun, camera);

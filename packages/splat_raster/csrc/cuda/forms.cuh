@@ -1,4 +1,5 @@
-// The usual scenes get kernels of their own, in which their layout is a constant.
+// Kernels are compiled separately for the usual layouts of a scene's tensors, called forms, so that
+// strides and channel counts are constants in them. Form::kAny serves every other layout.
 #pragma once
 
 #include "kernelyard/cuda.cuh"
@@ -26,7 +27,8 @@ void for_passes(const Scene& scene, Body&& body) {
   });
 }
 
-// These tell the compiler what a form implies.
+// Each assume_form overwrites fields with the constants that they hold already under that form, so
+// that the compiler can fold them.
 template <Form kForm, int kWidth>
 __device__ __forceinline__ void assume_form(Splats& splats) {
   float* const rows = splats.conics.data;

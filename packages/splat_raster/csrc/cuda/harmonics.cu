@@ -16,7 +16,8 @@ __global__ void __launch_bounds__(WarpRows::kThreads) harmonics_kernel(Harmonics
   if (!present) return;
   const WarpRows rows(floats_for(in.degree));
   rows.fetch(in.coefficients, first, present);
-  const Sight sight(in.degree, row < in.count ? Float3::at(in.directions + 3 * row) : Float3{});
+  const LineOfSight sight(in.degree,
+                          row < in.count ? Float3::at(in.directions + 3 * row) : Float3{});
   rows.wait();
   if (row < in.count) {
     float* color = in.colors + 3 * row;

@@ -12,16 +12,16 @@ Grid grid_for(const Stage& stage) {
                         stage.color_floats());
 }
 
-// Which Gaussians a warp has. No block spans two sets.
-struct Seat {
+// The run of up to 32 Gaussians that a warp works on. A block's warps are all in one set.
+struct WarpSpan {
   const int lane = threadIdx.x % kWarp;
-  int set, first, present;  // the warp's first in the set, and how many it has
+  int set, first, count;  // the warp's first in the set, and how many it has
 
-  __device__ explicit Seat(const Stage& stage) {
+  __device__ explicit WarpSpan(const Stage& stage) {
     const unsigned blocks = ceil_div(unsigned(stage.count), kThreads);
     set = blockIdx.x / blocks;
     first = (blockIdx.x - set * blocks) * kThreads + threadIdx.x - lane;
-    present = lesser(stage.count - first, kWarp);
+    count = lesser(stage.count - first, kWarp);
   }
 
   // The warp's first row, among the Gaussians of all sets or of all images.
@@ -36,41 +36,41 @@ struct Seat {
 
 __global__ void __launch_bounds__(kThreads) project_kernel(Project job) {
   const Stage& stage = job.stage;
-  const Seat seat(stage);
-  if (seat.present <= 0) return;
+  const WarpSpan span(stage);
+  if (span.count <= 0) return;
   const WarpRows rows(stage.color_floats());
-  const bool exists = seat.lane < seat.present;
-  const Gaussian gaussian = stage.gaussian(seat.row(stage, seat.set) + (exists ? seat.lane : 0));
+  const bool exists = span.lane < span.count;
+  const Gaussian gaussian = stage.gaussian(span.row(stage, span.set) + (exists ? span.lane : 0));
   unsigned fetched = 0;
-  for (int image = seat.set * stage.cameras, n = 0; n < stage.cameras; ++n, ++image) {
+  for (int image = span.set * stage.cameras, n = 0; n < stage.cameras; ++n, ++image) {
     Projected splat = job.place(gaussian, image);
     const bool visible = exists && splat.radii.x > 0;
     if (stage.colored()) {
       const unsigned missing = __ballot_sync(kAllLanes, visible) & ~fetched;
-      rows.fetch(stage.given.colors, seat.color_row(stage, image), missing);
+      rows.fetch(stage.given.colors, span.color_row(stage, image), missing);
       if (!stage.colors_per_camera) fetched |= missing;
       rows.wait();
-      if (visible) job.paint(splat, gaussian, image, rows.own());
+      if (visible) job.shade(splat, gaussian, image, rows.own());
     }
-    if (exists) job.write(seat.row(stage, image) + seat.lane, splat);
+    if (exists) job.write(span.row(stage, image) + span.lane, splat);
   }
 }
 
 template <bool kCameras>
 __global__ void __launch_bounds__(kThreads, kCameras ? 4 : 5)
-    unproject_kernel(ProjectBackward job) {
+    project_backward_kernel(ProjectBackward job) {
   static_assert(kCameraRun == kWarp);
   const Stage& stage = job.stage;
-  const Seat seat(stage);
-  if (seat.present <= 0) return;
+  const WarpSpan span(stage);
+  if (span.count <= 0) return;
   const WarpRows rows(stage.color_floats());
-  const bool exists = seat.lane < seat.present;
-  const int64_t number = seat.row(stage, seat.set) + (exists ? seat.lane : 0);
+  const bool exists = span.lane < span.count;
+  const int64_t number = span.row(stage, span.set) + (exists ? span.lane : 0);
   const Gaussian gaussian = stage.gaussian(number);
   Gaussian sum{};
   bool seen = false;
-  for (int image = seat.set * stage.cameras, n = 0; n < stage.cameras; ++n, ++image) {
-    const int64_t row = seat.row(stage, image) + seat.lane, colors = seat.color_row(stage, image);
+  for (int image = span.set * stage.cameras, n = 0; n < stage.cameras; ++n, ++image) {
+    const int64_t row = span.row(stage, image) + span.lane, colors = span.color_row(stage, image);
     const bool visible = exists && job.is_visible(row);
     const unsigned lanes = __ballot_sync(kAllLanes, visible);
     seen |= visible;
@@ -79,19 +79,19 @@ __global__ void __launch_bounds__(kThreads, kCameras ? 4 : 5)
       rows.fetch(stage.given.colors, colors, lanes);
     }
     CameraGradient camera{};
-    if (visible) job.unplace(gaussian, image, grad, sum, camera);
+    if (visible) job.place_backward(gaussian, image, grad, sum, camera);
     if (stage.colored()) {
       rows.wait();
-      if (visible) job.unpaint(gaussian, image, grad, rows.own(), sum, camera);
+      if (visible) job.shade_backward(gaussian, image, grad, rows.own(), sum, camera);
       if (n == 0 || stage.colors_per_camera) {
-        rows.store(job.grads.colors, colors, seat.present, lanes);
+        rows.store(job.grads.colors, colors, span.count, lanes);
       } else {
         rows.add(job.grads.colors, colors, lanes);
       }
     }
     if (kCameras) {
       if (lanes) camera.map([](float value) { return warp_sum(value); });
-      if (seat.lane == 0) job.write(image, seat.first / kCameraRun, camera);
+      if (span.lane == 0) job.write(image, span.first / kCameraRun, camera);
     }
   }
   if (!exists) return;
@@ -110,7 +110,7 @@ void run(const Cuda& cuda, const Project& job) {
 }
 
 void run(const Cuda& cuda, const ProjectBackward& job) {
-  launch(cuda, job.grad_cameras ? unproject_kernel<true> : unproject_kernel<false>,
+  launch(cuda, job.grad_cameras ? project_backward_kernel<true> : project_backward_kernel<false>,
          grid_for(job.stage), job);
 }
 

@@ -4,16 +4,16 @@
 namespace kernelyard::splats {
 namespace {
 
-using Team = Shift<kRegions>;
+using Warps = WarpLayout<kRegions>;
 constexpr int kGroup = 4;
 
 template <Form kForm, int kWidth>
-__global__ void __launch_bounds__(Team::kThreads, kWidth <= 4 ? 1024 / Team::kThreads : 1)
+__global__ void __launch_bounds__(Warps::kThreads, kWidth <= 4 ? 1024 / Warps::kThreads : 1)
     blend_kernel(Rasterize job, Schedule order, int first_channel) {
   assume_form<kForm, kWidth>(job.scene, first_channel);
   const Scene& scene = job.scene;
-  const Patch patch = scene.patch(Team::patch(order));
-  const Region region(scene, patch, Team::region());
+  const Patch patch = scene.patch(Warps::patch(order));
+  const Region region(scene, patch, Warps::region());
 
   Composite<float, int, kWidth> pixels[kLanePixels];
 #pragma unroll
@@ -34,8 +34,8 @@ __global__ void __launch_bounds__(Team::kThreads, kWidth <= 4 ? 1024 / Team::kTh
     }
     return __any_sync(kAllLanes, pixels[0].open() | pixels[1].open());
   };
-  const int seen = walk<Team, kWidth, kGroup, 1>(scene, patch.list, region, first_channel, 0,
-                                                 patch.list.length, blend);
+  const int seen = walk<Warps, kWidth, kGroup, 1>(scene, patch.list, region, first_channel, 0,
+                                                  patch.list.length, blend);
 
 #pragma unroll
   for (int i = 0; i < kLanePixels; ++i) {
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(Team::kThreads, kWidth <= 4 ? 1024 / Team::kTh
 void run(const Cuda& cuda, const Rasterize& job) {
   const Schedule order = schedule(cuda, job.scene);
   for_passes(job.scene, [&](auto form, auto width, int first_channel) {
-    launch(cuda, blend_kernel<form, width>, Team::grid(job.scene), job, order, first_channel);
+    launch(cuda, blend_kernel<form, width>, Warps::grid(job.scene), job, order, first_channel);
   });
 }
 

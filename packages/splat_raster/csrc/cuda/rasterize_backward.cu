@@ -4,15 +4,16 @@
 // of eight visits the lanes only leave their pixels' shares in shared memory. They then change
 // roles: four lanes take a visit, each two rows of its pixels, and sum in registers. That leaves
 // nine shuffles and three atomic instructions for the whole group.
-#include "ledger.cuh"
+#include "partial_sums.cuh"
 
 namespace kernelyard::splats {
 namespace {
 
-// A warp on its own frees its registers sooner. But separate tensors take so many more loads that
-// it pays for a patch's warps to share a cache.
+// For packed rows a block is one warp, which frees its registers as soon as it is done. Separate
+// tensors take so many more loads that it pays for a patch's warps to share a block, and so a
+// cache.
 template <Form kForm>
-using TeamFor = Shift<kForm == Form::kPacked ? 1 : kRegions>;
+using WarpsFor = WarpLayout<kForm == Form::kPacked ? 1 : kRegions>;
 
 constexpr int kResidentWarps = 16;  // more would spill, and measure no faster
 constexpr int kGroup = kWarp / kColumnLanes;
@@ -24,7 +25,7 @@ struct alignas(16) Shares {
 
 // A lane keeps half of its values, and adds its partner's same half to them.
 template <int kCount>
-__device__ __forceinline__ void trade_halves(float* values, int lane, int step) {
+__device__ __forceinline__ void exchange_and_add(float* values, int lane, int step) {
   const bool upper = lane & step;
 #pragma unroll
   for (int i = 0; i < kCount / 2; ++i) {
@@ -67,22 +68,23 @@ __device__ __forceinline__ Gradients<float, kWidth> sum_rows(const Region& regio
 }
 
 template <Form kForm, int kWidth, bool kAbsgrad>
-__global__ void __launch_bounds__(TeamFor<kForm>::kThreads,
-                                  kWidth <= 4 ? kResidentWarps * kWarp / TeamFor<kForm>::kThreads
+__global__ void __launch_bounds__(WarpsFor<kForm>::kThreads,
+                                  kWidth <= 4 ? kResidentWarps * kWarp / WarpsFor<kForm>::kThreads
                                               : 1)
-    unblend_kernel(RasterizeBackward job, Schedule order, Ledger ledger, int first_channel) {
-  using Team = TeamFor<kForm>;
+    blend_backward_kernel(RasterizeBackward job, Schedule order, SumTable table,
+                          int first_channel) {
+  using Warps = WarpsFor<kForm>;
   constexpr int kSlots = slots_for(kWidth), kLaneSlots = kSlots / kColumnLanes;
-  __shared__ Shares
-      all_shares[Team::kThreads / kWarp][kGroup][kWarp + kColumnLanes];  // padded against conflicts
+  __shared__ Shares all_shares[Warps::kThreads / kWarp][kGroup]
+                              [kWarp + kColumnLanes];  // padded against conflicts
   assume_form<kForm, kWidth>(job.scene, first_channel);
   assume_form<kForm, kWidth>(job.grads);
   const Scene& scene = job.scene;
-  const int number = Team::patch(order);
+  const int number = Warps::patch(order);
   const Patch patch = scene.patch(number);
   if (job.is_idle(patch.list)) return;
-  const Region region(scene, patch, Team::region());
-  const auto shares = all_shares[Team::warp()];
+  const Region region(scene, patch, Warps::region());
+  const auto shares = all_shares[Warps::warp()];
   const int own_visit = region.lane / kColumnLanes, part = region.lane % kColumnLanes;
 
   Unblend<float, int, kWidth> pixels[kLanePixels];
@@ -96,17 +98,17 @@ __global__ void __launch_bounds__(TeamFor<kForm>::kThreads,
 
   // The image's gradient along this lane's rows is held in registers, if they suffice.
   constexpr bool kHeld = kWidth <= kMaxHeldWidth;
-  const auto ask = [&](int column, int i, int c) {
+  const auto shuffled_grad = [&](int column, int i, int c) {
     return __shfl_sync(kAllLanes, pixels[i].grad[c], column * kColumnLanes + part);
   };
   float held[kSide][kLanePixels][kWidth];
 #pragma unroll
   for (int n = 0; kHeld && n < kSide * kLanePixels * kWidth; ++n) {
     const int column = n % kSide, i = n / kSide % kLanePixels, c = n / (kSide * kLanePixels);
-    held[column][i][c] = ask(column, i, c);
+    held[column][i][c] = shuffled_grad(column, i, c);
   }
   const auto grad = [&](int column, int i, int c) {
-    return kHeld ? held[column][i][c] : ask(column, i, c);
+    return kHeld ? held[column][i][c] : shuffled_grad(column, i, c);
   };
 
   Columns targets[kLaneSlots];
@@ -134,12 +136,12 @@ __global__ void __launch_bounds__(TeamFor<kForm>::kThreads,
     auto sums = sum_rows<kWidth, kAbsgrad>(region, visit.splat, shares[own_visit] + part, grad);
     __syncwarp();
     sums.finish(scene.dialect, visit.splat);
-    trade_halves<kSlots>(sums.slot, region.lane, 1);
-    trade_halves<kSlots / 2>(sums.slot, region.lane, 2);
+    exchange_and_add<kSlots>(sums.slot, region.lane, 1);
+    exchange_and_add<kSlots / 2>(sums.slot, region.lane, 2);
     if (visit.gaussian < 0) return true;
-    if (ledger.sums) {
-      float* line = ledger.enter(scene, number, patch.list, visit.position - 1, region.number,
-                                 visit.gaussian, kSlots);
+    if (table.sums) {
+      float* line = table.claim_line(scene, number, patch.list, visit.position - 1, region.number,
+                                     visit.gaussian, kSlots);
 #pragma unroll
       for (int n = 0; line && n < kLaneSlots; ++n) line[n * kColumnLanes + part] = sums.slot[n];
     } else {
@@ -151,21 +153,22 @@ __global__ void __launch_bounds__(TeamFor<kForm>::kThreads,
     }
     return true;
   };
-  walk<Team, kWidth, kGroup, -1>(scene, patch.list, region, first_channel, count - 1, count,
-                                 unblend);
+  walk<Warps, kWidth, kGroup, -1>(scene, patch.list, region, first_channel, count - 1, count,
+                                  unblend);
 }
 
+// The gradient tensors that have to be zeroed before the kernel adds to them.
 struct Results {
-  static constexpr int kMost = 5, kBlockFloats = 4096, kThreads = 256;
-  float* data[kMost];
-  int64_t floats[kMost];
+  static constexpr int kMaxTensors = 5, kBlockFloats = 4096, kThreads = 256;
+  float* data[kMaxTensors];
+  int64_t floats[kMaxTensors];
 };
 
-// One launch costs the host less than a memset for each.
+// Zeroes all the tensors in one launch, which costs the host less than a memset for each.
 __global__ void __launch_bounds__(Results::kThreads) clear_kernel(Results results) {
   int64_t first = int64_t(blockIdx.x) * Results::kBlockFloats;
 #pragma unroll
-  for (int i = 0; i < Results::kMost; ++i) {
+  for (int i = 0; i < Results::kMaxTensors; ++i) {
     const int64_t floats = results.floats[i], end = lesser(floats, first + Results::kBlockFloats);
     for (int64_t at = first + 4 * threadIdx.x; first >= 0 && at < end;
          at += 4 * Results::kThreads) {
@@ -196,13 +199,14 @@ void run(const Cuda& cuda, const RasterizeBackward& job) {
   const Scene& scene = job.scene;
   clear_results(cuda, job);
   const Schedule order = schedule(cuda, scene);
-  Books books;
+  PartialSums partials;
   for_passes(scene, [&](auto form, auto width, int first_channel) {
-    if (job.repeatable && !first_channel) books = open_books(cuda, scene, width);
+    if (job.repeatable && !first_channel) partials = allocate_partial_sums(cuda, scene, width);
     launch(cuda,
-           job.absgrad ? unblend_kernel<form, width, true> : unblend_kernel<form, width, false>,
-           TeamFor<form>::grid(scene), job, order, books.ledger, first_channel);
-    if (job.repeatable) settle(cuda, job, books, width, first_channel);
+           job.absgrad ? blend_backward_kernel<form, width, true>
+                       : blend_backward_kernel<form, width, false>,
+           WarpsFor<form>::grid(scene), job, order, partials.table, first_channel);
+    if (job.repeatable) reduce_partial_sums(cuda, job, partials, width, first_channel);
   });
 }
 

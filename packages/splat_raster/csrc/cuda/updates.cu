@@ -31,14 +31,17 @@ __global__ void adam_kernel(Adam job) {
     for (int64_t i = first; i < own.count; ++i) own(i);
     return;
   }
-  Run values = load_pack<kRun>(own.values + first), means = load_pack<kRun>(own.means + first);
-  Run squares = load_pack<kRun>(own.squares + first), grads = load_pack<kRun>(own.grads + first);
-  const AdamTensor held{kRun, values.at, means.at, squares.at, grads.at, own.rate, own.epsilon};
+  Run values = load_pack<kRun>(own.values + first),
+      first_moments = load_pack<kRun>(own.first_moments + first);
+  Run second_moments = load_pack<kRun>(own.second_moments + first),
+      grads = load_pack<kRun>(own.grads + first);
+  const AdamTensor held{kRun,     values.at, first_moments.at, second_moments.at,
+                        grads.at, own.rate,  own.epsilon};
 #pragma unroll
   for (int i = 0; i < kRun; ++i) held(i);
   *reinterpret_cast<Run*>(own.values + first) = values;
-  *reinterpret_cast<Run*>(own.means + first) = means;
-  *reinterpret_cast<Run*>(own.squares + first) = squares;
+  *reinterpret_cast<Run*>(own.first_moments + first) = first_moments;
+  *reinterpret_cast<Run*>(own.second_moments + first) = second_moments;
 }
 
 }  // namespace

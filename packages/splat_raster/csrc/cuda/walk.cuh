@@ -18,9 +18,9 @@ struct Schedule {
 
 Schedule schedule(const Cuda& cuda, const Scene& scene);
 
-// A warp's place, in a launch of kWarps to a block.
+// Which patch, and which 8x8 region of it, a warp works on, when a block has kWarps warps.
 template <int kWarps>
-struct Shift {
+struct WarpLayout {
   static constexpr int kThreads = kWarps * kWarp, kBlocks = kRegions / kWarps;
 
   static Grid grid(const Scene& scene) { return {int64_t(scene.patches()) * kBlocks, kThreads}; }
@@ -33,7 +33,7 @@ struct Shift {
   }
 };
 
-// A warp's pixels.
+// A warp's 8x8 pixels, and which two of them are this lane's.
 struct Region {
   const int number, lane = threadIdx.x % kWarp;
   const int left = number % (kPatch / kSide) * kSide, top = number / (kPatch / kSide) * kSide;
@@ -56,6 +56,7 @@ struct Region {
   }
 };
 
+// An entry of a list, loaded and ready to blend.
 template <int kWidth>
 struct alignas(16) Visit {
   Splat splat;
@@ -65,14 +66,14 @@ struct alignas(16) Visit {
 };
 
 // Goes through positions first, first + kStep, ... of a list, `count` in all. body(plain, visits)
-// gets kGroup visits, with whether they are all plain as a constant, and ends the walk by
-// returning false. Returns how many entries were read.
-template <class Shift, int kWidth, int kGroup, int kStep, class Body>
+// gets kGroup visits, and ends the walk by returning false. `plain` is a compile-time constant that
+// is true if Reach::plain holds for them all. Returns how many entries were read.
+template <class Warps, int kWidth, int kGroup, int kStep, class Body>
 __device__ __forceinline__ int walk(const Scene& scene, const List& list, const Region& region,
                                     int first_channel, int first, int count, Body body) {
   constexpr int kQueue = kWarp + kGroup;
-  __shared__ Visit<kWidth> queues[Shift::kThreads / kWarp][kQueue];
-  Visit<kWidth>* queue = queues[Shift::warp()];
+  __shared__ Visit<kWidth> queues[Warps::kThreads / kWarp][kQueue];
+  Visit<kWidth>* queue = queues[Warps::warp()];
   const Visit<kWidth> blank{{0, 0, 0, 0, 0, -INFINITY}, 0, {}, -1};
 
   // An entry takes two dependent loads, so indices run two batches ahead and their data one.
@@ -93,24 +94,24 @@ __device__ __forceinline__ int walk(const Scene& scene, const List& list, const 
   fetch(0, index_at(0));
 
   int head = 0, waiting = 0;
-  int wary = 0;  // how far the queue goes to its last visit that is not plain
-  const auto join = [&](int place, const Visit<kWidth>& visit) {
+  int general = 0;  // the queue's length up to its last visit that is not plain
+  const auto enqueue = [&](int place, const Visit<kWidth>& visit) {
     place += head + waiting;
     queue[place < kQueue ? place : place - kQueue] = visit;
   };
   for (unsigned done = 0; done < count; done += kWarp) {
     own.splat = given.splat(scene.dialect), own.position = position_at(done) + 1;
     const Reach reach = Reach::of(own.splat);
-    const bool useful =
+    const bool reaches =
         (own.gaussian >= 0) & reach.touches(region.corner_x, region.corner_y, kSide - 1);
-    const unsigned joining = __ballot_sync(kAllLanes, useful);
-    const unsigned odd = __ballot_sync(kAllLanes, useful & !reach.plain(scene.dialect));
-    if (useful) join(__popc(joining & ((1u << region.lane) - 1)), own);
-    if (odd) wary = waiting + __popc(joining << __clz(odd));
-    waiting += __popc(joining);
+    const unsigned reaching = __ballot_sync(kAllLanes, reaches);
+    const unsigned not_plain = __ballot_sync(kAllLanes, reaches & !reach.plain(scene.dialect));
+    if (reaches) enqueue(__popc(reaching & ((1u << region.lane) - 1)), own);
+    if (not_plain) general = waiting + __popc(reaching << __clz(not_plain));
+    waiting += __popc(reaching);
     if (done + kWarp >= count) {
       const int blanks = -waiting & (kGroup - 1);
-      if (region.lane < blanks) join(region.lane, blank);
+      if (region.lane < blanks) enqueue(region.lane, blank);
       waiting += blanks;
     }
     __syncwarp();
@@ -123,7 +124,7 @@ __device__ __forceinline__ int walk(const Scene& scene, const List& list, const 
       return body(plain, visits);
     };
     bool more = true;
-    for (; more && waiting >= kGroup && wary > 0; wary -= kGroup)
+    for (; more && waiting >= kGroup && general > 0; general -= kGroup)
       more = visit_group(std::false_type{});
     while (more && waiting >= kGroup) more = visit_group(std::true_type{});
     if (!more) return lesser<unsigned>(done + kWarp, count);
