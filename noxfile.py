@@ -150,7 +150,8 @@ class Environment:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff, import-linter and clang-format. `-- --fix` rewrites the files."""
-    env = Environment(session, *LINTERS, torch=False)
+    # A copy beside the reused torch would satisfy pip, and leave no command in this environment.
+    env = Environment(session, "--force-reinstall", *LINTERS, torch=False)
     fix = "--fix" in session.posargs
     env.module("ruff", "check", "--fix" if fix else "--no-fix")
     env.module("ruff", "format", *([] if fix else ["--check"]))
