@@ -13,7 +13,7 @@ from pathlib import Path
 import pycolmap
 import torch
 import zstandard
-from examples import idx
+from examples.classify import idx
 
 from kernelyard.splat_raster import Gaussians, load, load_capture, save
 from kernelyard.splat_raster._viewing.orbit import Orbit
@@ -142,7 +142,7 @@ def fuzz(name, seconds, findings):
         sound, accepts = prepared(name, files)
         assert accepts(sound)  # which also imports the parser
         (corpus / "sound").write_bytes(sound)
-        ours = ("kernelyard.splat_raster._", "examples.idx")
+        ours = ("kernelyard.splat_raster._", "examples.classify.idx")
         for module in [module for n, module in sys.modules.items() if n.startswith(ours)]:
             for value in vars(module).values():
                 if getattr(value, "__module__", None) == module.__name__:

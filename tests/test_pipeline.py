@@ -10,7 +10,7 @@ import torch
 from kernelyard_testing import assert_all_near, assert_near, needs_gpu
 
 pytest.importorskip("skimage")
-pipeline = importlib.import_module("examples.pipeline")
+pipeline = importlib.import_module("examples.demo.pipeline")
 pytestmark = pytest.mark.unsanitized
 
 

@@ -100,7 +100,7 @@ import contextlib, importlib, io, json, re, resource, sys
 import av, pycolmap, scipy.spatial, torch
 torch.set_num_threads(1)
 jobs = json.loads(sys.argv[1])
-names = {name: name + ".__main__" * name.startswith("kernelyard") for name, _ in jobs}
+names = {name: name if name == "examples.lidar" else f"{name}.__main__" for name, _ in jobs}
 programs = {name: importlib.import_module(module).main for name, module in names.items()}
 used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
 resource.setrlimit(resource.RLIMIT_DATA, (used + 2**28, used + 2**28))

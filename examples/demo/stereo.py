@@ -7,8 +7,10 @@ import torch
 from skimage.data import stereo_motorcycle
 from torch import Tensor
 
-FOCAL, CENTRE = 994.978, (311.193, 254.877)  # in pixels
-BASELINE, CENTRE_SHIFT = 0.193001, 31.086  # the right camera's, in metres and pixels
+FOCAL = 994.978  # in pixels
+CENTRE = (311.193, 254.877)  # the left camera's principal point, as x and y in pixels
+CENTRE_SHIFT = 31.086  # how far to the right of that the right camera's lies, in pixels
+BASELINE = 0.193001  # between the cameras, in metres
 
 
 class Stereo(NamedTuple):
@@ -30,9 +32,16 @@ class Stereo(NamedTuple):
         return points[::step, ::step][known], self.left[::step, ::step][known]
 
 
+def intrinsics(centre_shift: float = 0) -> Tensor:
+    """The left camera's matrix or, with CENTRE_SHIFT, the right one's."""
+    x, y = CENTRE
+    return torch.tensor([[FOCAL, 0, x + centre_shift], [0, FOCAL, y], [0, 0, 1]])
+
+
 def turned(angle: float) -> Tensor:
     """The view matrix of the left camera, swung about the motorcycle."""
-    cos, sin, pivot = math.cos(angle), math.sin(angle), torch.tensor([0, 0, 2.6])
+    cos, sin = math.cos(angle), math.sin(angle)
+    pivot = torch.tensor([0, 0, 2.6])
     viewmat = torch.tensor([[cos, 0, -sin, 0], [0, 1, 0, 0], [sin, 0, cos, 0], [0, 0, 0, 1]])
     viewmat[:3, 3] = pivot - viewmat[:3, :3] @ pivot
     return viewmat

@@ -9,21 +9,25 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-MAX_BYTES, _PIECE = 2**31, 2**24
+MAX_BYTES = 2**31
+_PIECE_BYTES = 2**24
+_UNSIGNED_BYTE = 8  # IDX's code for the type of its values
 
 
 def _read(path: Path, axes: int) -> Tensor:
+    """Reads an IDX file of bytes with so many axes. It may be packed with gzip."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            if file.read(4) != bytes([0, 0, 8, axes]):
+            if file.read(4) != bytes([0, 0, _UNSIGNED_BYTE, axes]):
                 raise ValueError(f"it is not an IDX file of bytes with {axes} axes")
             shape = [int.from_bytes(file.read(4), "big") for _ in range(axes)]
-            if not 0 < math.prod(shape) <= MAX_BYTES:
+            size = math.prod(shape)
+            if not 0 < size <= MAX_BYTES:
                 raise ValueError(f"its shape is {shape}; expected 1 byte to 2 GiB")
-            data = bytearray()  # in pieces, since the header may lie
-            while piece := file.read(min(math.prod(shape) - len(data), _PIECE)):
+            data = bytearray()  # read in pieces, since the header may claim far more than there is
+            while piece := file.read(min(size - len(data), _PIECE_BYTES)):
                 data += piece
-        if len(data) < math.prod(shape):
+        if len(data) < size:
             raise ValueError("it is cut off")
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise SystemExit(f"{path}: {error}") from None
@@ -34,13 +38,14 @@ def read_part(folder: Path, part: str) -> tuple[Tensor, Tensor]:
     """The images [n, H, W] and labels [n] of "train" or "test", packed or not."""
 
     def find(kind: str) -> Path:
-        pattern = rf"{'(test|t10k)' if part == 'test' else part}.{kind}.idx"
+        prefix = "(test|t10k)" if part == "test" else part
         for path in sorted(folder.rglob("*")):
-            if re.search(pattern, path.name.lower()) and path.name[0] != "." and path.is_file():
+            named_so = re.search(rf"{prefix}.{kind}.idx", path.name.lower())
+            if named_so and not path.name.startswith(".") and path.is_file():
                 return path
         raise SystemExit(f"{folder}: it has no file like {part}-{kind}-idx*-ubyte")
 
-    images, labels = _read(find("images"), 3), _read(find("labels"), 1)
+    images, labels = _read(find("images"), axes=3), _read(find("labels"), axes=1)
     if len(images) != len(labels):
         raise SystemExit(f"{folder}: {len(images)} {part} images, but {len(labels)} labels")
     return images, labels

@@ -14,10 +14,15 @@ from . import stereo
 from .fastblend import flickering, stylised
 from .pictures import Panels, psnr
 
-NOISE, ITERATIONS = 0.2, 120
-WIDTH, HEADS, WINDOW_POINTS, BINS = 16, 1, 4, 4  # a window is so many points across
-PERSUASION = 0.01  # how much of the critic's gradient reaches the picture
-FRAMES, SWING = 13, 0.2  # radians to each side
+NOISE = 0.2  # the standard deviation that is added to colours
+ITERATIONS = 120
+WIDTH = 16  # of the attention's features
+HEADS = 1
+WINDOW_POINTS = 4  # a window is about so many points across
+BINS = 4  # of relative position, across a window
+CRITIC_SHARE = 0.01  # how much of the critic's gradient reaches the picture
+FRAMES = 13
+SWING = 0.2  # of the flight, in radians to each side
 
 
 class Scene(NamedTuple):
@@ -32,30 +37,41 @@ def load_scene(device: torch.device, shrink: int = 2) -> Scene:
     """A point for each pixel of the photograph, once that is scaled down."""
     pair = stereo.load(device)
     photograph = nn.functional.avg_pool2d(pair.left.movedim(2, 0), shrink).movedim(0, 2)
-    (x, y), focal = stereo.CENTRE, stereo.FOCAL
-    intrinsics = torch.tensor([[focal, 0, x], [0, focal, y], [0, 0, shrink]]) / shrink
-    camera = Cameras(torch.eye(4), intrinsics, photograph.shape[1], photograph.shape[0])
-    return Scene(*pair.cloud(shrink), photograph, camera.to(device), shrink / focal)
+    height, width, _ = photograph.shape
+    intrinsics = stereo.intrinsics()
+    intrinsics[:2] /= shrink
+    camera = Cameras(torch.eye(4), intrinsics, width, height).to(device)
+    points, colours = pair.cloud(shrink)
+    return Scene(points, colours, photograph, camera, spacing=shrink / stereo.FOCAL)
 
 
 class Pipeline(nn.Module):
+    """Cleans a cloud's colours with attention, draws it, and has a critic judge the picture."""
+
     def __init__(self, scene: Scene) -> None:
         super().__init__()
-        self.points, depths = scene.points, scene.points[:, 2:]
-        side, ends = WINDOW_POINTS * scene.spacing * float(depths.median()), [len(depths)]
+        self.points = scene.points
+        depths = scene.points[:, 2:]
+        side = WINDOW_POINTS * scene.spacing * float(depths.median())
+        ends = torch.tensor([len(depths)])
         self.plans = [
-            PairPlan.from_windows(self.points, torch.tensor(ends), side, side / BINS, shifted=moved)
-            for moved in (False, True)
+            PairPlan.from_windows(self.points, ends, side, side / BINS, shifted=shifted)
+            for shifted in (False, True)
         ]
-        self.embed, self.paint = nn.Linear(3, WIDTH), nn.Linear(WIDTH, 3)
+        self.embed = nn.Linear(3, WIDTH)
+        self.paint = nn.Linear(WIDTH, 3)
         self.attention = nn.ModuleList(
             WindowAttention(WIDTH, side, HEADS, side / BINS) for _ in self.plans
         )
         self.log_scales = nn.Parameter((0.6 * scene.spacing * depths).log().repeat(1, 3))
         self.logits = nn.Parameter(torch.full([len(depths)], 2.0))
         self.critic = nn.Sequential(
-            *(Adder2d(3, 8, 4, 4, bias=False), nn.BatchNorm2d(8), nn.ReLU()),
-            *(Adder2d(8, 16, 3, 2, bias=False), nn.BatchNorm2d(16), nn.ReLU()),
+            Adder2d(3, 8, 4, stride=4, bias=False),
+            nn.BatchNorm2d(8),
+            nn.ReLU(),
+            Adder2d(8, 16, 3, stride=2, bias=False),
+            nn.BatchNorm2d(16),
+            nn.ReLU(),
             nn.Conv2d(16, 1, 1, bias=False),  # a bias would cancel out of the score
         )
 
@@ -66,21 +82,30 @@ class Pipeline(nn.Module):
         return 0.5 + self.paint(features)
 
     def draw(self, colours: Tensor, cameras: Cameras) -> Tensor:
-        upright = nn.functional.pad(torch.ones_like(self.logits)[:, None], (0, 3))
-        fields = self.points, upright, self.log_scales, self.logits, colours
-        return render(Gaussians(*fields, log_scales=True, logit_opacity=True), cameras).colors
+        unrotated = nn.functional.pad(torch.ones_like(self.logits)[:, None], (0, 3))  # (1, 0, 0, 0)
+        gaussians = Gaussians(
+            self.points,
+            unrotated,
+            self.log_scales,
+            self.logits,
+            colours,
+            log_scales=True,
+            logit_opacity=True,
+        )
+        return render(gaussians, cameras).colors
 
     def forward(self, noisy: Tensor, scene: Scene) -> tuple[Tensor, Tensor]:
         """The picture, and how well the critic tells its patches from the photograph's."""
         picture = self.draw(self.colours(noisy), scene.camera)
         # With its gradient reversed, one backward pass trains both the critic and its opponent.
-        shown = picture.detach() - PERSUASION * (picture - picture.detach())
+        shown = picture.detach() - CRITIC_SHARE * (picture - picture.detach())
         drawn, real = self.critic(torch.stack([shown, scene.photograph]).movedim(3, 1))
         return picture, nn.functional.softplus(drawn - real).mean()
 
 
 @torch.no_grad()
 def flight(model: Pipeline, noisy: Tensor, camera: Cameras, frames: int = FRAMES) -> Tensor:
+    """The frames of a camera that swings past the scene."""
     angles = torch.linspace(-SWING, SWING, frames).tolist()
     viewmats = torch.stack([stereo.turned(angle) for angle in angles]).to(noisy.device)
     cameras = camera._replace(viewmats=viewmats, Ks=camera.Ks.expand(frames, 3, 3))
@@ -98,8 +123,9 @@ def run(device: torch.device) -> Panels:
     def noisy() -> Tensor:
         return scene.colours + NOISE * torch.randn_like(scene.colours)
 
+    unseen = noisy()
     with torch.no_grad():
-        raw = model.draw(unseen := noisy(), scene.camera)
+        raw = model.draw(unseen, scene.camera)
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.03, total_steps=ITERATIONS)
     for _ in range(ITERATIONS):
@@ -109,12 +135,13 @@ def run(device: torch.device) -> Panels:
         optimizer.step()
         schedule.step()
     with torch.no_grad():
-        picture = model(unseen, scene)[0]
+        picture, _ = model(unseen, scene)
     before, after = (psnr(x, scene.photograph) for x in (raw, picture))
     print(f"  PSNR of the picture: {before:.1f} -> {after:.1f} dB in {ITERATIONS} steps")
 
     guide = flight(model, unseen, scene.camera)
-    style = flickering(truth := stylised(guide))
+    truth = stylised(guide)
+    style = flickering(truth)
     steady = steadied(guide, style)
     print(f"  PSNR of the flight: {psnr(style, truth):.1f} -> {psnr(steady, truth):.1f} dB")
     return {

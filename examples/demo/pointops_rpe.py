@@ -10,15 +10,23 @@ from kernelyard.pointops_rpe import attention_step2_with_rel_pos_value, dot_prod
 from . import stereo
 from .pictures import Panels, false_colour, psnr
 
-STEP, NEIGHBOURS, NOISE = 2, 16, 0.15
-HEADS, HEAD_SIZE, TABLE_LENGTH, BIN_METRES = 4, 3, 16, 0.004
-ITERATIONS, PARTS = 240, 12
+STEP = 2  # pixels between points
+NOISE = 0.15  # the standard deviation that is added to colours
+NEIGHBOURS = 16
+HEADS = 4
+HEAD_SIZE = 3  # a head's values are colours
+TABLE_LENGTH = 16  # bins along each axis
+BIN_METRES = 0.004
+ITERATIONS = 240
+PARTS = 12  # the training points are cut into so many, and a step takes one
 
 
 class Pairs(NamedTuple):
+    """Which point attends to which. Each query's pairs lie together."""
+
     queries: Tensor
     keys: Tensor
-    rel_idx: Tensor
+    rel_idx: Tensor  # [pairs, 3]: the bin of their offset along each axis
 
 
 def nearest_pairs(points: Tensor) -> Pairs:
@@ -65,11 +73,13 @@ def run(device: torch.device) -> Panels:
     for iteration in range(ITERATIONS):
         truth, pairs = parts[iteration % PARTS]
         optimizer.zero_grad()
-        (model(truth + NOISE * torch.randn_like(truth), pairs) - truth).square().mean().backward()
+        cleaned = model(truth + NOISE * torch.randn_like(truth), pairs)
+        (cleaned - truth).square().mean().backward()
         optimizer.step()
         schedule.step()
 
-    noisy, pairs = colours + NOISE * torch.randn_like(colours), nearest_pairs(points)
+    noisy = colours + NOISE * torch.randn_like(colours)
+    pairs = nearest_pairs(points)
     with torch.no_grad():
         cleaned = model(noisy, pairs)
     before, after = (psnr(x[held_out], colours[held_out]) for x in (noisy, cleaned))
@@ -81,6 +91,7 @@ def run(device: torch.device) -> Panels:
     disparity = scene.disparity[::STEP, ::STEP]
 
     def picture(values: Tensor) -> Tensor:
+        """Puts each point's colour back in the pixel that it came from."""
         return values.new_zeros(*disparity.shape, 3).index_put((disparity.isfinite(),), values)
 
     return {

@@ -1,0 +1,1 @@
+"""Training an adder network on grey pictures. Run `python -m examples.classify --help`."""

@@ -1,0 +1,1 @@
+"""The demos that `python -m examples` runs. Each has `run(device)`, which returns pictures."""
