@@ -12,8 +12,8 @@ from .harness import print_tables
 
 Step = Callable[[], object]
 
-CALLS = 50  # in one timing
-ROUNDS = 60  # each times every step once, so that a drift in the machine's speed hits all alike
+CALLS = 50  # passes in one timing
+ROUNDS = 60  # a round times every step once, so a drift in the machine's speed hits all alike
 
 METHOD = f"Microseconds a pass: the median of {ROUNDS} rounds of {CALLS} passes, taken in turn."
 
@@ -89,7 +89,8 @@ class _Empty(torch.autograd.Function):
 def _empty_node(device: torch.device) -> Step:
     """The least that any operator written in Python costs."""
     leaf = _leaf(device, 64)
-    return _step(lambda: _Empty.apply(leaf), [leaf])
+    apply: Callable[[Tensor], Tensor] = _Empty.apply
+    return _step(lambda: apply(leaf), [leaf])
 
 
 STEPS = {

@@ -12,14 +12,19 @@ from kernelyard_testing import ROOT, captures, inputs
 
 # Reports the program's first kernel, or its search for poses, by which time it is at work.
 ANNOUNCING = """
-import importlib, runpy, sys, threading
+import pathlib, re, runpy, sys, threading
 from kernelyard import addernet, fastblend, pointops_rpe, splat_raster
-for plugin in (addernet, fastblend, pointops_rpe, splat_raster):
-    def announce(*arguments, native=plugin._plugin.native, **options):
-        del native.run
+def announce_first_call(module, name):
+    kernel = getattr(module, name)
+    def announce(*arguments):
+        setattr(module, name, kernel)
         print("working", flush=True)
-        return native.run(*arguments, **options)
-    plugin._plugin.native.run = announce
+        return kernel(*arguments)
+    setattr(module, name, announce)
+for plugin in (addernet, fastblend, pointops_rpe, splat_raster):
+    stubs = pathlib.Path(plugin.__file__).with_name("_C.pyi").read_text()
+    for name in re.findall("^def ([a-z_]+)", stubs, re.MULTILINE):
+        announce_first_call(plugin._C, name)
 def on_start(event, details):
     if event == "subprocess.Popen" and "reconstruction" in str(details[1]):
         threading.Timer(1, print, ["working"], {"flush": True}).start()

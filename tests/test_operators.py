@@ -18,11 +18,12 @@ def operators():
 @pytest.mark.parametrize(
     "kernel",
     [
+        lambda *arguments: None,
         lambda x, scale: None,
         lambda scale, x, shift=0.0: None,
         lambda x, scale, shift: None,
     ],
-    ids=["too few", "out of order", "no default"],
+    ids=["unnamed", "too few", "out of order", "no default"],
 )
 def test_a_kernel_must_have_the_schemas_parameters(operators, kernel):
     with pytest.raises(TypeError, match=r"kernel: expected the parameters of affine\("):

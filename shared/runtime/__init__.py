@@ -19,7 +19,7 @@ from .arguments import (
 )
 from .eager import eager, eagerly
 from .indices import IndexGuard, as_int32, first_outside
-from .native import Kernel, Native
+from .native import Native
 from .operators import Operators
 from .programs.commands import keep_freed_memory, run_command
 from .programs.files import FileError, filling, replacing, staging
@@ -32,7 +32,6 @@ __all__ = [
     "FileError",
     "Group",
     "IndexGuard",
-    "Kernel",
     "Native",
     "Operators",
     "Ranks",

@@ -47,7 +47,7 @@ def require_choice(name: str, value: object, *choices: str) -> None:
 
 
 def as_float(name: str, tensor: Tensor) -> Tensor:
-    """Half-precision inputs, autocast's included, are computed and returned in float32."""
+    """Casts half precision, autocast's included, to float32, in which the kernels compute."""
     if not isinstance(tensor, Tensor):
         require_tensors(**{name: tensor})
     return tensor.float() if tensor.dtype in _HALVES else tensor
@@ -75,7 +75,7 @@ def as_number(name: str, value: Any) -> float:
 
 
 def empty_like(tensor: Tensor) -> Tensor:
-    """A result for a kernel to write, which is dense whatever the tensor's layout."""
+    """A result for a kernel to write. It is dense, whatever the layout of `tensor`."""
     if tensor.is_contiguous():
         return torch.empty_like(tensor)  # parsing the keyword doubles the cost
     return torch.empty_like(tensor, memory_format=torch.contiguous_format)
@@ -98,7 +98,7 @@ def write_into(*targets: tuple[str, Tensor, Tensor], add: bool = False) -> None:
 
 
 def require_not_capturing(name: str, tensor: Tensor) -> None:
-    """For a size that is about to be read back from the tensor's device."""
+    """Raises if the size `name` would be read back from a GPU while a graph is being captured."""
     if tensor.is_cuda:
         with torch.cuda.device(tensor.get_device()):
             if torch.cuda.is_current_stream_capturing():

@@ -20,6 +20,7 @@ def as_int32(name: str, index: Tensor) -> Tensor:
 
 
 def first_outside(name: str, index: Tensor, limit: int | tuple[int, ...]) -> str:
+    """A message that names the first entry of `index` outside [0, limit)."""
     values = index.cpu().long()
     limits = torch.tensor(limit).expand_as(values)
     for position in ((values < 0) | (values >= limits)).nonzero()[:1].tolist():
@@ -41,7 +42,7 @@ class IndexGuard:
     def error(
         self, bits: int, **arguments: tuple[Tensor, int | tuple[int, ...]] | str
     ) -> IndexError:
-        """For a call that set `bits`. Each argument is (tensor, its limit) or a message."""
+        """The error for a call that set `bits`. Each argument is (tensor, limit) or a message."""
         name = self._raised(bits)[0]
         fault = arguments[name]
         return IndexError(fault if isinstance(fault, str) else first_outside(name, *fault))

@@ -12,8 +12,6 @@ from . import torch_internals
 
 _CPU = -1  # in place of a GPU's number
 
-Kernel = Callable[..., Any]
-
 
 class TorchFunctions(NamedTuple):
     """What the compiled module calls, since it does not link torch. See kernelyard/torch.h."""
@@ -85,10 +83,6 @@ class Native:
                 f"device: {given} is not among this machine's {torch.cuda.device_count()} GPUs"
             )
         return device
-
-    def run(self, kernel: Kernel, like: Tensor, *arguments: Any, check: bool | None = None) -> Any:
-        """Calls a kernel. Only those that read indices take `check`."""
-        return kernel(*arguments) if check is None else kernel(*arguments, bool(check))
 
     def take_deferred_flags(self) -> dict[str, int]:
         """Waits for each device that the plugin has used, then reads and clears its flag."""

@@ -95,33 +95,31 @@ class Operators:
             schema: torch.library's. Its first argument is a tensor that is always given. A list of
                 tensors is for constants that lie where the other tensors do.
             kernel: allocates the results and fills them. Its parameters are the schema's.
-            fake: returns results of the right shapes and types, without their values.
+            fake: returns results of the right shapes and types, without their values. It gets the
+                arguments as keywords, so it can name those that it needs and end in `**_`.
             setup, backward: as for `torch.library.register_autograd`. Without them,
                 differentiating the operator raises.
 
         Returns:
             A function with the kernel's signature. Keywords cost a few microseconds more.
         """
-        if all(
-            p.kind is not p.VAR_POSITIONAL for p in inspect.signature(kernel).parameters.values()
-        ):
-            _require_schemas_parameters(schema, kernel)
+        _require_schemas_parameters(schema, kernel)
         name, declared = schema.partition("(")[0], _parse(schema)
         qualified = f"{self._namespace}::{name}"
         gradient = backward or _no_gradient(qualified)
         signature = inspect.signature(kernel)
 
-        def checked_fake(*arguments: Any) -> Any:
-            # One meta tensor among real ones lands here, and would return uninitialised memory.
-            bound = signature.bind(*arguments)
+        def by_name(*arguments: Any, **keywords: Any) -> dict[str, Any]:
+            """Every argument, in the schema's order."""
+            bound = signature.bind(*arguments, **keywords)
             bound.apply_defaults()
-            require_same_device(
-                **{each["name"]: x for each, x in zip(declared, arguments, strict=False)}
-            )
-            by_name = any(
-                p.kind is p.VAR_KEYWORD for p in inspect.signature(fake).parameters.values()
-            )
-            return fake(**bound.arguments) if by_name else fake(*arguments)
+            return bound.arguments
+
+        def checked_fake(*arguments: Any) -> Any:
+            named = by_name(*arguments)
+            # One meta tensor among real ones lands here, and would return uninitialised memory.
+            require_same_device(**named)
+            return fake(**named)
 
         self._library.define(schema)
         for key in ("CPU", "CUDA"):
@@ -144,9 +142,7 @@ class Operators:
             if is_dynamo_compiling():
                 return operator(*arguments, **keywords)
             if keywords or len(arguments) != count:
-                bound = signature.bind(*arguments, **keywords)
-                bound.apply_defaults()
-                arguments = bound.args
+                arguments = tuple(by_name(*arguments, **keywords).values())
             if is_torch_watching():
                 return dispatch(*arguments)
             wants_gradient = False

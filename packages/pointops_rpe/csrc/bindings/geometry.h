@@ -8,7 +8,8 @@
 
 namespace kernelyard::pointops {
 
-// A GPU checks its coordinates as it finds their extent.
+// The points' data. On the CPU this checks that they are finite; a GPU kernel checks that itself,
+// while it finds their extent.
 inline const float* finite_points(const Call& call, const Tensor& tensor, const char* name,
                                   Dim& count) {
   const float* xyz = call.get<float>(tensor, name, {count, 3});
@@ -18,7 +19,7 @@ inline const float* finite_points(const Call& call, const Tensor& tensor, const 
   return xyz;
 }
 
-// They are on the host, wherever the points are.
+// Where each cloud of a batch ends, checked. This tensor is on the host, wherever the points are.
 inline const int* cloud_ends(Call host, const Tensor& tensor, const char* name, Dim& clouds,
                              int64_t points) {
   host.cuda.device = -1;
@@ -32,6 +33,7 @@ inline const int* cloud_ends(Call host, const Tensor& tensor, const char* name, 
   return ends;
 }
 
+// Pairs each cloud's points with its results. Unless `may_be_empty`, results need points.
 inline std::vector<Cloud> make_clouds(const Call& call, const Tensor& offset, int64_t points,
                                       const Tensor& new_offset, int64_t results,
                                       bool may_be_empty) {
@@ -59,7 +61,7 @@ inline void sample(const Call& call, const Tensor& xyz, const Tensor& offset,
   call.submit(job);
 }
 
-// With a radius it finds the first points within that, and without one the nearest.
+// Finds each query's neighbours: with a radius the first points within it, and else the nearest.
 inline void search(const Call& call, const Tensor& xyz, const Tensor& new_xyz, const Tensor& offset,
                    const Tensor& new_offset, std::optional<float> radius, const Tensor& indices,
                    const Tensor& distances) {

@@ -1,4 +1,4 @@
-// The checks on the two single operators.
+// The checks on the operators that work pair by pair: the dot product, and the weighted sum.
 #pragma once
 
 #include "../pairs.h"
@@ -6,7 +6,7 @@
 
 namespace kernelyard::pointops {
 
-// The axes of one call, and the shapes that are made of them.
+// The axes of one call. The first tensor that has an axis sets its size, and the rest must agree.
 template <class T>
 struct Axes {
   const Call& call;

@@ -10,7 +10,7 @@ namespace kernelyard::pointops {
 
 using PlanTensors = std::vector<Tensor>;
 
-// From offsets, columns, bins and, if there is one, the order.
+// A plan as the CPU reads it, from its offsets, columns, bins and, if given, order of queries.
 template <class Bin>
 Plan<Bin> plain_plan(const Call& call, const PlanTensors& tensors, int queries, int keys) {
   Dim pairs{"M"}, axes{"A", kMaxAxes};
@@ -23,7 +23,8 @@ Plan<Bin> plain_plan(const Call& call, const PlanTensors& tensors, int queries, 
   return plan;
 }
 
-// A GPU's plan and its transpose: from the records of both, and each one's offsets and order.
+// A plan as a GPU reads it, and its transpose. The first tensor has the pairs' records for both,
+// and the second has each one's offsets and order.
 template <class Bin>
 std::array<Plan<Bin>, 2> recorded_plans(const Call& call, const PlanTensors& tensors, int queries,
                                         int keys, int axes) {
@@ -43,7 +44,8 @@ std::array<Plan<Bin>, 2> recorded_plans(const Call& call, const PlanTensors& ten
   return plans;
 }
 
-// Calls body(plan, transpose). Only a GPU has the second. No lengths means that no bin is read.
+// Calls body(plan, transpose). Only a GPU's plan has a transpose. If `lengths` is empty there are
+// no tables, and no bin is read.
 template <class Body>
 void with_plan(const Call& call, const PlanTensors& tensors, int queries, int keys,
                const std::vector<int>& lengths, Body&& body) {

@@ -10,9 +10,9 @@ namespace kernelyard::splats {
 
 constexpr int64_t kMaxCoefficients = 1 << 16;
 
-// near, far, blur, min_radius, scale_factor
+// The operators' `numbers`: near, far, blur, min_radius and scale_factor.
 using RuleNumbers = std::array<float, 5>;
-// lens, degree, antialiased, log_scales, logit_opacity, bare_compensation
+// Their `choices`: lens, degree, antialiased, log_scales, logit_opacity and bare_compensation.
 using RuleChoices = std::array<int, 6>;
 
 inline Rules make_rules(const RuleNumbers& numbers, const RuleChoices& choices) {
@@ -43,10 +43,11 @@ using GaussianTensors = std::array<MaybeTensor, 7>;
 // viewmats, Ks, and Inria's clip matrices and positions
 using CameraTensors = std::array<MaybeTensor, 4>;
 
-// What both directions of projection take, and the shapes that it sets.
+// Fills in the Stage that both passes of projection share. The first tensor that has an axis sets
+// its size, and the rest must agree.
 struct StageOperands {
   const Call& call;
-  Batch sets, images;
+  Batch sets, images;  // the leading axes of the Gaussians' tensors, and of the cameras'
   Dim count{"N"}, head{"K", kMaxCoefficients}, rest{"K - 1", kMaxCoefficients};
   Stage stage{};
 
@@ -54,21 +55,22 @@ struct StageOperands {
                 Size size, const Rules& rules)
       : call(call) {
     const auto& [means, quats, scales, covars, opacities, colors, sh_rest] = gaussians;
+    const auto& [viewmats, intrinsics, projmatrix, campos] = cameras;
     stage.rules = rules;
-    if (!means || !cameras[0] || !cameras[1]) fail("means, viewmats, Ks: expected tensors");
+    if (!means || !viewmats || !intrinsics) fail("means, viewmats, Ks: expected tensors");
     if (covars ? quats || scales : !quats || !scales) {
       fail("quats, scales, covars: expected either quats and scales, or covars");
     }
     if (sh_rest && (!colors || stage.rules.degree == kPlainColors)) fail("sh_rest: needs sh too");
     call.get<float>(means, "means", sets, {count, 3});
-    stage.viewmats = call.get<float>(cameras[0], "viewmats", images, {4, 4});
+    stage.viewmats = call.get<float>(viewmats, "viewmats", images, {4, 4});
     if (images.ndim < sets.ndim || !std::equal(sets.shape, sets.shape + sets.ndim, images.shape)) {
       Dim any{"C"};
-      fail_shape(*cameras[0], "viewmats", sets, {any, 4, 4});
+      fail_shape(*viewmats, "viewmats", sets, {any, 4, 4});
     }
-    stage.intrinsics = call.get<float>(cameras[1], "Ks", images, {3, 3});
-    stage.clip_matrices = call.get<float>(cameras[2], "projmatrix", images, {4, 4});
-    stage.positions = call.get<float>(cameras[3], "campos", images, {3});
+    stage.intrinsics = call.get<float>(intrinsics, "Ks", images, {3, 3});
+    stage.clip_matrices = call.get<float>(projmatrix, "projmatrix", images, {4, 4});
+    stage.positions = call.get<float>(campos, "campos", images, {3});
     stage.screen = make_screen(images.size(), size);
     count_rows("means", images, count), count_rows("means", sets, count);
     stage.sets = count ? sets.size() : 0, stage.count = count;

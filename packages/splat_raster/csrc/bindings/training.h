@@ -1,4 +1,5 @@
-// The loss, and the updates of a training step. What those change has to be dense already.
+// The checks on the loss and on a training step's updates. The updates change tensors in place, so
+// those must be dense: any other would be copied, and the copy changed.
 #pragma once
 
 #include <vector>

@@ -85,9 +85,7 @@ def _match(
     return level.field.int(), run.blend(level).style
 
 
-def _empty_match(
-    source_guide: Tensor, target_guide: Tensor, source_style: Tensor, *options: object
-) -> tuple[Tensor, Tensor]:
+def _empty_match(source_style: Tensor, **_: object) -> tuple[Tensor, Tensor]:
     """The results' shapes, which depend on no option."""
     nnf = source_style.new_empty((*source_style.shape[:3], 2), dtype=torch.int32)
     return nnf, source_style.new_empty(source_style.shape, dtype=torch.float32)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from torch import Tensor
 
 from .. import _C
-from .._plugin import native
 
 
 class Geometry(NamedTuple):
@@ -49,7 +48,7 @@ def tracking_move(distance: int) -> Move:
 
 def shrink(geometry: Geometry, guide: Tensor, style: Tensor | None, *, result: Tensor) -> None:
     """Fills an image from full-size pictures, by average pooling. A missing style is zero."""
-    native.run(_C.shrink, result, geometry, guide, style, result)
+    _C.shrink(geometry, guide, style, result)
 
 
 def start(
@@ -65,12 +64,12 @@ def start(
 
     With `stretch`, a doubled field reaches an odd side as FastBlend's does, by interpolation.
     """
-    native.run(_C.start, result, geometry, coarse_field, random, stretch, seed, result)
+    _C.start(geometry, coarse_field, random, stretch, seed, result)
 
 
 def vote(geometry: Geometry, source: Tensor, field: Tensor, *, target: Tensor) -> None:
     """Overwrites the style of `target` with that of `source`, remapped through `field`."""
-    native.run(_C.vote, source, geometry, source, field, target)
+    _C.vote(geometry, source, field, target)
 
 
 def improve(
@@ -96,8 +95,8 @@ def improve(
         errors: those of `field`, which become those of `result`. With None, every candidate is
             taken unscored.
     """
-    native.run(
-        _C.improve, source, geometry, source, target, field, given, moves, rescore, pairwise,
+    _C.improve(
+        geometry, source, target, field, given, moves, rescore, pairwise,
         guide_weight, errors, result,
     )  # fmt: skip
 
@@ -119,7 +118,7 @@ def blend(
     Without `errors` every vote has the weight 1. With them, it has
     1 / (1 + error_scale * its patch's error + difference_scale * the guides' squared distance)^2.
     """
-    native.run(
-        _C.blend, source, geometry, source, target, field, errors, error_scale, difference_scale,
+    _C.blend(
+        geometry, source, target, field, errors, error_scale, difference_scale,
         style, trust,
     )  # fmt: skip

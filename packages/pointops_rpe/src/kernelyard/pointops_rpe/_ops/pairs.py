@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import _C
-from .._plugin import guard, native, operators
+from .._plugin import guard, operators
 from .._runtime import (
     MAX_ROWS,
     alert_nondeterministic,
@@ -45,7 +45,7 @@ def _empty_scores(q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor, chec
 def _dot(q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor, check: bool) -> Tensor:
     scores = _empty_scores(q, index, table, rel_idx, check)
     operands = q, as_int32("index", index), table, as_int32("rel_idx", rel_idx)
-    if bits := native.run(_C.dot_forward, q, *operands, scores, check=check):
+    if bits := _C.dot_forward(*operands, scores, check):
         raise _dot_index_error(bits, q, index, table, rel_idx)
     return scores
 
@@ -89,7 +89,7 @@ def _dot_backward(
     grad_q, grad_table = _empty_gradient(q, of_q), _empty_gradient(table, of_table)
     operands = q, as_int32("index", index), table, as_int32("rel_idx", rel_idx)
     results = grad_q if of_q else None, grad_table if of_table else None
-    if bits := native.run(_C.dot_backward, q, grad_out, *operands, *results, check=check):
+    if bits := _C.dot_backward(grad_out, *operands, *results, check):
         raise _dot_index_error(bits, q, index, table, rel_idx)
     return grad_q, grad_table
 
@@ -147,7 +147,7 @@ def _value(
     output = _empty_output(v, num_queries)
     queries, keys = as_int32("index0", index0), as_int32("index1", index1)
     operands = attn, v, queries, keys, table, as_int32("rel_idx", rel_idx)
-    if bits := native.run(_C.value_forward, v, *operands, output, check=check):
+    if bits := _C.value_forward(*operands, output, check):
         raise _value_index_error(bits, num_queries, v, index0, index1, table, rel_idx)
     return output
 
@@ -214,7 +214,7 @@ def _value_backward(
         grad_v if of_v else None,
         grad_table if of_table else None,
     )
-    if bits := native.run(_C.value_backward, v, grad_out, *operands, *results, check=check):
+    if bits := _C.value_backward(grad_out, *operands, *results, check):
         raise _value_index_error(bits, len(grad_out), v, index0, index1, table, rel_idx)
     return grad_attn, grad_v, grad_table
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import _C
-from .._plugin import native, operators
+from .._plugin import operators
 
 WORD_BYTES = 4  # a pair's record is made of int32 words
 
@@ -30,7 +30,7 @@ def _arrange(
 ) -> tuple[Tensor, Tensor]:
     arrangement = _empty_arrangement(offsets, columns, bins, num_keys)
     num_queries = len(offsets) - 1
-    native.run(_C.arrange, offsets, (offsets, columns, bins), num_queries, num_keys, arrangement)
+    _C.arrange((offsets, columns, bins), num_queries, num_keys, arrangement)
     return arrangement
 
 
@@ -67,8 +67,7 @@ def pair_windows(
         return reserved
 
     step = window_size / quant_size if plain else quant_size  # see PairWindows in csrc/plan.h
-    native.run(
-        _C.pair_windows, points,
+    _C.pair_windows(
         points, ends, sparse_idx, window_size, shifted, plain, step, table_length, offsets, reserve,
     )  # fmt: skip
     if not reserved:

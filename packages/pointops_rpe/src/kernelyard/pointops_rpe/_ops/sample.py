@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .. import _C
 from .._arguments import ends_on_host
-from .._plugin import native, operators
+from .._plugin import operators
 from .._runtime import as_int
 
 
@@ -18,7 +18,7 @@ def _sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     ends, new_ends = ends_on_host("offset", offset), ends_on_host("new_offset", new_offset)
     count = as_int("new_offset", int(new_ends[-1]) if len(new_ends) else 0)
     samples = xyz.new_empty(count, dtype=torch.int32)
-    native.run(_C.sample, xyz, xyz, ends, new_ends, samples)
+    _C.sample(xyz, ends, new_ends, samples)
     return samples
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import _C
 from .._arguments import ends_on_host
-from .._plugin import native, operators
+from .._plugin import operators
 
 _PADDING_DISTANCE = 1e5  # as in pointops2
 
@@ -41,7 +41,7 @@ def _find_neighbours(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     ends, new_ends = ends_on_host("offset", offset), ends_on_host("new_offset", new_offset)
     indices, squares = _empty_neighbours(xyz, new_xyz, offset, new_offset, width, radius)
-    native.run(_C.search, xyz, xyz, new_xyz, ends, new_ends, radius, indices, squares)
+    _C.search(xyz, new_xyz, ends, new_ends, radius, indices, squares)
     if radius is None and any(end - begin < width for begin, end in pairwise([0, *ends.tolist()])):
         return _pad_small_clouds(indices, squares, ends.to(xyz.device))
     return indices, squares
