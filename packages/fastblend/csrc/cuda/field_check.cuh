@@ -29,10 +29,11 @@ struct FieldCheck {
  private:
   // Over this thread's share of the field, two entries at a time.
   __device__ __forceinline__ bool finds_bad(const Frames& frames, const Field& field) const {
-    constexpr int kInFlight = 8;
+    constexpr int kInFlight = 4;  // more would cost the whole kernel registers
     if (!field.points) return false;
     const int64_t count = frames.pixels(), step = 2 * int64_t(blocks) * blockDim.x;
     bool bad = !frames.in_image(field.points[count - 1]);  // an odd last entry has no partner
+#pragma unroll 1
     for (int64_t first = 2 * thread_index(); first < count; first += kInFlight * step) {
       Pack<Point, 2> entries[kInFlight] = {};
 #pragma unroll
@@ -53,8 +54,8 @@ struct FieldCheck {
 template <class Kernel, class Job, class... Arguments>
 void launch_and_check(const Cuda& cuda, Kernel kernel, Grid grid, const Job& job,
                       const Arguments&... arguments) {
-  constexpr int kThreadsPerMultiprocessor = 256;  // enough loads in flight to keep memory busy
-  constexpr int kLeastEntriesPerThread = 16;
+  constexpr int kThreadsPerMultiprocessor = 512;  // enough loads in flight to keep memory busy
+  constexpr int kLeastEntriesPerThread = 8;
   if (!job.bad_fields || !job.frames.pixels()) {
     return launch(cuda, kernel, grid, job, FieldCheck{}, arguments...);
   }
