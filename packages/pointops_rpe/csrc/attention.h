@@ -15,10 +15,10 @@ struct Operands {
   float* tables[kTerms];  // [its length, heads, size, axes], or null
 };
 
-// The elements from one point to the next in the inputs, which may be parts of one packed tensor.
+// The bytes from one point to the next in the inputs, which may be parts of one packed tensor.
 // Results and gradients are always dense.
 struct PointStrides {
-  int q, k, v;
+  unsigned q, k, v;
 };
 
 template <class Bin>

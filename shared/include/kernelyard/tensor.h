@@ -65,19 +65,23 @@ struct Tensor : DLTensor {
 // A tensor whose rows, the slices along its first axis, are dense but may lie apart, as those of
 // one part of a packed tensor do. Each row is as well aligned as it would be in a dense tensor.
 struct RowTensor : Tensor {
-  int64_t row_size() const {
-    return ndim ? std::accumulate(shape + 1, shape + ndim, int64_t(1), std::multiplies()) : 1;
-  }
-
-  // In elements.
-  int64_t row_stride() const { return dense_from(0) ? row_size() : strides[0]; }
+  // The bytes from one row to the next. Call it once the row's size has been checked.
+  unsigned row_stride() const { return dense_from(0) ? row_bytes() : strides[0] * element_bytes(); }
 
   bool has_kernel_layout() const {
-    const int64_t element_bytes = dtype.bits / 8;
-    const int64_t alignment = std::gcd(kAlignment, row_size() * element_bytes);
+    const int64_t alignment = std::gcd(kAlignment, row_bytes());
     if (address() % alignment) return false;
-    return dense_from(0) || (dense_from(1) && 0 <= strides[0] && strides[0] <= kMaxRows &&
-                             strides[0] * element_bytes % alignment == 0);
+    if (dense_from(0)) return true;
+    const int64_t stride = strides[0] * element_bytes();
+    return dense_from(1) && 0 <= stride && stride <= INT32_MAX && stride % alignment == 0;
+  }
+
+ private:
+  int64_t element_bytes() const { return dtype.bits / 8; }
+
+  int64_t row_bytes() const {
+    int64_t* inner = shape + lesser(ndim, 1);
+    return std::accumulate(inner, shape + ndim, element_bytes(), std::multiplies());
   }
 };
 

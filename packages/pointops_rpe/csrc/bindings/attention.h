@@ -58,7 +58,7 @@ struct AttentionAxes {
       fail("q: expected h * d from 1 to ", kMaxChannels, ", got ", heads, " * ", size);
     }
     const auto& [q, k, v] = features;
-    const PointStrides strides{int(q.row_stride()), int(k.row_stride()), int(v.row_stride())};
+    const PointStrides strides{q.row_stride(), k.row_stride(), v.row_stride()};
     const int64_t rows = std::accumulate(lengths.begin(), lengths.end(), int64_t(0));
     if (int64_t(lengths.size()) != greater<int64_t>(axes, 0) || (rows + 16) * size > kMaxRows) {
       fail("tables: expected a length for each axis, and at most ", kMaxRows, " values a head");

@@ -95,15 +95,14 @@ struct Head {
   // The offset of this head's part of a point, in a dense tensor.
   KY_INLINE int64_t point(int64_t index) const { return (index * job.heads + head) * size(); }
 
-  KY_INLINE const float* q_of(int64_t query) const {
-    return in.q + head * size() + query * job.strides.q;
+  // This head's part of a point, in q, k or v.
+  KY_INLINE const float* input(const float* data, unsigned stride, int64_t point) const {
+    const char* start = reinterpret_cast<const char*>(data + head * size());
+    return reinterpret_cast<const float*>(start + point * stride);
   }
-  KY_INLINE const float* k_of(int64_t key) const {
-    return in.k + head * size() + key * job.strides.k;
-  }
-  KY_INLINE const float* v_of(int64_t key) const {
-    return in.v + head * size() + key * job.strides.v;
-  }
+  KY_INLINE const float* q_of(int query) const { return input(in.q, job.strides.q, query); }
+  KY_INLINE const float* k_of(int key) const { return input(in.k, job.strides.k, key); }
+  KY_INLINE const float* v_of(int key) const { return input(in.v, job.strides.v, key); }
 
   KY_INLINE float* table(float* all) const {
     return all ? all + int64_t(head) * job.rows * size() : nullptr;

@@ -40,6 +40,8 @@ __device__ __forceinline__ float4 trade(float4 a, float4 b, int bit) {
 // Rows whose type is known, and whose size is a multiple of four.
 template <class T>
 struct WholeRows {
+  __device__ static int element_bytes(Precision) { return sizeof(T); }
+
   __device__ static float4 load(const void* data, int64_t at, int, Precision) {
     const auto four = load_pack<4>(static_cast<const T*>(data) + at);
     return {float(four.at[0]), float(four.at[1]), float(four.at[2]), float(four.at[3])};
@@ -53,6 +55,10 @@ struct WholeRows {
 
 // Any rows. `left` channels remain from `at` on, and those past them read as zero.
 struct AnyRows {
+  __device__ static int element_bytes(Precision precision) {
+    return precision == Precision::kFloat32 ? sizeof(float) : sizeof(half);
+  }
+
   __device__ static float4 load(const void* data, int64_t at, int left, Precision precision) {
     if (left <= 0) return {};
     if (left % 4) return load_singly(data, at, left, precision);

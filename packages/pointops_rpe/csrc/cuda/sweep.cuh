@@ -71,9 +71,12 @@ class Sweeper {
     return int64_t(point) * job_.heads + thread_.head;
   }
 
-  // The offset of this head's part of a point, in q, k or v.
-  __device__ int64_t in_input(int point, int stride) const {
-    return int64_t(point) * stride + thread_.head * size();
+  // Four channels of this head's part of a point, in q, k or v. All but the point's own term is the
+  // same for every pair, which leaves one multiply-add for each load.
+  __device__ const void* input(const void* data, unsigned stride, int point, int channel) const {
+    const char* start = static_cast<const char*>(data) +
+                        (thread_.head * size() + channel) * Rows::element_bytes(job_.precision);
+    return start + uint64_t(unsigned(point)) * stride;
   }
 
   // Dealing to and fro evens out the blocks' work. But sparse keys have far the longest rows, so
@@ -103,21 +106,18 @@ class Sweeper {
   __device__ void prefetch(const Row& row) const {
     if (row.point < 0 || !in_range(row.begin, job_.plan.pairs)) return;
     const int slot = threadIdx.x % kChunk;
-    const auto input = [&](const void* data, int stride) {
-      const int element_bytes = job_.precision == Precision::kFloat32 ? 4 : 2;
-      return static_cast<const char*>(data) + in_input(row.point, stride) * element_bytes;
-    };
     const void* part = job_.plan.record(row.begin);
     if (slot == 1)
-      part = kByKey ? input(job_.in.k, job_.strides.k) : input(job_.in.q, job_.strides.q);
-    if (slot == 2 && kByKey) part = input(job_.in.v, job_.strides.v);
+      part = kByKey ? input(job_.in.k, job_.strides.k, row.point, 0)
+                    : input(job_.in.q, job_.strides.q, row.point, 0);
+    if (slot == 2 && kByKey) part = input(job_.in.v, job_.strides.v, row.point, 0);
     if (slot >= 2 && !kByKey)
       part = (slot == 2 ? job_.grad_out : job_.out) + in_heads(row.point) * size();
     asm volatile("prefetch.global.L2 [%0];" ::"l"(part));
   }
 
-  __device__ float4 load(const void* data, int stride, int point, int channel) const {
-    return Rows::load(data, in_input(point, stride) + channel, size() - channel, job_.precision);
+  __device__ float4 load(const void* data, unsigned stride, int point, int channel) const {
+    return Rows::load(input(data, stride, point, channel), 0, size() - channel, job_.precision);
   }
 
   __device__ float4 load_floats(const float* data, int point, int channel) const {
