@@ -17,7 +17,7 @@ from ..._types import GSPLAT, tile_grid
 from .._errors import their_names
 from ._gradients import absgrad_probe, repack, sparse_gradients
 from ._meta import Later, Meta
-from .stages import (
+from ._stages import (
     NAMES,
     Visible,
     as_gaussians,
