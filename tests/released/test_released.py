@@ -49,6 +49,8 @@ def assert_matches(actual, recorded, tolerance):
     ("folder", "use"), [(f, use) for f in FOLDERS for use in recorded_in(f)], ids=name_of
 )
 def test_results_are_the_recorded_ones(folder, use, device, tmp_path):
+    if use in ("use_poses", "use_resuming_command"):
+        pytest.importorskip("pycolmap")
     program = program_for(folder)
     copy = shutil.copytree(folder, tmp_path / "files")  # so that no failure can rewrite them
     with torch.backends.cudnn.flags(enabled=False):  # cuDNN would round to TF32
