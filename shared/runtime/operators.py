@@ -44,6 +44,22 @@ def _refuse_tangents(name: str, arguments: Sequence[object]) -> None:
             raise NotImplementedError(f"{name} does not support forward-mode differentiation")
 
 
+def _are_plain(arguments: Sequence[Any], positions: Sequence[int]) -> bool:
+    """Whether the tensors at these positions are no more than their memory, or are None."""
+    try:
+        for position in positions:
+            if (tensor := arguments[position]) is None:
+                continue
+            if (kind := type(tensor)) is not Tensor and kind is not Parameter:
+                return False
+            # Meta and lazily zero tensors have no address; nor, harmlessly, do empty ones.
+            if tensor.is_neg() or not tensor.data_ptr():
+                return False
+    except RuntimeError:  # a tensor has no storage
+        return False
+    return True
+
+
 def _save_nothing(ctx: Any, inputs: object, output: object) -> None:
     """The set-up of an operator that has no gradient."""
 
@@ -136,33 +152,20 @@ class Operators:
             return operator(*arguments)
 
         # The dispatcher and its autograd wrapper cost more than a small kernel takes, so a call on
-        # plain tensors that torch is not watching goes round them. This is the hot path: it is one
-        # function because each further Python call would show in a small layer's time.
+        # plain tensors that torch is not watching goes round them.
         def call(*arguments: Any, **keywords: Any) -> Any:
             if is_dynamo_compiling():
                 return operator(*arguments, **keywords)
             if keywords or len(arguments) != count:
                 arguments = tuple(by_name(*arguments, **keywords).values())
-            if is_torch_watching():
+            if is_torch_watching() or not _are_plain(arguments, tensors_at):
                 return dispatch(*arguments)
-            wants_gradient = False
-            for position in tensors_at:
-                tensor = arguments[position]
-                if tensor is None:
-                    continue
-                kind = type(tensor)
-                try:
-                    # Meta and lazily zero tensors have no address; nor, harmlessly, do empty ones.
-                    plain = (kind is Tensor or kind is Parameter) and tensor.data_ptr()
-                except RuntimeError:  # it has no storage
-                    plain = False
-                if not plain or tensor.is_neg():
-                    return dispatch(*arguments)
-                wants_gradient = wants_gradient or tensor.requires_grad
             if not (arguments[0].is_cuda or arguments[0].is_cpu):
                 return dispatch(*arguments)
-            if wants_gradient and is_grad_enabled():
-                return tracked(*arguments)
+            if is_grad_enabled():
+                for position in tensors_at:
+                    if (tensor := arguments[position]) is not None and tensor.requires_grad:
+                        return tracked(*arguments)
             return kernel(*arguments)  # type: ignore[call-arg]
 
         return call

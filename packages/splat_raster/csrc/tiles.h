@@ -117,6 +117,8 @@ struct BinTiles {
   std::function<int*(int64_t)> reserve;  // allocates the indices
   int* ranges;                           // [tiles, 2]
   int64_t* entries;                      // how many the lists need; counting stops past kMaxRows
+  // If it is set, a GPU's host calls it while the kernels count, which is time it would only wait.
+  std::function<void()> while_counting;
 };
 
 template <Isa kIsa>

@@ -18,14 +18,16 @@ namespace kernelyard {
 
 using MaybeTensor = std::optional<Tensor>;
 
-// A Python function that allocates results whose length only a kernel can tell. It must keep them.
+// A Python function that allocates results in the middle of a call: those whose length only a
+// kernel can tell, for example. It must keep them alive.
 template <class Result>
 struct Allocator {
   py::handle function;
 
-  Result operator()(int64_t length) const {
+  template <class... Lengths>
+  Result operator()(Lengths... lengths) const {
     const py::gil_scoped_acquire gil;
-    return function(length).template cast<Result>();
+    return function(lengths...).template cast<Result>();
   }
 };
 

@@ -18,7 +18,7 @@ struct Extents {
 
 // Makes the lists, and leaves them in the operands' scene.
 inline void make_lists(Operands& in, const Extents& extents, std::optional<int> capacity,
-                       const ListResults& results) {
+                       const ListResults& results, std::function<void()> while_counting = {}) {
   if (capacity && (*capacity < 0 || *capacity > kMaxRows)) {
     fail("capacity: expected 0 to ", kMaxRows, ", got ", *capacity);
   }
@@ -34,6 +34,7 @@ inline void make_lists(Operands& in, const Extents& extents, std::optional<int> 
     in.entries.size = length;
     return in.indices(allocate(length));
   };
+  job.while_counting = std::move(while_counting);
   in.call.submit(job);
 }
 

@@ -58,11 +58,12 @@ inline void rasterize_backward(const Call& call, const SplatTensors& splats,
   call.submit(backward_job(in, images, in.separate(grads), absgrad, repeatable));
 }
 
+// The images are allocated here, so that the host can do it while it waits for the GPU's count.
 inline void draw(const Call& call, const PackedTensors& splats, PackedChannels channels,
                  const MaybeTensor& background, Size size, const DialectFields& dialect,
                  const MaybeTensor& absgrad, const Tensor& radii, bool inria,
                  std::optional<int> capacity, const ListResults& lists,
-                 const ImageTensors& images) {
+                 Allocator<ImageTensors> allocate_images) {
   Operands in(call, size, dialect);
   in.scene.splats = in.packed(splats, channels);
   in.images = in.sets;
@@ -73,8 +74,9 @@ inline void draw(const Call& call, const PackedTensors& splats, PackedChannels c
   extents.radii = in.per_gaussian<int>(radii, "radii", 2);
   extents.depths = {rows.data ? rows.data + kPackedDepth : nullptr, rows.stride};
   extents.inria = inria;
-  make_lists(in, extents, capacity, lists);
-  call.submit(forward_job(in, images));
+  std::optional<ImageTensors> images;
+  make_lists(in, extents, capacity, lists, [&] { images = allocate_images(); });
+  call.submit(forward_job(in, images ? *images : allocate_images()));
 }
 
 inline void draw_backward(const Call& call, const PackedTensors& splats, PackedChannels channels,

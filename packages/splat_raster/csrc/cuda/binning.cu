@@ -182,6 +182,7 @@ void run(const Cuda& cuda, const BinTiles& job) {
   if (job.capacity == BinTiles::kExact) {
     Reply reply(cuda);
     launch(cuda, sums_kernel, tile_grid, tally, tiles, reply.mailbox());
+    if (job.while_counting) job.while_counting();
     sizes = reply.wait<ListSizes>();
   } else {
     launch(cuda, sums_kernel, tile_grid, tally, tiles, Mailbox{});

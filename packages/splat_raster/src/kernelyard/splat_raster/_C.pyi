@@ -51,7 +51,7 @@ def draw(
     splats: _PackedTensors, channels: Sequence[int], background: Tensor | None,
     size: Sequence[int], dialect: Sequence[float], absgrad: Tensor | None,
     radii: Tensor, inria: bool, capacity: int | None,
-    lists: _ListResults, images: _ImageTensors, /,
+    lists: _ListResults, allocate_images: Callable[[], _ImageTensors], /,
 ) -> None: ...
 def draw_backward(
     splats: _PackedTensors, channels: Sequence[int], background: Tensor | None,

@@ -39,4 +39,4 @@ def empty_output(
             f" more than the padded input's {height, width}"
         )
     rows, columns = (height - span_height) // stride[0] + 1, (width - span_width) // stride[1] + 1
-    return input.new_empty((batch, filters, rows, columns))
+    return input.new_empty(batch, filters, rows, columns)

@@ -24,7 +24,7 @@ def _field_error(bits: int, **fields: Tensor) -> IndexError:
 def _empty_error(source: Tensor, nnf: Tensor, name: str) -> Tensor:
     require_rank(name, nnf, "B", "H", "W", "2")
     batch, height, width, _ = nnf.shape
-    return source.new_empty((batch, height, width))
+    return source.new_empty(batch, height, width)
 
 
 def _remap(source: Tensor, nnf: Tensor, patch_size: int, pad_size: int, check: bool) -> Tensor:

@@ -29,8 +29,8 @@ def _empty_results(q: Tensor, **_: object) -> tuple[Tensor, Tensor]:
     if q.dtype is torch.float32:
         out = empty_like(q)
     else:
-        out = q.new_empty((points, heads, size), dtype=torch.float32)
-    return out, out.new_empty((points, heads, 2))
+        out = q.new_empty(points, heads, size, dtype=torch.float32)
+    return out, out.new_empty(points, heads, 2)
 
 
 def _attend(

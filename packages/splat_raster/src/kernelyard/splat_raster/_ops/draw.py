@@ -49,26 +49,21 @@ _INPUTS_SCHEMA = (
 )
 
 
-def _empty_results(
+def _empty_images(
     means2d: Tensor, colors: Tensor | None, channels: Sequence[int], size: Size
-) -> tuple[Images, Tensor, Tensor]:
-    """The images, the ranges and the count of entries."""
+) -> Images:
     _first, packed_channels = channels
-    leading = means2d.shape[:-2]
-    return (
-        empty_images(
-            means2d, leading, size, packed_channels if colors is None else channels_of(colors)
-        ),
-        empty_ranges(means2d, leading, size),
-        means2d.new_empty((), dtype=torch.int64),
-    )
+    count = packed_channels if colors is None else channels_of(colors)
+    return empty_images(means2d, means2d.shape[:-2], size, count)
 
 
 def _fake_draw(
     means2d: Tensor, colors: Tensor | None, channels: Sequence[int], size: Size,
     capacity: int | None, **_: object,
 ) -> _Results:  # fmt: skip
-    images, ranges, entries = _empty_results(means2d, colors, channels, size)
+    images = _empty_images(means2d, colors, channels, size)
+    ranges = empty_ranges(means2d, means2d.shape[:-2], size)
+    entries = ranges.new_empty((), dtype=torch.int64)
     return *images, ranges, fake_indices(ranges, capacity), entries
 
 
@@ -77,17 +72,23 @@ def _draw(
     background: Tensor | None, size: Size, dialect: Sequence[float],
     absgrad: Tensor | None, radii: Tensor, inria: bool, capacity: int | None,
 ) -> _Results:  # fmt: skip
-    images, ranges, entries = _empty_results(means2d, colors, channels, size)
-    allocator = IndexAllocator(ranges)
+    ranges = empty_ranges(means2d, means2d.shape[:-2], size)
+    allocator, entries = IndexAllocator(ranges), ranges.new_empty((), dtype=torch.int64)
+    allocated: list[Images] = []
+
+    def allocate_images() -> Images:
+        allocated.append(_empty_images(means2d, colors, channels, size))
+        return allocated[0]
+
     try:
         _C.draw(
             (means2d, splats, colors), channels, background, size, dialect, absgrad, radii, inria,
-            capacity, (ranges, allocator, entries), images,
+            capacity, (ranges, allocator, entries), allocate_images,
         )  # fmt: skip
     except OUT_OF_MEMORY as error:
         allocator.blame_long_lists(error, capacity)
         raise
-    return *images, ranges, allocator.indices, entries
+    return *allocated[0], ranges, allocator.indices, entries
 
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: _Results) -> None:

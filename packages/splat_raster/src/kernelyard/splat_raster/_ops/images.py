@@ -21,10 +21,10 @@ INCOMING_SCHEMA = (
 def empty_images(like: Tensor, images: Sequence[int], size: Size, channels: int) -> Images:
     """`images` is the shape of their leading axes."""
     width, height, _tile = size
-    transmittance = like.new_empty((*images, height, width))
+    transmittance = like.new_empty(*images, height, width)
     return (
-        like.new_empty((*images, height, width, channels)),
-        like.new_empty((*images, height, width, 1)),
+        like.new_empty(*images, height, width, channels),
+        like.new_empty(*images, height, width, 1),
         transmittance,
         torch.empty_like(transmittance, dtype=torch.int32),
     )

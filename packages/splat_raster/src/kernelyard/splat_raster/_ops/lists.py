@@ -18,7 +18,7 @@ OUT_OF_MEMORY = (MemoryError, torch.cuda.OutOfMemoryError)
 
 def empty_ranges(like: Tensor, images: Sequence[int], size: Size) -> Tensor:
     """`images` is the shape of the leading axes."""
-    return like.new_empty((*images, *tile_grid(*size), 2), dtype=torch.int32)
+    return like.new_empty(*images, *tile_grid(*size), 2, dtype=torch.int32)
 
 
 def fake_indices(like: Tensor, capacity: int | None) -> Tensor:

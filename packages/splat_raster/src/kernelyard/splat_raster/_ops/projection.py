@@ -53,8 +53,8 @@ def _empty_splats(means: Tensor, viewmats: Tensor, **_: object) -> tuple[Tensor,
     if len(shape := means.shape) < 2:
         raise ValueError(f"means: expected shape [..., N, 3], got {list(shape)}")
     images, count = viewmats.shape[:-2], shape[-2]
-    means2d = means.new_empty((*images, count, 2))
-    splats = means.new_empty((*images, count, PACKED_FLOATS))
+    means2d = means.new_empty(*images, count, 2)
+    splats = means.new_empty(*images, count, PACKED_FLOATS)
     return means2d, splats, torch.empty_like(means2d, dtype=torch.int32)
 
 
@@ -83,8 +83,9 @@ def _differentiate(
     ctx: Any, grad_means2d: Tensor | None, grad_splats: Tensor | None, _grad_radii: object
 ) -> tuple[Tensor | None, ...]:
     *tensors, radii = ctx.saved_tensors
+    inputs: Inputs = (*tensors, *ctx.options)  # type: ignore[assignment]
     wanted = ctx.needs_input_grad[: len(DIFFERENTIABLE)]
-    grads = project_backward(*tensors, *ctx.options, radii, grad_means2d, grad_splats, wanted)  # type: ignore[call-arg, arg-type, unused-ignore]
+    grads = project_backward(*inputs, radii, grad_means2d, grad_splats, wanted)
     return grads + _NO_GRADIENTS
 
 
@@ -120,7 +121,7 @@ def _project_backward(
     if grad_viewmats is not None or grad_intrinsics is not None:
         *images, count, _ = radii.shape
         runs = (count + _CAMERA_RUN - 1) // _CAMERA_RUN
-        partial_sums = means.new_empty((*images, runs, _VIEWMAT_FLOATS + _INTRINSIC_FLOATS))
+        partial_sums = means.new_empty(*images, runs, _VIEWMAT_FLOATS + _INTRINSIC_FLOATS)
     _C.project_backward(
         gaussians, cameras, size, numbers, choices, radii, grad_means2d, grad_splats,
         grad_gaussians, partial_sums,

@@ -103,10 +103,8 @@ def degree_of(sh: Tensor, sh_rest: Tensor | None, degree: int | None, name: str)
     count = sh.shape[-2] if sh.dim() > 1 else 0
     if sh_rest is not None and sh_rest.dim() > 1:
         count += sh_rest.shape[-2]
-    highest = 0
-    while highest < MAX_DEGREE and (highest + 2) ** 2 <= count:
-        highest += 1
-    return highest
+    # Degree d has (d + 1)^2 coefficients. `torch.compile` could not follow a square root.
+    return 4 if count >= 25 else 3 if count >= 16 else 2 if count >= 9 else 1 if count >= 4 else 0
 
 
 def _for_each_camera(colors: Tensor, means: Tensor, means2d: Tensor) -> Tensor:
