@@ -103,5 +103,5 @@ class Workspace:
 
 
 def find_ninja() -> str | None:
-    """On PATH, or beside this Python's scripts if its environment has not been activated."""
-    return shutil.which("ninja") or shutil.which("ninja", path=sysconfig.get_path("scripts"))
+    """This Python's own ninja, else the one on PATH. Another version would rebuild everything."""
+    return shutil.which("ninja", path=sysconfig.get_path("scripts")) or shutil.which("ninja")
