@@ -309,11 +309,11 @@ def test_photographs_of_nothing(tmp_path):
 @pytest.mark.unsanitized
 def test_bare_photographs(tmp_path):
     (folder := tmp_path / "photos").mkdir()
-    for file in sorted((shared_folder("banana") / "images").iterdir())[:5]:
+    for file in sorted((shared_folder("banana") / "images").iterdir())[:6]:  # five are not always enough
         shutil.copy(file, folder)
-    with pytest.warns(UserWarning, match="finding the poses of 5 photographs"):
+    with pytest.warns(UserWarning, match="finding the poses of 6 photographs"):
         capture = load_capture(folder, holdout=0, workspace=tmp_path / "poses")
-    assert len(capture.train) >= 4
+    assert len(capture.train) >= 5
     assert len(capture.points) > 200
     assert_same_views(load_capture(folder, holdout=0, workspace=tmp_path / "poses"), capture)
-    assert len(list(folder.iterdir())) == 5
+    assert len(list(folder.iterdir())) == 6
