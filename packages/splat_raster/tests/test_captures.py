@@ -309,7 +309,8 @@ def test_photographs_of_nothing(tmp_path):
 @pytest.mark.unsanitized
 def test_bare_photographs(tmp_path):
     (folder := tmp_path / "photos").mkdir()
-    for file in sorted((shared_folder("banana") / "images").iterdir())[:6]:  # five are not always enough
+    photographs = sorted((shared_folder("banana") / "images").iterdir())
+    for file in photographs[:6]:  # COLMAP does not always pose five
         shutil.copy(file, folder)
     with pytest.warns(UserWarning, match="finding the poses of 6 photographs"):
         capture = load_capture(folder, holdout=0, workspace=tmp_path / "poses")
