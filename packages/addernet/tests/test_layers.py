@@ -175,6 +175,12 @@ def test_options_can_be_changed_on_a_finished_layer(device, changes):
         assert torch.equal(each(x), wanted(x))
 
 
+def test_an_option_may_be_set_to_any_sequence():
+    layer = Adder2d(3, 4, 3)
+    layer.stride = torch.tensor([2, 1]).numpy()
+    assert layer(torch.randn(3, 7, 8)).shape == (4, 3, 6)
+
+
 def test_a_bad_option_is_refused_when_it_is_set_and_changes_nothing():
     layer, x = Adder2d(3, 4, 3), torch.randn(2, 3, 7, 8)
     before = layer(x)

@@ -1,7 +1,7 @@
 """What the float and the 8-bit layers share: `torch.nn`'s options, and inputs seen as images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -123,8 +123,8 @@ class Windowed(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         """Users change a finished layer's options too, as they do those of `nn.Conv2d`."""
         if name in _WINDOW_OPTIONS and "_window" in vars(self):
-            if isinstance(value, list):
-                value = tuple(value)  # a list could be changed in place, unseen
+            if isinstance(value, Iterable) and not isinstance(value, str):
+                value = tuple(value)  # a list or an array could be changed in place, unseen
             self._update_window(**{name: value})
         super().__setattr__(name, value)
 
