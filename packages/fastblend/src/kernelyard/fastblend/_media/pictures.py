@@ -1,26 +1,23 @@
 """Folders of numbered pictures."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count
+from collections.abc import Iterator
 from pathlib import Path
 
 from torch import Tensor
 
 from .._frames import as_frame
-from .._runtime import FileError, filling
+from .._runtime import FileError
 from .._runtime.programs.pictures import (
     Header,
     decode,
     header_of,
     open_picture,
-    save_png,
     without_size_warnings,
 )
 from .pixels import channel_count, with_channels
 from .source import MAX_PIXELS, Clip, Size, note, require_size_in_limits, resized
-from .threads import WORKERS, mapped_ahead, working_behind
+from .threads import WORKERS, mapped_ahead
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
@@ -92,22 +89,3 @@ class Folder(Clip):
 
     def __iter__(self) -> Iterator[Tensor]:
         return mapped_ahead(self.__getitem__, range(len(self)), WORKERS)
-
-
-@contextmanager
-def writing_folder(path: Path, stems: Sequence[str] = ()) -> Iterator[Callable[[Tensor], None]]:
-    """Yields a function that takes each frame. The PNGs appear only if all goes well.
-
-    They are named by `stems` or, without those, numbered from 00000.
-    """
-    if path.exists() and not path.is_dir():
-        raise FileError(path, "it is not a folder")
-    numbers = count()
-    with filling(path) as staged, working_behind(WORKERS) as submit:
-
-        def write(frame: Tensor) -> None:
-            number = next(numbers)
-            stem = stems[number] if stems else f"{number:05d}"
-            submit(save_png, staged / f"{stem}.png", frame)
-
-        yield write

@@ -10,7 +10,8 @@ from torch import Tensor
 from .._runtime import FileError
 from .._runtime.programs.video import SUFFIXES, creating_video, open_video
 from .encoder import ClipEncoder
-from .pictures import Folder, writing_folder
+from .frame_folder import writing_folder
+from .pictures import Folder
 from .source import Clip
 from .threads import CONVERTERS, pool_of, working_behind
 from .video import Video

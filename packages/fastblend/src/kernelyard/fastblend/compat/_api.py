@@ -23,7 +23,7 @@ def _write(
     like: "Clip",
     others: Sequence["Clip"] = (),
 ) -> Result:
-    from .._media.pictures import writing_folder
+    from .._media.frame_folder import writing_folder
     from .._media.timing import DEFAULT_RATE, as_rate
     from .._media.writing import writing
 

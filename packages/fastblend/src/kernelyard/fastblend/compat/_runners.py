@@ -16,7 +16,7 @@ SavePath = str | PathLike[str] | None
 def _save(frames: Iterator[Tensor], save_path: SavePath) -> None:
     if save_path is None:
         raise ValueError("save_path: expected a folder, or the frames would be thrown away")
-    from .._media.pictures import writing_folder
+    from .._media.frame_folder import writing_folder
 
     with writing_folder(Path(save_path)) as write:
         for frame in frames:
