@@ -30,6 +30,16 @@ def _natural_order(path: Path) -> list[str | int]:
     return [*key, 0, path.name]
 
 
+def pictures_in(folder: Path) -> list[Path]:
+    """Every file that a reader of the folder would consider, in the order of their numbers."""
+    files = (
+        file
+        for file in folder.iterdir()
+        if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file()
+    )
+    return sorted(files, key=_natural_order)
+
+
 def _list_pictures(path: Path) -> list[Path]:
     """A folder's pictures in the order of their numbers, or the one picture that `path` is.
 
@@ -37,18 +47,14 @@ def _list_pictures(path: Path) -> list[Path]:
     """
     if not path.is_dir():
         return [path]
-    files = [
-        file
-        for file in path.iterdir()
-        if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file()
-    ]
+    files = pictures_in(path)
     if not files:
         raise FileError(path, f"it holds no pictures ({', '.join(SUFFIXES)})")
     numbered = [file for file in files if re.search("[0-9]", file.stem)]
     if numbered and len(numbered) < len(files):
         strays = ", ".join(sorted(file.name for file in set(files) - set(numbered)))
         note(f"{path}: left out for having no number: {strays}")
-    return sorted(numbered or files, key=_natural_order)
+    return numbered or files
 
 
 def _read_header(path: Path) -> Header:

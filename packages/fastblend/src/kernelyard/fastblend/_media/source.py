@@ -49,6 +49,7 @@ class Clip(ABC):
     """Upright frames [H, W, C], which can be read any number of times."""
 
     path: Path
+    files: list[Path]  # all that it reads: the video, or each picture
     size: Size  # that the frames are given in, which `resize_to` may change
     channels: int
     count: int | None  # of its frames; a video's is only what it claims

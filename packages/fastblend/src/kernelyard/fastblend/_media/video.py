@@ -37,6 +37,7 @@ class Video(Clip):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.files = [path]
         self.times: list[FrameTime] = []
         with open_video(path) as container:
             stream = self._stream_of(container)
