@@ -19,6 +19,7 @@ from .arguments import (
 )
 from .eager import eager, eagerly
 from .indices import IndexGuard, as_int32, first_outside
+from .loading import allow_loading
 from .native import Native
 from .operators import Operators
 from .programs.commands import keep_freed_memory, run_command
@@ -36,6 +37,7 @@ __all__ = [
     "Operators",
     "Ranks",
     "alert_nondeterministic",
+    "allow_loading",
     "as_float",
     "as_int",
     "as_int32",

@@ -1,5 +1,6 @@
 """Files and programs from earlier releases still load, resume and run. See README.md."""
 
+import dataclasses
 import importlib
 import shutil
 from pathlib import Path
@@ -68,3 +69,25 @@ def test_values_load_with_an_allow_list(folder):
     for name, value in values.items():
         assert type(value) in classes
         assert type(value).__name__ == name
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="torch.load has no allow-list by default")
+@pytest.mark.parametrize("folder", [f for f in FOLDERS if (f / "values.pt").exists()], ids=name_of)
+def test_values_load_with_plain_torch_load(folder):
+    classes = program_for(folder).VALUE_CLASSES
+    with torch.serialization.safe_globals(classes):
+        pass  # its end takes these classes off the allow-list, and must leave our entries
+    assert {type(value) for value in torch.load(folder / "values.pt").values()} == set(classes)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="torch.load has no allow-list by default")
+@pytest.mark.parametrize("folder", FOLDERS, ids=name_of)
+def test_only_values_are_on_the_allow_list(folder):
+    """Layers, matchers and trainers have behaviour, which a file must not get to steer."""
+    program_for(folder)
+    refused = torch.serialization.get_unsafe_globals_in_checkpoint(folder / "objects.pt")
+    assert [name for name in refused if name.startswith("kernelyard.")]
+    assert not [name for name in refused if name.endswith(("._Layout", "._Stage"))]
+    for entry in torch.serialization.get_safe_globals():
+        if isinstance(entry, tuple) and entry[1].startswith("kernelyard."):
+            assert issubclass(entry[0], tuple) or dataclasses.is_dataclass(entry[0])

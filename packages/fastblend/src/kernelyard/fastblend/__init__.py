@@ -4,6 +4,7 @@ from . import reference
 from ._functional import pairwise_patch_error, patch_error, remap
 from ._match import Match, match
 from ._plugin import backend, check_indices
+from ._runtime import allow_loading as _allow_loading
 from ._settings import Settings
 from ._video.deflicker import deflicker, iter_deflicker
 from ._video.interpolate import interpolate, iter_interpolate
@@ -23,3 +24,5 @@ __all__ = [
     "reference",
     "remap",
 ]
+
+_allow_loading(Match, Settings)

@@ -9,6 +9,7 @@ from ._layers import WindowAttention
 from ._models.stratified import StratifiedTransformer
 from ._plan import PairPlan
 from ._plugin import backend, check_indices
+from ._runtime import allow_loading as _allow_loading
 
 __all__ = [
     "Neighbours",
@@ -30,3 +31,5 @@ __all__ = [
     "scatter_softmax",
     "voxel_grid",
 ]
+
+_allow_loading(Neighbours, PairPlan)

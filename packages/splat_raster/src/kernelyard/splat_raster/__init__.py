@@ -8,6 +8,7 @@ from ._plugin import backend, check_indices
 from ._rendering.loss import image_loss, ssim
 from ._rendering.render import render
 from ._rendering.stages import bin_tiles, project, rasterize, spherical_harmonics
+from ._runtime import allow_loading as _allow_loading
 from ._scene import Cameras, Gaussians
 from ._training.recipe import Recipe
 from ._training.run import train
@@ -48,3 +49,20 @@ __all__ = [
     "ssim",
     "train",
 ]
+
+_allow_loading(
+    Cameras,
+    Capture,
+    Dialect,
+    Gaussians,
+    Projection,
+    Raster,
+    Recipe,
+    Rendering,
+    Scores,
+    TileLists,
+    View,
+    compat.diff_gaussian_rasterization.GaussianRasterizationSettings,
+    compat.gausplat.BackwardOutputs,
+    compat.gausplat.Outputs,
+)

@@ -11,7 +11,7 @@ from .._geometry import Neighbours, ball_query, farthest_point_sample, knn
 from .._grouping import by_inverse_distance, gather
 from .._layers import Block, KPConv, WindowAttention
 from .._plan import PairPlan
-from .._runtime import as_int, require_shape, require_tensors
+from .._runtime import allow_loading, as_int, require_shape, require_tensors
 
 _STEM_RADIUS = 2.5  # in units of `grid_size`
 _STEM_NEIGHBOURS = 34
@@ -37,6 +37,11 @@ class _Layout(NamedTuple):
     xyz: Tensor
     stem_neighbours: Tensor | None
     stages: list[_Stage]
+
+
+# Users store what `prepare` returns, and earlier releases' files name the module `_model`.
+allow_loading(_Layout, _Stage)
+allow_loading(_Layout, _Stage, module="kernelyard.pointops_rpe._model")
 
 
 class _Samples(NamedTuple):
