@@ -54,3 +54,23 @@ def test_an_operator_can_gain_an_argument_with_a_default(operators):
         assert torch.autograd.grad(call(x, 3.0, 4).sum(), x)[0].tolist() == [12]
         assert torch.autograd.grad(call(x, 3.0).sum(), x)[0].tolist() == [6]
         assert call(x.to("meta"), 3.0).shape == (2,)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_compiler_stays_out_of_a_kernel_at_which_it_breaks_its_graph(operators):
+    traced = []
+
+    def positives(x):
+        traced.append(torch.compiler.is_dynamo_compiling())
+        return x.new_empty(len(x)).copy_(x)[x > 0]
+
+    operator = operators.define(
+        "positives(Tensor x) -> Tensor",
+        kernel=positives,
+        fake=lambda x: x.new_empty(torch.library.get_ctx().new_dynamic_size()),
+        dynamic_size=True,
+    )
+    compiled = torch.compile(lambda x: 2 * operator(x - 1), backend="eager")
+    for _ in range(2):
+        assert compiled(torch.tensor([0.0, 4.0])).tolist() == [6]
+    assert traced == [False, False]

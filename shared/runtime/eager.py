@@ -15,12 +15,15 @@ T = TypeVar("T")
 
 def eager(function: Callable[P, T]) -> Callable[P, T]:
     """`torch.compiler.disable`, without the second that importing the compiler takes."""
+    disabled: list[Callable[P, T]] = []  # made once, on the first call that needs it
 
     @wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
-        if may_be_compiling():
-            return torch.compiler.disable(function)(*arguments, **options)
-        return function(*arguments, **options)
+        if not may_be_compiling():
+            return function(*arguments, **options)
+        if not disabled:
+            disabled.append(torch.compiler.disable(function))
+        return disabled[0](*arguments, **options)
 
     return call
 

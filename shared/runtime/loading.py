@@ -14,6 +14,6 @@ def allow_loading(*classes: type, module: str | None = None) -> None:
     """
     if torch.__version__ < "2.6":  # the allow-list takes no pairs
         return
-    # A pair is an entry of its own, which the end of a user's `safe_globals([cls])` leaves in place.
+    # A pair is an entry of its own, which outlasts a user's `with safe_globals([cls])`.
     pairs = [(cls, f"{module or cls.__module__}.{cls.__qualname__}") for cls in classes]
     torch.serialization.add_safe_globals([*pairs])

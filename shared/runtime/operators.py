@@ -12,12 +12,16 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from .arguments import require_same_device
+from .eager import eager
 from .torch_internals import direct_apply, is_torch_watching
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
 Setup = Callable[[Any, Any, Any], None]
 Gradient = Callable[..., Any]
+
+# The tag with which `torch.compile` leaves an operator out of CUDA graphs, if torch has it.
+_WAITING_TAGS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
 # One argument of a schema, such as "Tensor? bias" or "int[2] stride=[1, 1]".
 _ARGUMENT = re.compile(r"(?:\(|, )(?P<type>[A-Za-z]\S*) (?P<name>\w+)(?P<default>=)?")
@@ -104,6 +108,8 @@ class Operators:
         fake: Callable[..., Any],
         setup: Setup = _save_nothing,
         backward: Gradient | None = None,
+        waits: bool = False,
+        dynamic_size: bool = False,
     ) -> Callable[P, Result]:
         """Registers an operator, and returns a function that calls it.
 
@@ -115,6 +121,9 @@ class Operators:
                 arguments as keywords, so it can name those that it needs and end in `**_`.
             setup, backward: as for `torch.library.register_autograd`. Without them,
                 differentiating the operator raises.
+            waits: whether every call waits for the GPU, so that no CUDA graph can hold it.
+            dynamic_size: whether a result's size can depend on values. The fake tells which calls
+                have such a result, and the compiler leaves just those out of its CUDA graphs.
 
         Returns:
             A function with the kernel's signature. Keywords cost a few microseconds more.
@@ -137,9 +146,11 @@ class Operators:
             require_same_device(**named)
             return fake(**named)
 
-        self._library.define(schema)
+        self._library.define(schema, tags=_WAITING_TAGS if waits else [])
+        # The compiler may break its graph at a dynamic size, and would then trace into the kernel.
+        dispatched = eager(kernel) if dynamic_size else kernel
         for key in ("CPU", "CUDA"):
-            self._library.impl(name, kernel, key)
+            self._library.impl(name, dispatched, key)
         torch.library.register_fake(qualified, checked_fake, lib=self._library)
         torch.library.register_autograd(qualified, gradient, setup_context=setup, lib=self._library)
         operator = getattr(getattr(torch.ops, self._namespace), name).default

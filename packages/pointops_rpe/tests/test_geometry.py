@@ -20,6 +20,7 @@ from kernelyard_testing import (
     needs_gpu,
     with_gradients,
 )
+from kernelyard_testing.contract import as_list, exported, outside_cuda_graphs
 
 SIZES = [700, 0, 1, 33, 5, 64]
 
@@ -204,3 +205,41 @@ def test_voxel_grid(device):
         voxel_grid(pos, 1, start=pos[:, :1])
     with pytest.raises(ValueError, match=r"size: 1e-09 cuts the points into more than 2\^62"):
         voxel_grid(pos, 1e-9)
+
+
+WAITING_CALLS = [
+    pytest.param("_search", lambda xyz, ends: knn(xyz, ends, 3), id="knn"),
+    pytest.param("_search", lambda xyz, ends: ball_query(xyz, ends, 0.5, 3), id="ball_query"),
+    pytest.param(
+        "farthest_point_sample",
+        lambda xyz, ends: farthest_point_sample(xyz, ends, ends // 2),
+        id="sample",
+    ),
+]
+needs_the_tag = pytest.mark.skipif(
+    not hasattr(torch.Tag, "cudagraph_unsafe"), reason="needs torch's tag cudagraph_unsafe"
+)
+
+
+@needs_the_tag
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(("name", "function"), WAITING_CALLS)
+def test_geometry_is_left_out_of_compiled_cuda_graphs(name, function):
+    program = exported(function, [torch.rand(20, 3), torch.tensor([8, 20])])
+    assert outside_cuda_graphs(program) == [name]
+    assert (
+        torch.Tag.cudagraph_unsafe in getattr(torch.ops.kernelyard_pointops_rpe, name).default.tags
+    )
+
+
+@needs_gpu
+@needs_the_tag
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(("name", "function"), WAITING_CALLS)
+def test_geometry_under_reduce_overhead(name, function):
+    torch.compiler.reset()
+    compiled = torch.compile(function, mode="reduce-overhead")
+    for _ in range(3):  # warm-up, recording, replay
+        torch.compiler.cudagraph_mark_step_begin()
+        cloud = torch.rand(20, 3, device="cuda"), torch.tensor([8, 20], device="cuda")
+        assert_all_near(as_list(compiled(*cloud)), as_list(function(*cloud)))

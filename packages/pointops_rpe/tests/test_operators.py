@@ -16,7 +16,7 @@ from kernelyard_testing import (
     needs_gpu,
     with_gradients,
 )
-from kernelyard_testing.contract import Case, OperatorContract
+from kernelyard_testing.contract import Case, OperatorContract, exported, outside_cuda_graphs
 
 ARGUMENTS = {
     dot: ["q", "index", "table", "rel_idx"],
@@ -132,6 +132,11 @@ def test_compiles_without_a_row_count(device):
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         actual = with_gradients(torch.compile(value, fullgraph=True), tensors)
     assert_all_near(actual, with_gradients(value, tensors))
+
+
+@pytest.mark.unsanitized
+def test_without_a_row_count_it_is_left_out_of_compiled_cuda_graphs():
+    assert outside_cuda_graphs(exported(value, make(value).values())) == [value.__name__]
 
 
 INDICES = [(dot, "index", 13), (dot, "rel_idx", 7), (value, "index0", 13), (value, "index1", 17)]

@@ -16,7 +16,7 @@ from kernelyard.splat_raster import (
     reference,
 )
 from kernelyard_testing import golden
-from kernelyard_testing.contract import Case, OperatorContract
+from kernelyard_testing.contract import Case, OperatorContract, exported, outside_cuda_graphs
 
 BOXES = ("means2d", "radii", "depths")
 SPLATS = ("means2d", "conics", "colors", "opacities")
@@ -215,3 +215,9 @@ def test_compiles_without_a_capacity(device, make_boxes):
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         actual = torch.compile(bin_tiles, fullgraph=True)(*boxes, 37, 21)
     assert_same_lists(actual, bin_tiles(*boxes, 37, 21))
+
+
+@pytest.mark.unsanitized
+def test_without_a_capacity_it_is_left_out_of_compiled_cuda_graphs(make_boxes):
+    program = exported(lambda *boxes: bin_tiles(*boxes, 37, 21), make_boxes())
+    assert outside_cuda_graphs(program) == ["bin_tiles"]

@@ -21,7 +21,7 @@ from kernelyard_testing import (
     needs_gpu,
     with_gradients,
 )
-from kernelyard_testing.contract import Case, OperatorContract
+from kernelyard_testing.contract import Case, OperatorContract, exported, outside_cuda_graphs
 
 MODELS = ["pinhole", "ortho", "fisheye"]
 
@@ -319,6 +319,17 @@ def test_compiles_without_a_capacity(device, make_world):
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         actual = differentiated(torch.compile(images, fullgraph=True), world)
     assert_all_near(actual, differentiated(images, world), 1e-4)
+
+
+@pytest.mark.unsanitized
+def test_without_a_capacity_it_is_left_out_of_compiled_cuda_graphs(make_world):
+    world = make_world()
+
+    def draw(*tensors):
+        return call(render, dict(zip(world, tensors, strict=True))).colors
+
+    program = exported(draw, world.values())
+    assert outside_cuda_graphs(program) == ["_draw"]
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,28 @@ def as_arrays(outputs):
     return [y.detach().numpy() for y in as_list(outputs)]
 
 
+def exported(function, tensors):
+    class Module(torch.nn.Module):
+        def forward(self, *tensors):
+            return tuple(as_list(function(*tensors)))
+
+    return torch.export.export(Module(), tuple(tensors), strict=False)
+
+
+def outside_cuda_graphs(program):
+    """The operators of an exported program that `torch.compile` would leave out of a CUDA graph.
+
+    They are those with the tag, and those with a result whose size depends on values.
+    """
+    tag = getattr(torch.Tag, "cudagraph_unsafe", None)
+    return [
+        node.target.name().partition("::")[2]
+        for node in program.graph.nodes
+        if getattr(node.target, "namespace", "").startswith("kernelyard")
+        and (tag in node.target.tags or node.meta.get("unbacked_bindings"))
+    ]
+
+
 class OperatorContract:
     """Subclasses provide a `case` fixture."""
 
@@ -103,14 +125,10 @@ class OperatorContract:
 
     @pytest.mark.unsanitized
     def test_export_keeps_values_and_gradients(self, case, device):
-        class Module(torch.nn.Module):
-            def forward(self, *tensors):
-                return tuple(as_list(case.function(*tensors)))
-
         tensors = case.tensors(device)
-        exported = torch.export.export(Module(), tuple(tensors), strict=False).module()
-        actual, expected = case.run(tensors, exported), case.run(tensors)
-        assert_all_near(actual, expected, SAME)
+        program = exported(case.function, tensors)
+        assert_all_near(case.run(tensors, program.module()), case.run(tensors), SAME)
+        assert not outside_cuda_graphs(program)
 
     def test_meta_tensors_give_the_shapes(self, case):
         tensors = case.tensors()

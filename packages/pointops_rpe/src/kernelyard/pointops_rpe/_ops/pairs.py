@@ -183,6 +183,7 @@ value = operators.define(
     fake=_fake_value,
     setup=_setup_value,
     backward=_differentiate_value,
+    dynamic_size=True,
 )
 
 

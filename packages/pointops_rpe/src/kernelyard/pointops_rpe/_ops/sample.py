@@ -26,4 +26,6 @@ sample = operators.define(
     "farthest_point_sample(Tensor xyz, Tensor offset, Tensor new_offset) -> Tensor",
     kernel=_sample,
     fake=_fake_sample,
+    waits=True,
+    dynamic_size=True,
 )

@@ -52,4 +52,5 @@ find_neighbours = operators.define(
     " float? radius) -> (Tensor indices, Tensor squares)",
     kernel=_find_neighbours,
     fake=_empty_neighbours,
+    waits=True,
 )

@@ -54,4 +54,5 @@ bin_tiles = operators.define(
     " bool check) -> (Tensor, Tensor)",
     kernel=_bin_tiles,
     fake=_fake_lists,
+    dynamic_size=True,
 )

@@ -128,6 +128,7 @@ draw = operators.define(
     fake=_fake_draw,
     setup=_setup,
     backward=_differentiate,
+    dynamic_size=True,
 )
 
 

@@ -1,6 +1,7 @@
 """The memory for tile lists, whose length only binning can tell."""
 
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def fake_indices(like: Tensor, capacity: int | None) -> Tensor:
 
 def _host_memory() -> int:
     """The bytes that this process may use. Linux grants more, and kills a process that uses it."""
+    if sys.platform != "linux":  # elsewhere it is left to the allocation to fail
+        return sys.maxsize
     limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         try:
