@@ -77,7 +77,7 @@ struct Unblend {
   template <bool kPlain>
   KY_INLINE Share<V> undo(const Dialect& dialect, const Splat& splat, const float* splat_color,
                           V power, V uncapped, int position) {
-    uncapped = is_drawn<kPlain>(splat, power) & (position <= count) ? uncapped : V{};
+    uncapped = (is_drawn<kPlain>(splat, power) & (position <= count)) ? uncapped : V{};
     const V alpha = kPlain ? uncapped : lesser(uncapped, all<V>(dialect.max_alpha));
     transmittance *= reciprocal(1 - alpha);
     const V weight = alpha * transmittance;

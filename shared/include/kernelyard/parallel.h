@@ -17,11 +17,13 @@ inline bool in_forked_child = false;
 // For large results that are about to be written. Faulting in and freeing small pages is work
 // that threads cannot share.
 template <class T>
-void prefer_huge_pages(T* data, int64_t count) {
+void prefer_huge_pages([[maybe_unused]] T* data, [[maybe_unused]] int64_t count) {
+#ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHuge = 2 << 20;
   const uintptr_t start = reinterpret_cast<uintptr_t>(data), begin = round_up(start, kHuge);
   const uintptr_t end = (start + count * sizeof(T)) / kHuge * kHuge;
   if (data && begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
 }
 
 // Calls body(task) for each task in [0, tasks). The team is all of `threads` or nobody: resizing

@@ -119,10 +119,19 @@ KY_INLINE auto sum_lanes(V vector) {
   }
 }
 
+// The chosen lanes of `a` and `b`, where those of `b` are numbered after those of `a`.
+template <int... kLane, class V>
+KY_INLINE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kLane...);  // which g++ has only from 12 on
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){kLane...});
+#endif
+}
+
 // totals[i] = sum_lanes(vectors[i]) for four vectors, in half the shuffles.
 KY_INLINE void sum_lanes_of_four(const Vec<float>* vectors, float* totals) {
   using Four = VectorOf<float, 16>::type;
-  using Order = VectorOf<int, 16>::type;
   const auto fold = [](auto vector, auto self) -> Four {
     if constexpr (sizeof vector == sizeof(Four)) {
       return vector;
@@ -133,7 +142,7 @@ KY_INLINE void sum_lanes_of_four(const Vec<float>* vectors, float* totals) {
     }
   };
   const auto add_pairs = [](Four a, Four b) {
-    return __builtin_shuffle(a, b, Order{0, 2, 4, 6}) + __builtin_shuffle(a, b, Order{1, 3, 5, 7});
+    return shuffle<0, 2, 4, 6>(a, b) + shuffle<1, 3, 5, 7>(a, b);
   };
   const Four sums = add_pairs(add_pairs(fold(vectors[0], fold), fold(vectors[1], fold)),
                               add_pairs(fold(vectors[2], fold), fold(vectors[3], fold)));

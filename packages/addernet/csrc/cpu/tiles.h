@@ -56,14 +56,12 @@ void with_lanes(int groups, int channels, Body&& body) {
 // One round of a transposition: rows kStep apart swap their off-diagonal blocks of kStep lanes.
 template <class T, int kStep, int... kLane>
 KY_INLINE void swap_blocks(Vec<T>* rows, std::integer_sequence<int, kLane...> lanes) {
-  using Order = decltype(rows[0] < rows[0]);
-  constexpr Order kLow{(kLane & kStep ? kLanes<T> + kLane - kStep : kLane)...};
 #pragma GCC unroll 16
   for (int i = 0; i < kLanes<T>; ++i) {
     if (i & kStep) continue;
     const Vec<T> a = rows[i], b = rows[i + kStep];
-    rows[i] = __builtin_shuffle(a, b, kLow);
-    rows[i + kStep] = __builtin_shuffle(a, b, kLow + kStep);
+    rows[i] = shuffle<(kLane & kStep ? kLanes<T> + kLane - kStep : kLane)...>(a, b);
+    rows[i + kStep] = shuffle<(kLane & kStep ? kLanes<T> + kLane : kLane + kStep)...>(a, b);
   }
   if constexpr (kStep > 1) swap_blocks<T, kStep / 2>(rows, lanes);
 }

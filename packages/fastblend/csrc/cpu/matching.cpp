@@ -143,7 +143,8 @@ KY_INLINE void improve_segment(const Improve<uint8_t>& job, int64_t item, Point 
       listed_count = 0;
       for (int i = 0; i < count; ++i) {
         listed[listed_count] = i;
-        listed_count += (!(next[i] == initial[i]) & !(next[i] == best[i])) | always;
+        const bool moved = !(next[i] == initial[i]), untried = !(next[i] == best[i]);
+        listed_count += (moved & untried) | always;
       }
     }
     float errors[kSegment];

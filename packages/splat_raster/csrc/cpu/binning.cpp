@@ -89,8 +89,12 @@ int sort_by_depth(int threads, const Boxes& boxes, Keyed* sorted) {
 
 // The run of tiles that a Gaussian enters in one row of its box, counted from the box's left.
 // Counting and filling call one copy of this, so that they cannot round differently.
-__attribute__((noinline, noclone)) std::pair<int, int> span_of(const Boxes& boxes,
-                                                               const Candidate& candidate, int y) {
+#ifdef __clang__
+__attribute__((noinline, noduplicate))
+#else
+__attribute__((noinline, noclone))
+#endif
+std::pair<int, int> span_of(const Boxes& boxes, const Candidate& candidate, int y) {
   constexpr int kStep = kLanes<float>;
   alignas(64) static constexpr float kSteps[] = {0, 1, 2,  3,  4,  5,  6,  7,
                                                  8, 9, 10, 11, 12, 13, 14, 15};

@@ -23,7 +23,11 @@ void for_each(int threads, const Job& job) {
   parallel_ranges(threads, job.count, 16384, [&](int64_t begin, int64_t end) {
     [[maybe_unused]] const FlushDenormals flushing;
     const Job own = job;
+#ifdef __clang__
+#pragma clang loop vectorize(assume_safety)
+#else
 #pragma GCC ivdep
+#endif
     for (int64_t i = begin; i < end; ++i) own(i);
   });
 }
