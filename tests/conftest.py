@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import kernelyard_toolkit as toolkit
+from kernelyard_compilers import HostCompiler
 from kernelyard_testing.processes import EmptyEnvironment, copy_sources
 
 
@@ -14,6 +16,13 @@ def _kept_objects(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KERNELYARD_BUILD_DIR", str(Path(folder).resolve()))
         yield
+
+
+@pytest.fixture(scope="session")
+def own_nvcc(_kept_objects):
+    """An nvcc of this machine's that works, or None."""
+    trials = Path(os.environ["KERNELYARD_BUILD_DIR"], "trials")
+    return toolkit.first_usable(toolkit.system_nvccs(), HostCompiler(), trials)[0]
 
 
 @pytest.fixture

@@ -93,7 +93,7 @@ def test_a_cpu_only_build_refuses_cuda_tensors(complaint):
 
 
 @needs_gpu
-@pytest.mark.skipif(not toolkit.system_nvcc(), reason="needs nvcc on PATH")
+@pytest.mark.skipif(not toolkit.system_nvccs(), reason="needs nvcc on PATH")
 def test_a_build_for_another_gpu_names_this_one_and_the_fix(complaint):
     major, minor = torch.cuda.get_device_capability()
     other = "9.0" if major == 8 else "8.0"

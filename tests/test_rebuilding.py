@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-import kernelyard_toolkit as toolkit
 from kernelyard_testing.processes import run
 
 # In place of a plugin's own sources, so that a whole build takes seconds.
@@ -19,8 +18,13 @@ SMALL_SOURCES = {
     "cpu/nested/uses_shared.cpp": '#include "kernelyard/common.h"',
     "cuda/uses_own.cu": '#include "own.h"',
 }
-WITH_CUDA = bool(toolkit.system_nvcc())
-USERS_OF_OWN = {"uses_own.cpp", "uses_own.cu"} if WITH_CUDA else {"uses_own.cpp"}
+
+
+@pytest.fixture
+def users_of_own(own_nvcc, monkeypatch):
+    """The sources that include own.h. The build has CUDA where that needs no download."""
+    monkeypatch.setenv("KERNELYARD_CUDA", "1" if own_nvcc else "0")
+    return {"uses_own.cpp", "uses_own.cu"} if own_nvcc else {"uses_own.cpp"}
 
 
 @pytest.fixture
@@ -46,7 +50,6 @@ def compiled_by(*command, package, **variables):
         *(sys.executable, *command),
         cwd=package,
         KERNELYARD_BUILD_DIR=None,
-        KERNELYARD_CUDA=int(WITH_CUDA),
         TORCH_CUDA_ARCH_LIST="9.0",
         **variables,
     )
@@ -58,10 +61,10 @@ def append(file, text):
     file.write_text(file.read_text() + text)
 
 
-def test_a_change_to_python_compiles_nothing(package, tmp_path):
+def test_a_change_to_python_compiles_nothing(package, tmp_path, users_of_own):
     """Even though each isolated build gets its libraries' headers in a new folder."""
     install = "-m", "pip", "install", "--no-deps", "--upgrade", f"--target={tmp_path / 'site'}", "."
-    assert compiled_by(*install, package=package) == USERS_OF_OWN | {
+    assert compiled_by(*install, package=package) == users_of_own | {
         "bindings.cpp",
         "uses_shared.cpp",
     }
@@ -70,13 +73,13 @@ def test_a_change_to_python_compiles_nothing(package, tmp_path):
     assert (tmp_path / "site/kernelyard/addernet/models.py").read_text().endswith("# edited\n")
 
 
-def test_a_change_to_a_header_or_a_flag_compiles_its_users(package, sources):
+def test_a_change_to_a_header_or_a_flag_compiles_its_users(package, sources, users_of_own):
     def compiled(**variables):
         return compiled_by("setup.py", "build_ext", package=package, **variables)
 
     assert compiled()
     append(package / "csrc/own.h", "// edited\n")
-    assert compiled() == USERS_OF_OWN
+    assert compiled() == users_of_own
     append(sources / "shared/include/kernelyard/common.h", "// edited\n")
     assert compiled() == {"uses_shared.cpp"}
     assert compiled(CXXFLAGS="-DOTHER") == {"bindings.cpp", "uses_own.cpp", "uses_shared.cpp"}

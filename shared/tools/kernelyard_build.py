@@ -2,29 +2,29 @@
 
 import importlib.util
 import os
-import platform
-import runpy
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 from setuptools.command.sdist import sdist
 
-SHARED = Path(__file__).resolve().parents[1]
+if os.name == "nt":
+    sys.exit("error: Kernelyard does not build on Windows. Use WSL 2: run `wsl --install`.")
 
-if TYPE_CHECKING:
-    import kernelyard_ninja as ninja
-    import kernelyard_toolkit as toolkit
-else:  # this folder is not on sys.path
-    ninja = SimpleNamespace(**runpy.run_path(str(SHARED / "tools" / "kernelyard_ninja.py")))
-    toolkit = SimpleNamespace(**runpy.run_path(str(SHARED / "tools" / "kernelyard_toolkit.py")))
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+
+import kernelyard_architectures as architectures
+import kernelyard_ninja as ninja
+import kernelyard_toolkit as toolkit
+from kernelyard_compilers import HostCompiler, UnusableError
+
+SHARED = Path(__file__).resolve().parents[1]
 
 # In link order. The linker keeps the first copy of an inline function, which must be the one that
 # every processor can run.
@@ -49,7 +49,7 @@ def missing_requirement(distribution: str) -> SystemExit:
     )
 
 
-def mirror_sources(workspace: "ninja.Workspace") -> None:
+def mirror_sources(workspace: ninja.Workspace) -> None:
     workspace.mirror(Path("csrc"), "csrc")
     for part in ("include", "src"):
         workspace.mirror(SHARED / part, f"shared/{part}")
@@ -60,14 +60,22 @@ def mirror_sources(workspace: "ninja.Workspace") -> None:
         workspace.mirror(Path(spec.origin).parent / "include" / library, f"libraries/{library}")
 
 
-def compile_module(output: Path, workspace: "ninja.Workspace") -> None:
+def host_compiler() -> HostCompiler:
+    try:
+        return HostCompiler()
+    except UnusableError as error:
+        raise toolkit.BuildError(
+            f"the C++ compiler {os.environ.get('CXX') or 'g++'!r} {error}. "
+            "Install g++ 11 or later, or set CXX"
+        ) from None
+
+
+def compile_module(output: Path, workspace: ninja.Workspace) -> None:
     """Compiles what has changed in ./csrc and in the shared code, and links the module."""
-    cxx = flags_from("CXX") or ["g++"]
-    if not shutil.which(cxx[0]):
-        raise toolkit.BuildError(f"no C++ compiler {cxx[0]!r}: install g++ 11 or later, or set CXX")
+    compiler = host_compiler()
+    cxx, cxx_version = compiler.command, compiler.version
     if not (ninja_path := ninja.find_ninja()):
         raise missing_requirement("ninja")
-    cxx_version = subprocess.check_output([*cxx, "--version"], text=True)
     mirror_sources(workspace)
 
     gpu_objects: list[str] = []
@@ -75,18 +83,23 @@ def compile_module(output: Path, workspace: "ninja.Workspace") -> None:
     environment: dict[str, str] = {}
     libraries = ["-pthread"]
     if toolkit.cuda_wanted():
-        cuda = toolkit.Toolkit()
+        cuda = toolkit.choose_nvcc(compiler, trials_folder(), plugin=package_folder().name)
         program, environment = cuda.invocation()
-        cuda_macro = [f'-DKERNELYARD_CUDA_ARCHS="{cuda.describe_archs()}"']
-        nvcc = [program, f"-ccbin={cxx[-1]}", *NVCC_FLAGS, *cuda.gencode_flags(), *INCLUDES]
+        requested = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+        archs = architectures.choose_archs(requested, cuda.known_archs())
+        cuda_macro = [f'-DKERNELYARD_CUDA_ARCHS="{architectures.describe_archs(archs)}"']
+        gencode = architectures.gencode_flags(archs)
+        nvcc = [program, compiler.for_nvcc, *NVCC_FLAGS, *gencode, *INCLUDES]
         for source in workspace.files("csrc/cuda", "*.cu") + workspace.files("shared/src", "*.cu"):
             version = cuda.version + cxx_version
             gpu_objects.append(workspace.add_object(source, [*nvcc, *cuda_macro], version))
-        libraries += [str(cuda.static_runtime()), "-ldl", "-lrt"]
+        libraries += [str(cuda.static_runtime), "-ldl", "-lrt"]
 
     host = [*cxx, *CXX_FLAGS, *flags_from("CXXFLAGS"), *INCLUDES]
-    levels = X86_LEVELS if platform.machine() == "x86_64" else [[]]
-    python = ["-Ilibraries", "-isystem", sysconfig.get_path("include")]
+    levels = X86_LEVELS if "__x86_64__" in compiler.macros else [[]]
+    # Debian's pyconfig.h includes a file from /usr/include, where conda's g++ does not look.
+    headers = Path(sysconfig.get_path("include"))
+    python = ["-Ilibraries", "-isystem", str(headers), "-idirafter", str(headers.parent)]
     for_bindings = [*host, *levels[0], *python, *cuda_macro, "-O2"]
     objects = [workspace.add_object("csrc/bindings.cpp", for_bindings, cxx_version), *gpu_objects]
     for level in levels:
@@ -113,10 +126,17 @@ def package_folder() -> Path:
     return init.parent
 
 
+def kept_folder() -> Path:
+    return Path(os.environ.get("KERNELYARD_BUILD_DIR") or "build/native").resolve()
+
+
+def trials_folder() -> Path:
+    return kept_folder() / "trials"
+
+
 class BuildExt(build_ext):
     def build_extension(self, ext: Extension) -> None:
-        kept = Path(os.environ.get("KERNELYARD_BUILD_DIR") or "build/native").resolve()
-        with ninja.Workspace(kept / package_folder().name) as workspace:
+        with ninja.Workspace(kept_folder() / package_folder().name) as workspace:
             compile_module(Path(self.get_ext_fullpath(ext.name)), workspace)
 
 
@@ -155,8 +175,6 @@ def setup_plugin() -> None:
     inits = (init for init in package.rglob("__init__.py") if "_runtime" not in init.parts)
     folders = sorted(init.parent for init in inits)
     module = f"kernelyard.{package.name}"
-    # As a setup requirement, the compiler joins the isolated environment only when it is needed.
-    fetch_nvcc = toolkit.cuda_wanted() and not toolkit.system_nvcc()
     setup(
         package_dir={"": "src"},
         packages=[".".join(folder.parts[1:]) for folder in folders],
@@ -164,5 +182,6 @@ def setup_plugin() -> None:
         include_package_data=False,
         ext_modules=[Extension(f"{module}._C", ["csrc/bindings.cpp"])],
         cmdclass={"build_ext": BuildExt, "build_py": BuildPy, "sdist": Sdist},
-        setup_requires=toolkit.PYPI_COMPILER if fetch_nvcc else [],
+        # As a setup requirement, the compiler joins the isolated environment only when needed.
+        setup_requires=toolkit.requirements_to_fetch(trials_folder()),
     )

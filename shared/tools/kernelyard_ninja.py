@@ -97,8 +97,8 @@ class Workspace:
     def build(self, ninja: str, environment: Mapping[str, str]) -> bool:
         """Brings everything up to date, and returns whether that succeeded."""
         (self.folder / "build.ninja").write_text("".join(self._statements))
-        jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
-        command = [ninja, "-j", jobs]
+        jobs = os.environ.get("MAX_JOBS")  # ninja's own choice heeds a container's share of cores
+        command = [ninja, "-j", jobs] if jobs else [ninja]
         return not subprocess.run(command, cwd=self.folder, env=os.environ | environment).returncode
 
 

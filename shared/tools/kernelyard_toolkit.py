@@ -1,25 +1,36 @@
-"""Finds the CUDA compiler and decides which GPUs to compile for."""
+"""Chooses the CUDA compiler, or one to fetch, and says what to do where none will serve."""
 
 import ctypes
 import os
-import re
+import platform
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
+from kernelyard_compilers import OLDEST_CUDA, HostCompiler, Nvcc, UnusableError, pypi_nvcc
+
+PYPI_CUDA = 13  # PyPI has no earlier compiler
 # Pinned together: nvcc's own requirements admit a newer nvvm, whose output its ptxas rejects.
-PYPI_COMPILER = [
+CUDA_13_0 = [
     "nvidia-cuda-nvcc==13.0.88",
     "nvidia-nvvm==13.0.88",
     "nvidia-cuda-crt==13.0.88",
     "nvidia-cuda-runtime==13.0.96",
     "nvidia-cuda-cccl==13.0.85",
 ]
-DEFAULT_ARCHS = ["75", "80", "86", "89", "90", "100", "120"]
+CUDA_13_2 = [
+    "nvidia-cuda-nvcc==13.2.86",
+    "nvidia-nvvm==13.2.86",
+    "nvidia-cuda-crt==13.2.86",
+    "nvidia-cuda-runtime==13.2.86",
+    "nvidia-cuda-cccl==13.2.86",
+]
+LAST_GLIBC_OF_CUDA_13_0 = (2, 41)  # later ones declare rsqrt, and not as its headers do
+# With a g++ and a glibc of its own, this works whatever the machine's are.
 CUDA_12_RECIPE = (
     "micromamba create -p ./cuda12 -c conda-forge cuda-version=12.8 cuda-nvcc-impl "
-    "cuda-cudart-static cuda-cudart-dev cuda-cccl"
+    "cuda-cudart-static cuda-cudart-dev cuda-cccl gxx=13 "
+    f"sysroot_linux-{platform.machine().removeprefix('x86_')}=2.28"
 )
 
 
@@ -37,17 +48,12 @@ def cuda_wanted() -> bool:
     return choice == "1"
 
 
-def system_nvcc() -> Path | None:
-    # A CUDA_HOME that holds only the run-time libraries is common, so the search goes on.
-    if (home := os.environ.get("CUDA_HOME")) and (nvcc := Path(home, "bin", "nvcc")).is_file():
-        return nvcc
-    found = shutil.which("nvcc")
-    return Path(found) if found else None
-
-
-def pypi_nvcc() -> Path | None:
-    candidates = (Path(entry, "nvidia", "cu13", "bin", "nvcc") for entry in sys.path)
-    return next((nvcc for nvcc in candidates if nvcc.is_file()), None)
+def system_nvccs() -> list[Path]:
+    """The nvcc under CUDA_HOME, then each one on PATH."""
+    home = os.environ.get("CUDA_HOME")
+    folders = [str(Path(home, "bin")), *os.get_exec_path()] if home else os.get_exec_path()
+    found = (shutil.which("nvcc", path=folder) for folder in folders)
+    return list(dict.fromkeys(Path(nvcc).absolute() for nvcc in found if nvcc))
 
 
 def driver_major() -> int | None:
@@ -60,102 +66,80 @@ def driver_major() -> int | None:
     return version.value // 1000 or None
 
 
-def check_driver(compiler: int, driver: int | None) -> None:
-    if driver is not None and driver < compiler:
-        raise BuildError(
-            f"this machine's driver runs CUDA {driver}, but the compiler is CUDA {compiler}. "
-            f"Get an older one with `{CUDA_12_RECIPE}` and set CUDA_HOME to that folder, "
-            "or set KERNELYARD_CUDA=0 for a CPU-only build."
-        )
+def pypi_compiler(host: HostCompiler) -> list[str]:
+    """The oldest that suits, because a driver cannot compile PTX from a later CUDA than its own."""
+    return CUDA_13_0 if host.glibc <= LAST_GLIBC_OF_CUDA_13_0 else CUDA_13_2
 
 
-def choose_archs(requested: str, supported: list[str]) -> list[tuple[str, bool]]:
-    """(architecture, with PTX) pairs, from a list in TORCH_CUDA_ARCH_LIST's notation."""
-    if not requested.strip():
-        archs = [arch for arch in DEFAULT_ARCHS if arch in supported]
-        return [(arch, arch == archs[-1]) for arch in archs]
-    chosen = []
-    for entry in requested.replace(";", " ").replace(",", " ").split():
-        match = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)?", entry)
-        if not match:
-            raise BuildError(
-                f"TORCH_CUDA_ARCH_LIST: expected entries like 8.6 or 9.0+PTX, got {entry!r}"
-            )
-        arch = match[1] + match[2]
-        # Containers export long lists that start with GPUs which these kernels never run on.
-        if arch in supported and int(arch) >= int(DEFAULT_ARCHS[0]):
-            chosen.append((arch + match[3], bool(match[4])))
-        else:
-            print(f"warning: TORCH_CUDA_ARCH_LIST: cannot build for {entry}", file=sys.stderr)
-    if not chosen:
-        raise BuildError(
-            f"TORCH_CUDA_ARCH_LIST: nothing in {requested!r} is both 7.5 or later "
-            "and known to this nvcc"
-        )
-    return chosen
+def first_usable(
+    paths: list[Path], host: HostCompiler, kept: Path
+) -> tuple[Nvcc | None, list[str]]:
+    """The first nvcc that works, and what is wrong with each one before it."""
+    faults: list[str] = []
+    for path in paths:
+        try:
+            return Nvcc(path, host, driver_major(), kept), faults
+        except UnusableError as error:
+            faults.append(f"{path} {error}")
+    return None, faults
 
 
-class Toolkit:
-    """One nvcc, its static run-time library, and the architectures of this build."""
+def _pypi_can_serve() -> bool:
+    return sys.platform == "linux" and (driver_major() or PYPI_CUDA) >= PYPI_CUDA
 
-    def __init__(self) -> None:
-        nvcc = system_nvcc() or pypi_nvcc()
-        if nvcc is None:
-            raise BuildError(
-                "no nvcc was found. Build with isolation, which fetches one, or set CUDA_HOME, "
-                f"or `pip install {' '.join(PYPI_COMPILER)}`, "
-                "or set KERNELYARD_CUDA=0 for a CPU-only build."
-            )
-        self.nvcc = nvcc
-        self.version = self._ask(r"release (\d.*)", "--version")[0]
-        major = int(self.version.split(".")[0])
-        if major < 12:
-            raise BuildError(f"{nvcc} is CUDA {major}; set CUDA_HOME to CUDA 12 or later")
-        check_driver(major, driver_major())
-        supported = self._ask(r"sm_(\d+)", "--list-gpu-code")
-        self.archs = choose_archs(os.environ.get("TORCH_CUDA_ARCH_LIST", ""), supported)
 
-    def _ask(self, pattern: str, *arguments: str) -> list[str]:
-        answer = subprocess.run(
-            [self.nvcc, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ).stdout
-        if found := re.findall(pattern, answer):
-            return found
-        raise BuildError(f"`{self.nvcc} {' '.join(arguments)}` said: {answer}")
+def requirements_to_fetch(kept: Path) -> list[str]:
+    """What an isolated build must install to have an nvcc that works.
 
-    def _setting(self, name: str) -> str:
-        """Asks nvcc for one of its own variables, since the nvcc on PATH may be a wrapper."""
-        return self._ask(rf"#\$ {name}=(.*)", "--dryrun", "-c", "probe.cu")[0].strip()
+    A machine's faults are left for the compiling step to report, since an sdist needs no compiler.
+    """
+    if not cuda_wanted() or not _pypi_can_serve():
+        return []
+    try:
+        host = HostCompiler()
+    except UnusableError:
+        return []
+    nvcc, _ = first_usable(system_nvccs(), host, kept)
+    return [] if nvcc else pypi_compiler(host)
 
-    def invocation(self) -> tuple[str, dict[str, str]]:
-        """The command that runs this nvcc, and the environment variables that it needs.
 
-        A compiler from PyPI lies in a new temporary folder for each build. Objects can be kept
-        only if no command names that folder, and its headers count as the system's.
-        """
-        if self.nvcc != pypi_nvcc():
-            return str(self.nvcc.absolute()), {}
-        headers = re.findall(r'"-I([^"]*)"', self._setting("INCLUDES"))
-        searched = {"PATH": [str(self.nvcc.parent)], "CPLUS_INCLUDE_PATH": headers}
-        return "nvcc", {
-            name: os.pathsep.join(filter(None, [*folders, os.environ.get(name)]))
-            for name, folders in searched.items()
-        }
+def _ways_on(host: HostCompiler, install: str) -> list[str]:
+    driver = driver_major()
+    ways = []
+    if _pypi_can_serve() and not pypi_nvcc():
+        pins = " ".join(pypi_compiler(host))
+        ways += ["Build with isolation, which fetches an nvcc:", f"    {install}"]
+        ways += ["Without isolation, install that nvcc first:", f"    pip install {pins}"]
+    if sys.platform == "linux" and (driver or OLDEST_CUDA) >= OLDEST_CUDA:
+        ways += ["Build with CUDA 12.8 and a g++ that suits it:", f"    {CUDA_12_RECIPE}"]
+        ways += [f"    CUDA_HOME=$PWD/cuda12 CXX=$PWD/cuda12/bin/g++ {install}"]
+    if driver and driver < PYPI_CUDA:
+        ways += [f"Update the driver, which runs CUDA {driver}, to 580 or later. On Ubuntu:"]
+        ways += ["    sudo ubuntu-drivers install nvidia:580 && sudo reboot", f"    {install}"]
+    return [*ways, "Build for the CPU alone:", f"    KERNELYARD_CUDA=0 {install}"]
 
-    def static_runtime(self) -> Path:
-        top = Path(self._setting("TOP"))
-        for folder in ("lib", "lib64", "targets/*/lib", "lib/*-linux-gnu", "../*-linux-gnu"):
-            for library in top.glob(f"{folder}/libcudart_static.a"):
-                return library
-        raise BuildError(f"the CUDA toolkit at {top} has no libcudart_static.a")
 
-    def gencode_flags(self) -> list[str]:
-        flags = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch, _ in self.archs]
-        return flags + [
-            f"-gencode=arch=compute_{arch},code=compute_{arch}" for arch, ptx in self.archs if ptx
+def choose_nvcc(host: HostCompiler, kept: Path, plugin: str) -> Nvcc:
+    """The machine's own nvcc if one works, else PyPI's."""
+    install = f"pip install ./packages/{plugin}"
+    fetched = pypi_nvcc()
+    nvcc, faults = first_usable(system_nvccs() + ([fetched] if fetched else []), host, kept)
+    if nvcc is None:
+        lines = [
+            f"no nvcc {'here can build the CUDA kernels' if faults else 'was found'}.",
+            *(f"  {fault}" for fault in faults),
+            "Do one of these, in the root of a checkout.",
+            *(f"  {way}" for way in _ways_on(host, install)),
         ]
-
-    def describe_archs(self) -> str:
-        return " ".join(
-            re.sub(r"(\d[af]?)$", r".\1", arch) + "+PTX" * ptx for arch, ptx in self.archs
+        raise BuildError("\n".join(lines))
+    for fault in faults:
+        print(f"warning: passing over an nvcc: {fault}", file=sys.stderr)
+    if driver_major() is None:  # as in a container's build, whose result may well meet a GPU
+        print(
+            "note: this machine has no NVIDIA driver, so it can run only the CPU kernels.\n"
+            f"  The CUDA ones are built all the same, by {nvcc.path}.\n"
+            f"  To leave them out, which is much quicker: KERNELYARD_CUDA=0 {install}\n"
+            f"  To build them for one GPU: TORCH_CUDA_ARCH_LIST=8.6 {install}",
+            file=sys.stderr,
         )
+    return nvcc

@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(kThreads) message_kernel(Dot<T> job, BlockLayo
 
 template <class T, int kWidth>
 __device__ __forceinline__ void atomic_add(T* to, const Pack<T, kWidth>& value) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010  // CUDA 12.0 has no atomicAdd of a float4
   if constexpr (kWidth == 4) {
     atomicAdd(reinterpret_cast<float4*>(to), {value.at[0], value.at[1], value.at[2], value.at[3]});
   } else
