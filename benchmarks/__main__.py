@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import warnings
 from types import ModuleType
 
@@ -66,6 +67,8 @@ def _run_jobs(plugin: str, jobs: list[str], arguments: argparse.Namespace) -> No
 def main() -> None:
     parser = _parser()
     arguments = parser.parse_args()
+    if limits := os.environ.get("KERNELYARD_GPU_LIMITS"):
+        print(f"Our kernels, and no others, run under KERNELYARD_GPU_LIMITS={limits}.")
     if arguments.names == ["host"]:
         host.print_table(_device(arguments))
         return

@@ -6,6 +6,8 @@
 namespace kernelyard {
 namespace {
 
+constexpr int kOldestArch = 75;  // the build refuses any before it
+
 __device__ int flags[kUnreadFlag + 1];
 
 __global__ void probe_kernel() {}
@@ -28,9 +30,13 @@ void check_device(const Cuda& cuda) {
   cudaDeviceProp device;
   check(cudaGetDeviceProperties(&device, cuda.device));
   const std::string arch = std::to_string(device.major) + "." + std::to_string(device.minor);
+  const std::string name = std::string(device.name) + " (compute capability " + arch + ")";
+  if (10 * device.major + device.minor < kOldestArch) {
+    throw std::runtime_error(name + " is too old: the kernels need compute capability 7.5 or " +
+                             "later, so use the CPU");
+  }
   throw std::runtime_error(
-      std::string("this build cannot run on ") + device.name + " (compute capability " + arch +
-      "): " + cudaGetErrorString(status) +
+      "this build cannot run on " + name + ": " + cudaGetErrorString(status) +
       ". It was built for " KERNELYARD_CUDA_ARCHS "; reinstall with TORCH_CUDA_ARCH_LIST=" + arch);
 }
 

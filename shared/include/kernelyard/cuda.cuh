@@ -8,6 +8,7 @@
 #include <string>
 
 #include "kernelyard/backend.h"
+#include "kernelyard/gpu_limits.h"
 
 namespace kernelyard {
 
@@ -22,10 +23,20 @@ inline void check(cudaError_t status) {
 
 inline cudaStream_t stream_of(const Cuda& cuda) { return static_cast<cudaStream_t>(cuda.stream); }
 
+// Every question about the device goes through here, so that KERNELYARD_GPU_LIMITS holds for all.
 inline int attribute(const Cuda& cuda, cudaDeviceAttr which) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, which, cuda.device));
-  return value;
+  switch (which) {
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin:
+      return lesser(value, gpu_limits().shared_per_block);
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
+      return lesser(value, gpu_limits().shared_per_multiprocessor);
+    case cudaDevAttrMultiProcessorCount:
+      return lesser(value, gpu_limits().multiprocessors);
+    default:
+      return value;
+  }
 }
 
 inline int multiprocessors(const Cuda& cuda) {
@@ -65,10 +76,10 @@ inline void allow_most_shared(const Cuda& cuda, const void* kernel) {
 template <class... Parameters, class... Arguments>
 void launch(const Cuda& cuda, void (*kernel)(Parameters...), Grid grid,
             const Arguments&... arguments) {
-  constexpr size_t kSharedWithoutOptIn = 48 << 10;
   if (grid.blocks == 0) return;
   if (grid.blocks > INT32_MAX) throw std::invalid_argument("the input is too large for one launch");
   if (grid.shared_bytes > kSharedWithoutOptIn) {
+    gpu_limits().check_launch(grid.shared_bytes);
     allow_most_shared(cuda, reinterpret_cast<const void*>(kernel));
   }
   kernel<<<unsigned(grid.blocks), grid.threads, grid.shared_bytes, stream_of(cuda)>>>(arguments...);
