@@ -6,6 +6,7 @@ share one folder of objects too, so that each C++ or CUDA file is compiled only 
 
 import hashlib
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -33,18 +34,28 @@ TEST_TOOLS = [
     "tqdm",
     "zstandard",
 ]
+ARM_TORCH = "torch==2.9.1"  # later releases for Arm are CUDA builds, of several GB
+ARM_TEST_TOOLS = ["pytest>=8.4", "numpy", "pillow>=10.1", "scipy"]
+TORCH_REQUIREMENTS = ["filelock", "fsspec", "jinja2", "networkx", "sympy", "typing-extensions"]
 BUILD_TOOLS = ["build", "setuptools>=77", "ninja", "pybind11>=3,<4", "apache-tvm-ffi>=0.1.15,<0.2"]
 DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "tqdm"]
 BUILD_SETTINGS = ["KERNELYARD_CUDA", "CUDA_HOME", "CXX", "CXXFLAGS", "LDFLAGS"]
 OBJECTS = Path(os.environ.get("KERNELYARD_BUILD_DIR") or ".nox/objects").resolve()
 MOST_TEST_WORKERS = 4
+# Each card's compute capability, its bytes of shared memory for a block and an SM, and its SMs.
+SMALL_GPUS = {"t4": ("7.5", "65536,65536", 40), "rtx": ("8.6", "101376,102400", 28)}
+ARM_LIBRARIES = "/usr/aarch64-linux-gnu"  # where Debian's cross compiler has its glibc
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-CUDA_12 = [
+# From conda-forge. Drivers of both CUDA 12 and 13 run this nvcc's code, and what this g++ links
+# needs no glibc after 2.28.
+WHEEL_COMPILERS = [
     "cuda-version=12.8",
     "cuda-nvcc-impl",
     "cuda-cudart-static",
     "cuda-cudart-dev",
     "cuda-cccl",
+    "gxx=13",
+    "sysroot_linux-64=2.28",
 ]
 
 
@@ -118,32 +129,33 @@ class Environment:
             self.pip_once(plugin, state, *options, TORCH_CUDA_ARCH_LIST=archs)
         return self
 
-    def sanitized(self, plugin: str) -> Path:
-        """A folder for PYTHONPATH, with a CPU build of the plugin under ASan and UBSan."""
-        folder = self.root / "sanitized" / plugin
+    def variant(self, name: str, plugin: str, **settings: str) -> Path:
+        """A folder for PYTHONPATH, with the plugin as it is built under these variables."""
+        folder = self.root / name / plugin
         options = ("--no-deps", "--upgrade", f"--target={folder}", f"./packages/{plugin}")
-        flags = {"CXXFLAGS": f"{SANITIZERS} -O1 -g1", "LDFLAGS": SANITIZERS, "KERNELYARD_CUDA": "0"}
-        self.pip_once(f"sanitized-{plugin}", digest(sources_of(plugin), flags), *options, **flags)
+        state = digest(sources_of(plugin), settings, *map(os.environ.get, BUILD_SETTINGS))
+        self.pip_once(f"{name}-{plugin}", state, *options, **settings)
         return folder
 
     def module(self, *arguments: str, **env: str) -> None:
         env = {"KERNELYARD_BUILD_DIR": str(OBJECTS), **env}
         self.session.run(self.python, "-m", *arguments, env=env)
 
-    def pytest_in_parallel(self, *arguments: str) -> None:
+    def pytest_in_parallel(self, *arguments: str, **env: str) -> None:
         """Runs a worker on each core, since most tests spend their time in one thread of Python.
 
         Each worker keeps two threads, so that the kernels' parallel code is still tested. Idle
         threads must then sleep, or they would spin on the cores of the other workers.
         """
-        workers = min(len(os.sched_getaffinity(0)), MOST_TEST_WORKERS)
+        workers = ("--numprocesses=logical", f"--maxprocesses={MOST_TEST_WORKERS}")
         self.module(
-            *("pytest", "-q", f"--numprocesses={workers}", "--dist=loadgroup"),
+            *("pytest", "-q", *workers, "--dist=loadgroup"),
             *arguments,
             *self.session.posargs,
             OMP_NUM_THREADS="2",
             OMP_WAIT_POLICY="passive",
             TORCHINDUCTOR_COMPILE_THREADS="1",  # or each process starts a pool that imports torch
+            **env,
         )
 
 
@@ -183,6 +195,18 @@ def typecheck(session: nox.Session) -> None:
     env.module("mypy", *packages, "benchmarks", "examples", "noxfile.py", "shared/tools")
 
 
+@nox.session(venv_backend="venv")
+def precompile(session: nox.Session) -> None:
+    """Compile what `test` and `integration` will need. Safe to run while they do, as CI does."""
+    session.install("--quiet", *BUILD_TOOLS)
+    kept = {"KERNELYARD_BUILD_DIR": str(OBJECTS), "TORCH_CUDA_ARCH_LIST": one_architecture()}
+    for cpu_only in ({}, {"KERNELYARD_CUDA": "0"}):
+        for plugin in PLUGINS:
+            with tempfile.TemporaryDirectory() as unused, session.chdir(f"packages/{plugin}"):
+                command = ("setup.py", "--quiet", "build_ext", f"--build-lib={unused}")
+                session.run("python", *command, env=kept | cpu_only)
+
+
 @nox.session
 @each_plugin
 def test(session: nox.Session, plugin: str) -> None:
@@ -212,14 +236,82 @@ def sanitize(session: nox.Session, plugin: str) -> None:
     env, cxx = Environment(session, *TEST_TOOLS), os.environ.get("CXX") or "g++"
     # Python is not instrumented, so ASan must load first, with the library whose throws it hooks.
     first = [ask(*cxx.split(), f"-print-file-name=lib{name}.so") for name in ("asan", "stdc++")]
+    flags = {"CXXFLAGS": f"{SANITIZERS} -O1 -g1", "LDFLAGS": SANITIZERS, "KERNELYARD_CUDA": "0"}
     env.module(
         *("pytest", "-q", "--capture=sys", f"packages/{plugin}/tests/test_properties.py"),
         *("-k", "not cuda", *session.posargs),
-        PYTHONPATH=str(env.sanitized(plugin)),
+        PYTHONPATH=str(env.variant("sanitized", plugin, **flags)),
         LD_PRELOAD=" ".join(first),
         ASAN_OPTIONS="detect_leaks=0",
         UBSAN_OPTIONS="print_stacktrace=1",
     )
+
+
+@nox.session
+@each_plugin
+def clang(session: nox.Session, plugin: str) -> None:
+    """Test a CPU build by clang, which must give no warning. Arguments go to pytest."""
+    env = Environment(session, *TEST_TOOLS)
+    built = env.variant("clang", plugin, CXX="clang++", CXXFLAGS="-Werror", KERNELYARD_CUDA="0")
+    env.pytest_in_parallel(
+        f"packages/{plugin}/tests", PYTHONPATH=str(built), CUDA_VISIBLE_DEVICES=""
+    )
+
+
+def install_for_arm(env: Environment, *arguments: str) -> Path:
+    """A folder for PYTHONPATH, with these requirements' wheels for aarch64."""
+    folder = env.root / "arm" / digest(arguments)
+    platforms = ("--platform=manylinux_2_28_aarch64", "--platform=manylinux2014_aarch64")
+    options = ("--only-binary=:all:", "--no-compile", "--upgrade", f"--target={folder}")
+    env.pip_once(f"arm-{folder.name}", "", *platforms, *options, *arguments)
+    return folder
+
+
+@nox.session
+@each_plugin
+def arm(session: nox.Session, plugin: str) -> None:
+    """Cross-compile for aarch64, and test the kernels under qemu. Arguments go to pytest."""
+    for program in ("aarch64-linux-gnu-g++", "qemu-aarch64"):
+        if not shutil.which(program):
+            session.error(f"This needs {program}: `apt install g++-aarch64-linux-gnu qemu-user`.")
+    env = Environment(session, "pip", torch=False)
+    version = ask(env.python, "-c", "import sysconfig; print(sysconfig.get_python_version())")
+    home = from_conda_forge(session, f"python={version}", subdir="linux-aarch64")
+    # pip would choose torch's requirements for this machine's processor, and fetch CUDA.
+    torch = install_for_arm(env, "--no-deps", ARM_TORCH)
+    libraries = install_for_arm(env, *TORCH_REQUIREMENTS, *ARM_TEST_TOOLS)
+    built = env.variant(
+        "arm",
+        plugin,
+        CXX="aarch64-linux-gnu-g++",
+        CXXFLAGS=f"-isystem {shlex.quote(str(home / 'include' / f'python{version}'))}",
+        SETUPTOOLS_EXT_SUFFIX=".so",  # the usual one names this machine's processor
+        KERNELYARD_CUDA="0",
+    )
+    session.run(
+        *("qemu-aarch64", "-L", ARM_LIBRARIES, str(home / "bin" / "python"), "-m", "pytest", "-q"),
+        # The tests of a kernel are those that are run for each SIMD level.
+        *(f"packages/{plugin}/tests", "-k", "baseline", *session.posargs),
+        env={"PYTHONPATH": os.pathsep.join(map(str, [built, torch, libraries]))},
+    )
+
+
+@nox.session
+@nox.parametrize("card", list(SMALL_GPUS), ids=list(SMALL_GPUS))
+def small_gpu(session: nox.Session, card: str) -> None:
+    """Run the CUDA tests and benchmarks as a T4 or an RTX card would. Arguments go to pytest."""
+    capability, shared_memory, multiprocessors = SMALL_GPUS[card]
+    env = Environment(session, *TEST_TOOLS)
+    probe = "import torch; print('%d.%d' % torch.cuda.get_device_capability())"
+    if float(ask(env.python, "-c", probe) or 0) < float(capability):
+        session.error(f"This needs a GPU of capability {capability} or later, and CUDA's torch.")
+    # A later GPU's driver compiles the PTX, which has the code that such a card runs.
+    archs = f"{capability}+PTX"
+    path = os.pathsep.join(str(env.variant(card, p, TORCH_CUDA_ARCH_LIST=archs)) for p in PLUGINS)
+    limits = f"{shared_memory},{multiprocessors}"
+    env.pytest_in_parallel("packages", "-k", "cuda", PYTHONPATH=path, KERNELYARD_GPU_LIMITS=limits)
+    # A lower count of SMs would idle the others under some kernels and not under the rest.
+    env.module("benchmarks", "--no-peers", PYTHONPATH=path, KERNELYARD_GPU_LIMITS=shared_memory)
 
 
 @nox.session
@@ -229,38 +321,53 @@ def fuzz(session: nox.Session) -> None:
     env.module("tests.fuzz", *session.posargs, PYTHONPATH="shared/testing")
 
 
-def cuda_12(session: nox.Session) -> dict[str, str]:
-    """Variables that choose CUDA 12's compiler, whose code both 12's and 13's drivers run."""
-    home = Path(".nox", "cuda12").resolve()
-    chosen = Path(os.environ.get("CUDA_HOME", home), "bin", "nvcc")
-    if os.environ.get("KERNELYARD_CUDA") == "0":
+def find_conda() -> str | None:
+    return next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+
+
+def from_conda_forge(session: nox.Session, *packages: str, subdir: str = "linux-64") -> Path:
+    """A folder with these packages, which is made once."""
+    home = Path(".nox", f"conda-{digest(packages, subdir)}").resolve()
+    if not (home / "complete").exists():
+        conda = find_conda() or session.error("This needs micromamba, mamba or conda.")
+        shutil.rmtree(home, ignore_errors=True)
+        options = ("--yes", "--quiet", "--override-channels", "--channel=conda-forge")
+        session.run(
+            conda, "create", f"--prefix={home}", *options, *packages, env={"CONDA_SUBDIR": subdir}
+        )
+        (home / "complete").touch()
+    return home
+
+
+def wheel_compilers(session: nox.Session) -> dict[str, str]:
+    """The variables that choose the compilers for wheels."""
+    if not find_conda():
+        session.warn("Without conda, this machine's own nvcc and glibc must be old enough.")
         return {}
-    if "release 12" in ask(str(chosen), "--version"):
-        return {"CUDA_HOME": str(chosen.parents[1])}
-    if not chosen.exists() and "release 12" in ask("nvcc", "--version"):
-        return {}
-    if not (home / "bin" / "nvcc").exists():
-        if not (conda := next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)):
-            session.warn("Without conda or a CUDA 12 nvcc, the wheels will need a CUDA 13 driver.")
-            return {}
-        channel = ("--override-channels", "--channel=conda-forge")
-        session.run(conda, "create", "--yes", "--quiet", f"--prefix={home}", *channel, *CUDA_12)
-    return {"CUDA_HOME": str(home)}
+    home = from_conda_forge(session, *WHEEL_COMPILERS)
+    # conda's g++ would make each module look for libraries in this folder, on any machine.
+    for specs in home.glob("lib/gcc/*/*/specs"):
+        text = specs.read_text()
+        specs.unlink()  # it may be a hard link into conda's cache
+        specs.write_text(text.replace(f"-rpath {home / 'lib'}", ""))
+    return {"CUDA_HOME": str(home), "CXX": str(home / "bin" / "g++")}
 
 
 @nox.session
 @each_plugin
 def build(session: nox.Session, plugin: str) -> None:
-    """Put an sdist, and a manylinux wheel for every GPU architecture, in dist/."""
+    """Put an sdist, and a manylinux_2_28 wheel for every GPU architecture, in dist/."""
     env = Environment(session, *BUILD_TOOLS, "auditwheel>=6.4", "patchelf", torch=False)
+    compilers = wheel_compilers(session)
     with tempfile.TemporaryDirectory() as staged:
-        env.module("build", f"--outdir={staged}", f"packages/{plugin}", **cuda_12(session))
+        env.module("build", f"--outdir={staged}", f"packages/{plugin}", **compilers)
         (wheel,), (sdist,) = (Path(staged).glob(kind) for kind in ("*.whl", "*.tar.gz"))
         for old in Path("dist").glob(f"kernelyard_{plugin}-*"):
             old.unlink()
         # The kernels use the OpenMP that torch has loaded; a copy would start a second pool.
         repair = ("repair", "--exclude=libgomp.so.1", "--wheel-dir=dist", str(wheel))
-        env.module("auditwheel", *repair, PATH=f"{env.root / 'bin'}:{os.environ['PATH']}")
+        path = os.pathsep.join([str(env.root / "bin"), *os.get_exec_path()])
+        env.module("auditwheel", *repair, "--plat=manylinux_2_28_x86_64", "--only-plat", PATH=path)
         shutil.copy(sdist, "dist")
 
 
