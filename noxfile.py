@@ -31,6 +31,7 @@ TEST_TOOLS = [
     "pillow>=10.1",
     "pycolmap>=4.2",
     "scipy",
+    "tifffile>=2024.8.10",
     "tqdm",
     "zstandard",
 ]

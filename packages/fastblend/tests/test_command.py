@@ -191,6 +191,89 @@ def test_transparency_is_kept_where_it_can_be(run, tmp_path):
         assert np.array_equal(pixels_of(out, "rgba"), frames)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.webp", {"lossless": True}), ("a.png", {}), ("a.apng", {}), ("a.GIF", {}), ("a.tif", {})],
+)
+def test_an_animation_is_a_clip_with_its_own_timing(run, tmp_path, name, options):
+    frames = ramps() // 32 * 32  # few enough colours for a GIF
+    frames[:, 0, 0, 0] = range(4)  # or a frame like the last would be merged with it
+    first, *rest = map(Image.fromarray, frames)
+    style, guide = tmp_path / name, save_video(tmp_path / "guide.mp4", frames)
+    first.save(style, save_all=True, append_images=rest, duration=[40, 160, 40, 70], **options)
+    for out in ("out", "out.mp4"):
+        assert run("deflicker", guide, style, "-o", tmp_path / out, "--window", 0) == ""
+    assert np.array_equal(pixels_of(tmp_path / "out"), frames)
+    times = facts(guide)[4] if name == "a.tif" else [0, 0.04, 0.2, 0.24]
+    assert facts(tmp_path / "out.mp4")[4] == times
+
+
+def test_an_animation_keeps_its_transparency(run, tmp_path):
+    frames = np.full((3, 32, 48, 4), 255, np.uint8)
+    frames[1, :9], frames[2, :20] = 0, 0
+    first, *rest = map(Image.fromarray, frames)
+    first.save(clip := tmp_path / "a.png", save_all=True, append_images=rest)
+    run("deflicker", clip, clip, "-o", tmp_path / "out", "--window", 0)
+    assert np.array_equal(pixels_of(tmp_path / "out"), frames)
+
+
+@pytest.mark.parametrize("frames_left", [1, 3])
+def test_a_gif_that_is_cut_between_frames_gets_a_note(run, tmp_path, frames_left):
+    first, *rest = map(Image.fromarray, ramps())
+    first.save(clip := tmp_path / "a.gif", save_all=True, append_images=rest, duration=40)
+    start_of_frame = b"!\xf9\x04"
+    clip.write_bytes(
+        start_of_frame.join(clip.read_bytes().split(start_of_frame)[: frames_left + 1])
+    )
+    notes = run("deflicker", clip, clip, "-o", tmp_path / "out", "--window", 0)
+    assert "a.gif lacks the end of a GIF, so it may be cut off" in notes
+    assert len(pixels_of(tmp_path / "out")) == frames_left
+
+
+def test_a_video_under_a_gifs_name_is_read(run, tmp_path):
+    clip = save_video(tmp_path / "a.mp4", ramps()).rename(tmp_path / "a.gif")
+    run("deflicker", clip, clip, "-o", tmp_path / "out", "--window", 0)
+    assert len(pixels_of(tmp_path / "out")) == 4
+
+
+def test_a_key_of_several_frames_gets_a_note(run, tmp_path):
+    first, *rest = map(Image.fromarray, ramps())
+    first.save(key := tmp_path / "0.webp", save_all=True, append_images=rest)
+    notes = run("interpolate", save_folder(tmp_path / "g", ramps(2)), key, "-o", tmp_path / "out")
+    assert "0.webp holds several frames, of which only the first is read" in notes
+
+
+@pytest.mark.parametrize(
+    ("stems", "said"),
+    [
+        ("0 1 2 4", "1 frame is missing, so those that follow come early: between 2.png and 4.png"),
+        ("v2_10 v2_20 v2_50 v2_60", "2 frames are missing"),
+        ("1-907 2-33 4-512 5-8", "between 2-33.png and 4-512.png"),  # each with its seed
+        ("1001 1003 1005 1007", None),
+        ("0ms 33ms 67ms 100ms", None),
+        ("s1_1 s1_2 s2_1 s2_2", None),
+    ],
+)
+def test_a_gap_in_a_sequence_gets_a_note(run, tmp_path, stems, said):
+    (clip := tmp_path / "clip").mkdir()
+    for stem, frame in zip(stems.split(), ramps(), strict=True):
+        Image.fromarray(frame).save(clip / f"{stem}.png")
+    notes = run("deflicker", clip, clip, "-o", tmp_path / "out", "--window", 0)
+    assert said in notes if said else not notes
+
+
+@pytest.mark.parametrize(
+    ("name", "tag"), [("a.mp4", b"VideoHandler"), ("a.mp4", b"SoundHandler"), ("a.mkv", b"Lavf")]
+)
+def test_tags_that_are_not_utf8_do_no_harm(run, tmp_path, name, tag):
+    source, out = save_video(tmp_path / name, ramps(), sound="aac"), tmp_path / f"out {name}"
+    sound, content = sound_of(source), source.read_bytes()
+    assert tag in content
+    source.write_bytes(content.replace(tag, b"\xe9" + tag[1:]))
+    assert run("deflicker", source, source, "-o", out, "--window", 0) == ""
+    assert np.array_equal(sound_of(out)[-3000:], sound[-3000:])
+
+
 def test_unequal_clips_are_fitted_with_a_note(run, tmp_path):
     guide = save_video(tmp_path / "guide.mp4", ramps(30, 64, 96), sound="aac")
     style, out = save_video(tmp_path / "style.mp4", ramps(6)), tmp_path / "out.mp4"

@@ -1,5 +1,6 @@
 """Opening clips, and reading two of them together."""
 
+import os
 from collections import deque
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -8,16 +9,46 @@ from pathlib import Path
 from torch import Tensor
 
 from .._runtime import FileError
-from .pictures import SUFFIXES, Folder
-from .source import Clip, note
+from .._runtime.programs.pictures import SUFFIXES, open_picture, without_decoder_warnings
+from .animation import Animation
+from .pictures import Folder
+from .source import MAX_PIXELS, Clip, note
 from .video import Video
+
+_GIF_END = b"\0;"
+_GIF_TAIL_BYTES = 256  # in which the end is sought, since some programs pad a file
+
+
+def _is_picture(file: Path) -> bool:
+    suffix = file.suffix.lower()
+    if suffix == ".gif":  # web sites hand out videos under this name too
+        with file.open("rb") as content:
+            return content.read(3) == b"GIF"
+    return suffix in (*SUFFIXES, ".apng")
+
+
+def _note_if_gif_has_no_end(path: Path) -> None:
+    """A GIF states no length. Only its last bytes show that no frames are missing."""
+    with path.open("rb") as content:
+        content.seek(max(0, content.seek(0, os.SEEK_END) - _GIF_TAIL_BYTES))
+        if _GIF_END not in content.read():
+            note(f"{path} lacks the end of a GIF, so it may be cut off")
 
 
 def open_clip(path: Path) -> Clip:
-    """Opens a video, a folder of pictures or one picture."""
+    """Opens a video, a folder of pictures, an animation or one picture."""
     if not path.exists():
         raise FileError(path, "there is no such file or folder")
-    return Folder(path) if path.is_dir() or path.suffix.lower() in SUFFIXES else Video(path)
+    if path.is_dir():
+        return Folder(path)
+    if not _is_picture(path):
+        return Video(path)
+    with without_decoder_warnings(), open_picture(path, max_pixels=MAX_PIXELS) as picture:
+        is_animated = picture.frame_count > 1
+    clip = Animation(path) if is_animated else Folder(path)
+    if path.suffix.lower() == ".gif":
+        _note_if_gif_has_no_end(path)
+    return clip
 
 
 def in_step(guide: Clip, style: Clip) -> tuple[Iterator[Tensor], Iterator[Tensor]]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from .._runtime.programs.video import SRGB, SUFFIXES_WITH_ALPHA, ColourTags, Container, Encoder
 from .pixels import FORMATS, in_colour
 from .sound import Sound
-from .source import note
+from .source import Clip, note
 from .timing import DEFAULT_RATE, Timeline
 from .video import Video
 
@@ -22,8 +22,9 @@ class ClipEncoder:
 
     Args:
         path: the output's, for its suffix and for notes.
-        like: the video whose timing, colours and rotation the output takes, if there is one.
-        rate: a steady frame rate, in place of that video's timing.
+        like: the clip with a rate whose timing the output takes, if there is one. A video also
+            lends its colours and rotation.
+        rate: a steady frame rate, in place of that clip's timing.
         sound_source: the container to take the sound from, if any.
     """
 
@@ -34,14 +35,14 @@ class ClipEncoder:
         output: Container,
         path: Path,
         *,
-        like: Video | None,
+        like: Clip | None,
         rate: Fraction | None,
         quality: int,
         sound_source: Container | None,
     ) -> None:
         self._output = output
         self._path = path
-        self._like = like
+        self._like = like.reader if isinstance(like, Video) else None
         self._quality = quality
         self._sound_source = sound_source
         self._sound: Sound | None = None
@@ -55,7 +56,7 @@ class ClipEncoder:
         """Returns the frame as the file holds it: in colour, and turned as the source's were."""
         pixels = in_colour(frame.cpu()).numpy()
         if self._like is not None:
-            pixels = np.rot90(pixels, -self._like.quarter_turns)
+            pixels = self._like.orientation.as_stored(pixels)
         if not self._started:
             height, width, channels = pixels.shape
             self._add_streams(height, width, has_alpha=FORMATS[channels].has_alpha)

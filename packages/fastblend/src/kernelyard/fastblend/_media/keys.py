@@ -48,7 +48,7 @@ def _frames_under(keys: Folder, guide: Clip) -> Sequence[int | None]:
 
 def read_keys(path: Path, guide: Clip) -> dict[int, Tensor]:
     """Reads a folder of keys, or one picture, at the guide's size and by their frames' indices."""
-    keys = Folder(path, any_sizes=True)
+    keys = Folder(path, are_keys=True)
     if set(keys.sizes) != {guide.size}:
         note(f"the keys in {path} are resized to the {guide.size} of {guide.path}")
     keys.size = guide.size

@@ -1,43 +1,29 @@
 """The pixel formats that frames are read in, and the ways from one to another."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._frames import WHITE
 
-VideoFormat = Any  # PyAV's description of a pixel format
-
 
 class PixelFormat(NamedTuple):
-    name: str  # FFmpeg's
     has_colour: bool
     has_alpha: bool
 
 
 # By the number of channels, each of 8 bits. Alpha comes last.
 FORMATS = {
-    1: PixelFormat("gray", has_colour=False, has_alpha=False),
-    2: PixelFormat("ya8", has_colour=False, has_alpha=True),
-    3: PixelFormat("rgb24", has_colour=True, has_alpha=False),
-    4: PixelFormat("rgba", has_colour=True, has_alpha=True),
+    1: PixelFormat(has_colour=False, has_alpha=False),
+    2: PixelFormat(has_colour=False, has_alpha=True),
+    3: PixelFormat(has_colour=True, has_alpha=False),
+    4: PixelFormat(has_colour=True, has_alpha=True),
 }
 
 
 def channel_count(*, has_colour: bool, has_alpha: bool) -> int:
     return (3 if has_colour else 1) + (1 if has_alpha else 0)
-
-
-def channels_to_read(stored: VideoFormat) -> int:
-    """A video of one plane is read as grey, and any other in colour."""
-    has_colour = len(stored.components) > 1 or stored.has_palette
-    has_alpha = has_colour and any(part.is_alpha for part in stored.components)
-    return channel_count(has_colour=has_colour, has_alpha=has_alpha)
-
-
-def bit_depth(stored: VideoFormat) -> int:
-    return max(part.bits for part in stored.components)
 
 
 def with_channels(frame: Tensor, channels: int) -> Tensor:

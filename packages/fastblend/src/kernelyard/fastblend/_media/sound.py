@@ -1,10 +1,10 @@
 """Carrying a video's sound over to another."""
 
-from collections.abc import Iterator
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._runtime.programs.video import Container
+from .._runtime.programs.video import Container, blaming, packets_of
 from .source import note
 
 _SAMPLE_RATE = 48_000  # of sound that is encoded again
@@ -32,10 +32,15 @@ class Sound:
 
     def __init__(self, source: Container, output: Container) -> None:
         self._output = output
+        self._source_path = Path(source.name)
         streams = [stream for stream in source.streams.audio if stream.codec_context is not None]
         self._tracks = {stream.index: _add_track(output, stream) for stream in streams}
-        self._packets: Iterator[Any] = source.demux(streams) if streams else iter(())
-        self._next_packet = next(self._packets, None)
+        self._packets = packets_of(source, streams)
+        self._read_packet()
+
+    def _read_packet(self) -> None:
+        with blaming(self._source_path):  # or the output, which is open too, would get the blame
+            self._next_packet = next(self._packets, None)
 
     def write_until(self, seconds: Fraction | float) -> None:
         """Writes the sound that starts before this time, so that it lies beside its pictures."""
@@ -44,12 +49,14 @@ class Sound:
                 return
             track = self._tracks[packet.stream.index]
             if not track.is_copy:
-                for samples in packet.decode():
+                with blaming(self._source_path):
+                    decoded = packet.decode()
+                for samples in decoded:
                     self._output.mux(track.stream.encode(samples))
             elif packet.dts is not None:  # the packet that marks the end has no time
                 packet.stream = track.stream
                 self._output.mux(packet)
-            self._next_packet = next(self._packets, None)
+            self._read_packet()
 
     def finish(self, seconds: Fraction | float) -> None:
         """Writes the rest up to this time, and what the encoders still hold."""

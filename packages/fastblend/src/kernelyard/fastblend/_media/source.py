@@ -1,4 +1,4 @@
-"""What a video file and a folder of pictures have in common."""
+"""What a video file, an animation and a folder of pictures have in common."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -13,6 +13,7 @@ from torch import Tensor
 from .._frames import round_to_frame
 from .._limits import MAX_SIDE
 from .._runtime import FileError
+from .timing import FrameTime
 
 MAX_PIXELS = 2**26  # in a frame of a file: twice 8K
 
@@ -53,7 +54,10 @@ class Clip(ABC):
     size: Size  # that the frames are given in, which `resize_to` may change
     channels: int
     count: int | None  # of its frames; a video's is only what it claims
-    rate: Fraction | None = None  # frames a second; pictures have none
+    rate: Fraction | None = None  # frames a second; still pictures have none
+    # A clip with a rate also has the seconds in a tick, and the times of the frames read so far.
+    time_base: Fraction
+    times: list[FrameTime]
     shortened = False  # whether reading stopped early, because a clip beside it ended
 
     @abstractmethod

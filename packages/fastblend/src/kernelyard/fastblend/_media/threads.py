@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
-WORKERS = min(len(os.sched_getaffinity(0)), 16)  # threads that read or write pictures
+# From 3.13 on, Python can count only the cores that this process may use.
+_CORES = getattr(os, "process_cpu_count", os.cpu_count)() or 1
+WORKERS = min(_CORES, 16)  # threads that read or write pictures
 CONVERTERS = min(WORKERS, 4)  # threads that decode a video, or convert its colours
 _MOST_AHEAD = 12  # results that wait to be taken
 _MOST_BEHIND = 36  # calls that wait to be made

@@ -34,7 +34,7 @@ def _stems_to_keep(clip: Clip) -> list[str]:
 def _writing_video(
     path: Path, inputs: Sequence[Clip], *, rate: Fraction | None, quality: int
 ) -> Iterator[Write]:
-    """The first video among the inputs lends its timing, and the first with sound lends that."""
+    """The first input that has a rate lends its timing, and the first with sound lends that."""
     videos = [clip for clip in inputs if isinstance(clip, Video)]
     with_sound = next((video for video in videos if video.has_sound), None)
     with (
@@ -44,7 +44,7 @@ def _writing_video(
         encoder = ClipEncoder(
             output,
             path,
-            like=videos[0] if videos else None,
+            like=next((clip for clip in inputs if clip.rate is not None), None),
             rate=rate,
             quality=quality,
             sound_source=sound_source,

@@ -1,0 +1,106 @@
+"""What the decoders of pictures have in common: their result, and how their failures are told."""
+
+import errno
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, UnidentifiedImageError
+
+from .files import FileError
+
+# For each value of EXIF's orientation tag, what makes the stored pixels upright.
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
+_OPPOSITES = {6: 8, 8: 6}  # every other orientation undoes itself
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Blames the file for a failure in the block, which must hold only calls of a decoder.
+
+    Decoders raise nearly any exception for a damaged file, so no list of types could tell their
+    failures from a bug of ours. A lack of memory is not the file's fault, and stays what it is.
+    """
+    try:
+        yield
+    except MemoryError:
+        raise
+    except UnidentifiedImageError as error:
+        raise FileError(path, "it is not a picture") from error
+    except Image.DecompressionBombError as error:
+        raise FileError(path, error) from error
+    except Exception as error:
+        number = error.errno if isinstance(error, OSError) else None
+        # Pillow's own decoders give no number, only words.
+        if number == errno.ENOMEM or (number is None and "out of memory" in str(error)):
+            raise MemoryError(str(error)) from error
+        if number not in (None, errno.EINVAL):  # a damaged offset makes a seek invalid
+            raise FileError(path, error) from error
+        raise FileError(path, f"it is cut off or damaged ({error})") from error
+
+
+class Header(NamedTuple):
+    """What a picture will be once it is decoded and upright."""
+
+    width: int
+    height: int
+    has_colour: bool
+    has_alpha: bool
+
+
+class Picture(ABC):
+    """A still picture, or one frame of a file of several. It is not decoded yet.
+
+    Attributes:
+        size: the width and height as stored, whatever the orientation tag says.
+        frame_count: of its whole file.
+        milliseconds: how long an animation shows it, or 0. `decode` finds that out.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        size: tuple[int, int],
+        orientation: object,
+        has_colour: bool,
+        has_alpha: bool,
+        frame_count: int,
+    ) -> None:
+        self.path = path
+        self.size = size
+        self.frame_count = frame_count
+        self.milliseconds = 0.0
+        self._orientation = orientation if isinstance(orientation, int) else 1
+        width, height = size[::-1] if self._orientation in _SIDEWAYS else size
+        self.header = Header(width, height, has_colour, has_alpha)
+
+    def decode(
+        self, *, upright: bool = True, at_least: tuple[int, int] | None = None
+    ) -> Image.Image:
+        """Returns the pixels in 8 bits, as L, LA, RGB or RGBA. Use them while the file is open.
+
+        Args:
+            upright: whether to obey the picture's orientation tag.
+            at_least: a stored size that would do. A JPEG then decodes smaller, and faster.
+        """
+        image, is_upright = self._load(at_least)
+        if upright == is_upright:
+            return image
+        tag = self._orientation if upright else _OPPOSITES.get(self._orientation, self._orientation)
+        return image.transpose(_TO_UPRIGHT[tag]) if tag in _TO_UPRIGHT else image
+
+    @abstractmethod
+    def _load(self, at_least: tuple[int, int] | None) -> tuple[Image.Image, bool]:
+        """Returns the pixels in 8 bits, and whether the decoder has obeyed the orientation tag."""

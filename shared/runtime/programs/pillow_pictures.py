@@ -1,0 +1,96 @@
+"""The pictures that Pillow decodes, which are all but some deep TIFFs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from .decoding import Picture, decoding
+from .levels import in_8_bits
+
+# Other formats' further frames are no animation. A phone's JPEG has a depth or gain map there.
+_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP")
+# Players show a GIF's frame for the second of these times if it asks for less than the first.
+_GIF_LEAST_MILLISECONDS = 20
+_GIF_DEFAULT_MILLISECONDS = 100
+
+
+def _is_deep(mode: str) -> bool:
+    """Whether it is grey in 16 or 32 bits. Pillow itself brings deep colour to 8."""
+    return mode == "F" or mode.startswith("I")
+
+
+class _PillowPicture(Picture):
+    def __init__(self, path: Path, image: Any, frame_count: int) -> None:
+        self._image = image
+        size, self._bits = image.size, 16
+        with decoding(path):
+            # A PNG's own `getexif` would decode all the pixels, in search of tags after them.
+            orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        if image.format == "TIFF":  # whether `size` obeys the orientation depends on the version
+            tags = image.tag_v2
+            size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+            self._bits = tags.get(ExifTags.Base.BitsPerSample, (1,))[0]
+        super().__init__(
+            path,
+            size=size,
+            orientation=orientation,
+            has_colour=image.mode not in ("1", "L", "LA", "La") and not _is_deep(image.mode),
+            has_alpha=image.has_transparency_data,
+            frame_count=frame_count,
+        )
+
+    def _load(self, at_least: tuple[int, int] | None) -> tuple[Image.Image, bool]:
+        image = self._image
+        with decoding(self.path):
+            if at_least:
+                image.draft("RGB", at_least)
+            image.load()
+        self.milliseconds = image.info.get("duration", 0)
+        if image.format == "GIF" and self.milliseconds < _GIF_LEAST_MILLISECONDS:
+            self.milliseconds = _GIF_DEFAULT_MILLISECONDS
+        plain = self._from_deep_grey() if _is_deep(image.mode) else self._in_plain_mode()
+        return plain, image.format == "TIFF"
+
+    def _from_deep_grey(self) -> Image.Image:
+        samples = np.asarray(self._image)
+        grey = Image.fromarray(in_8_bits(self.path, samples, self._bits))
+        if (transparent_level := self._image.info.get("transparency")) is not None:
+            grey.putalpha(Image.fromarray(samples != transparent_level))
+        return grey
+
+    def _in_plain_mode(self) -> Image.Image:
+        """Resolves a palette, CMYK and a transparent colour."""
+        mode = "RGB" if self.header.has_colour else "L"
+        if self._image.has_transparency_data:
+            mode += "A"
+        with decoding(self.path):
+            plain: Image.Image = self._image
+            return plain if plain.mode == mode else plain.convert(mode)
+
+
+def _frame_numbers(path: Path, image: Any) -> Sequence[int]:
+    if image.format not in _ANIMATED_FORMATS:
+        return [image.tell()]
+    with decoding(path):
+        count = image.n_frames
+    # An animated PNG may open with a picture for the programs that cannot play it.
+    has_poster = count > 1 and image.info.get("default_image")
+    return range(1 if has_poster else 0, count)
+
+
+def pillow_pictures(
+    path: Path, file: BinaryIO, numbers: Sequence[int] | None = None
+) -> Iterator[Picture]:
+    """Yields the frames of these numbers, or by default those of the file's animation, if any."""
+    # Given a path instead, Pillow would map the file, and scramble a TIFF that lies on its side.
+    with decoding(path):
+        image = Image.open(file)
+    numbers = numbers or _frame_numbers(path, image)
+    for number in numbers:
+        if number != image.tell():
+            with decoding(path):
+                image.seek(number)
+        yield _PillowPicture(path, image, len(numbers))
