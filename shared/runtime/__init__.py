@@ -3,13 +3,17 @@
 from .aliases import stand_in
 from .arguments import (
     MAX_ROWS,
+    TypeAndValueError,
     alert_nondeterministic,
     as_float,
     as_int,
     as_number,
+    as_path,
     dtype_name,
     empty_like,
+    not_among,
     require_choice,
+    require_iterable,
     require_not_capturing,
     require_rank,
     require_same_device,
@@ -27,6 +31,7 @@ from .programs.files import FileError, filling, replacing, staging
 from .programs.libraries import require_libraries
 from .programs.ranks import Group, Ranks, launched
 from .torch_internals import float64_norms, multiply_each
+from .wrong_types import names_wrong_types
 
 __all__ = [
     "MAX_ROWS",
@@ -36,12 +41,14 @@ __all__ = [
     "Native",
     "Operators",
     "Ranks",
+    "TypeAndValueError",
     "alert_nondeterministic",
     "allow_loading",
     "as_float",
     "as_int",
     "as_int32",
     "as_number",
+    "as_path",
     "dtype_name",
     "eager",
     "eagerly",
@@ -52,8 +59,11 @@ __all__ = [
     "keep_freed_memory",
     "launched",
     "multiply_each",
+    "names_wrong_types",
+    "not_among",
     "replacing",
     "require_choice",
+    "require_iterable",
     "require_libraries",
     "require_not_capturing",
     "require_rank",

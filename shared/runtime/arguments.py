@@ -2,7 +2,9 @@
 
 import numbers
 import operator
+import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +12,10 @@ from torch import Tensor
 
 MAX_ROWS = 2**31 - 2  # kMaxRows in common.h
 _HALVES = (torch.float16, torch.bfloat16)
+
+
+class TypeAndValueError(TypeError, ValueError):
+    """A wrong type in a place where programs already catch ValueError, such as a choice."""
 
 
 def dtype_name(tensor: Tensor) -> str:
@@ -35,15 +41,28 @@ def require_shape(name: str, tensor: Tensor, *shape: int) -> None:
 
 def require_same_device(**arguments: object) -> None:
     devices = {name: a.device for name, a in arguments.items() if isinstance(a, Tensor)}
-    expected = next(iter(devices.values()))
+    expected = next(iter(devices.values()), None)
     for name, device in devices.items():
         if device != expected:
             raise ValueError(f"{name}: expected device {expected}, got {device}")
 
 
+def require_iterable(name: str, value: Any, expected: str) -> None:
+    try:
+        iter(value)
+    except TypeError:
+        raise TypeError(f"{name}: expected {expected}, got {type(value).__name__}") from None
+
+
+def not_among(name: str, value: object, choices: tuple[str | None, ...]) -> ValueError:
+    """The error for a value that is none of the choices."""
+    kind = ValueError if isinstance(value, str) else TypeAndValueError
+    return kind(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
 def require_choice(name: str, value: object, *choices: str) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
+        raise not_among(name, value, choices)
 
 
 def as_float(name: str, tensor: Tensor) -> Tensor:
@@ -69,9 +88,16 @@ def as_number(name: str, value: Any) -> float:
     """A real argument, from Python, NumPy or a one-element tensor."""
     if isinstance(value, float):
         return value
-    if not isinstance(value, (numbers.Real, Tensor)):
-        raise TypeError(f"{name}: expected a number, got {value!r}")
+    if not (isinstance(value, numbers.Real) or (isinstance(value, Tensor) and value.numel() == 1)):
+        kind = TypeAndValueError if isinstance(value, Tensor) else TypeError
+        raise kind(f"{name}: expected a number, got {value!r}")
     return float(value)
+
+
+def as_path(name: str, value: Any) -> Path:
+    if not isinstance(value, (str, os.PathLike)):
+        raise TypeError(f"{name}: expected a path, got {type(value).__name__}")
+    return Path(value)
 
 
 def empty_like(tensor: Tensor) -> Tensor:

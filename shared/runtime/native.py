@@ -35,6 +35,13 @@ def _dense_copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
+def _as_device(given: Any) -> torch.device:
+    try:
+        return torch.device(given)
+    except TypeError:
+        raise TypeError(f"device: expected a device or its name, got {given!r}") from None
+
+
 class Native:
     """A plugin's `_C`. Its kernels run on torch's current stream, or with torch's thread count."""
 
@@ -56,7 +63,7 @@ class Native:
 
     def backend(self, device: torch.device | str = "cpu") -> str:
         """Names the kernels that tensors on `device` get: "cuda", or "cpu (SIMD level)"."""
-        kind = torch.device(device).type
+        kind = _as_device(device).type
         if kind == "cpu":
             return f"cpu ({self._module.simd_level()})"
         if kind != "cuda":
@@ -73,7 +80,7 @@ class Native:
                 return like.device
             given = "cuda" if self._module.cuda_archs and torch.cuda.is_available() else "cpu"
         try:
-            device = torch.device(given)
+            device = _as_device(given)
         except RuntimeError:
             device = None
         if device is None or device.type not in ("cpu", "cuda"):

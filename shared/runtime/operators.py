@@ -64,6 +64,13 @@ def _are_plain(arguments: Sequence[Any], positions: Sequence[int]) -> bool:
     return True
 
 
+def _require_flags(declared: Sequence[re.Match[str]], arguments: Sequence[Any]) -> None:
+    """A binding takes for a flag what has `__bool__`, and refuses the rest without naming it."""
+    for argument, value in zip(declared, arguments, strict=True):
+        if argument["type"] == "bool" and not hasattr(value, "__bool__"):
+            raise TypeError(f"{argument['name']}: expected True or False, got {value!r}") from None
+
+
 def _save_nothing(ctx: Any, inputs: object, output: object) -> None:
     """The set-up of an operator that has no gradient."""
 
@@ -173,10 +180,14 @@ class Operators:
                 return dispatch(*arguments)
             if not (arguments[0].is_cuda or arguments[0].is_cpu):
                 return dispatch(*arguments)
-            if is_grad_enabled():
-                for position in tensors_at:
-                    if (tensor := arguments[position]) is not None and tensor.requires_grad:
-                        return tracked(*arguments)
-            return kernel(*arguments)  # type: ignore[call-arg]
+            try:
+                if is_grad_enabled():
+                    for position in tensors_at:
+                        if (tensor := arguments[position]) is not None and tensor.requires_grad:
+                            return tracked(*arguments)
+                return kernel(*arguments)  # type: ignore[call-arg]
+            except TypeError:
+                _require_flags(declared, arguments)
+                raise
 
         return call

@@ -13,6 +13,17 @@ _LEAST_SAMPLES = 16  # outputs of each filter, for their mean error to be more t
 Observer = Callable[[Any, Tensor, Tensor], None]  # takes a layer, its input and its output
 
 
+def _run_on_batch(model: nn.Module, batch: Any) -> None:
+    """A model may take any kind of batch, so one that is no tensor is blamed only if it fails."""
+    try:
+        model(batch)
+    except (AttributeError, TypeError) as error:
+        if isinstance(batch, Tensor):
+            raise
+        kind = type(batch).__name__
+        raise TypeError(f"calibration: the model does not take a batch of type {kind}") from error
+
+
 @torch.no_grad()
 def _run_observed(
     model: nn.Module, layers: Iterable[nn.Module], batches: Iterable[Any], observer: Observer
@@ -34,7 +45,7 @@ def _run_observed(
         elif isinstance(batch, (tuple, list)):  # a loader's (input, label)
             model(on_device(batch[0]))
         else:
-            model(on_device(batch))
+            _run_on_batch(model, on_device(batch))
     for handle in hooks:
         handle.remove()
 

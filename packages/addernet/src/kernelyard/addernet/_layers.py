@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from . import _ops
 from ._functional import as_eta
 from ._ops.window import Window
-from ._runtime import as_float
+from ._runtime import as_float, names_wrong_types
 from ._windowed import Size, Windowed
 
 Device = torch.device | str | None
@@ -82,6 +82,7 @@ class _Convolution(Trainable):
     weight: Tensor
     bias: Tensor | None
 
+    @names_wrong_types
     def __init__(
         self,
         in_channels: int,
@@ -123,6 +124,7 @@ class AdderLinear(Trainable):
     weight: Tensor
     bias: Tensor | None
 
+    @names_wrong_types
     def __init__(
         self,
         in_features: int,

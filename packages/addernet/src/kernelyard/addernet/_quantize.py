@@ -18,7 +18,7 @@ from . import _ops
 from ._calibration import input_ranges, remove_mean_errors
 from ._layers import Trainable
 from ._ops.window import Window
-from ._runtime import as_float
+from ._runtime import as_float, names_wrong_types
 from ._surgery import listed, modules_outside, replaced
 from ._windowed import Windowed
 
@@ -38,6 +38,7 @@ class QuantizedAdder(Windowed):
     zero_point: Tensor
     offset: Tensor
 
+    @names_wrong_types
     def __init__(self, layer: nn.Module, low: float, high: float) -> None:
         if not isinstance(layer, Trainable):
             raise TypeError(f"layer: expected an adder layer, got {type(layer).__name__}")
@@ -79,7 +80,7 @@ def quantize(
             first also measures the mean error of rounding, which is then taken out.
         skip: names of modules to leave in float, with all inside them.
     """
-    if not isinstance(calibration, Iterable):
+    if isinstance(calibration, str) or not isinstance(calibration, Iterable):
         kind = type(calibration).__name__
         raise TypeError(f"calibration: expected a batch or an iterable of them, got {kind}")
     model = copy.deepcopy(model)

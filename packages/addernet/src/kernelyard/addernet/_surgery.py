@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from torch import nn
 
+from ._runtime import require_iterable
+
 
 def require_module(model: object) -> None:
     if not isinstance(model, nn.Module):
@@ -13,6 +15,7 @@ def require_module(model: object) -> None:
 def modules_outside(model: nn.Module, skip: str | Iterable[str]) -> dict[nn.Module, str]:
     """Maps each of the model's modules to its name, except those in `skip` and all inside them."""
     require_module(model)
+    require_iterable("skip", skip, "a module's name, or several")
     skipped: set[nn.Module] = set()
     for name in [skip] if isinstance(skip, str) else skip:
         try:

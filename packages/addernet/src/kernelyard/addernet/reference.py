@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ._runtime import names_wrong_types
+
 __all__ = ["adder2d", "input_gradient", "weight_gradient"]
 
 _Size = int | tuple[int, int]
@@ -33,6 +35,7 @@ def _per_filter(grad_output: Tensor, groups: int) -> Tensor:
     return grad_output.flatten(2).unflatten(1, (groups, -1, 1))
 
 
+@names_wrong_types
 def adder2d(
     input: Tensor,
     weight: Tensor,
@@ -50,6 +53,7 @@ def adder2d(
     return output if bias is None else output + bias[:, None, None]
 
 
+@names_wrong_types
 def input_gradient(
     grad_output: Tensor,
     input: Tensor,
@@ -65,6 +69,7 @@ def input_gradient(
     return functional.fold(windows, input.shape[2:], weight.shape[2:], dilation, padding, stride)
 
 
+@names_wrong_types
 def weight_gradient(
     grad_output: Tensor,
     input: Tensor,

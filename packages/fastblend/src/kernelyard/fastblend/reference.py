@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ._runtime import names_wrong_types
+
 __all__ = ["pairwise_patch_error", "patch_error", "remap", "weighted_remap"]
 
 
@@ -34,6 +36,7 @@ def _read(array: Tensor, points: Tensor) -> Tensor:
     return torch.where(inside, array[items, rows, columns], 0)
 
 
+@names_wrong_types
 def remap(source: Tensor, nnf: Tensor, *, patch_size: int, pad_size: int = 0) -> Tensor:
     """The mean of source[f[x + d] - d] over the d for which x + d and f[x + d] - d are inside."""
     x = _identity(nnf)
@@ -47,6 +50,7 @@ def remap(source: Tensor, nnf: Tensor, *, patch_size: int, pad_size: int = 0) ->
     return torch.nn.functional.pad(total / votes, (0, 0, pad_size, pad_size, pad_size, pad_size))
 
 
+@names_wrong_types
 def weighted_remap(
     source: Tensor, nnf: Tensor, source_guide: Tensor, target_guide: Tensor, errors: Tensor, *,
     patch_size: int,
@@ -67,6 +71,7 @@ def weighted_remap(
     return total / votes
 
 
+@names_wrong_types
 def pairwise_patch_error(
     source_a: Tensor,
     nnf_a: Tensor,
@@ -84,6 +89,7 @@ def pairwise_patch_error(
     return error
 
 
+@names_wrong_types
 def patch_error(
     source: Tensor, nnf: Tensor, target: Tensor, *, patch_size: int, pad_size: int = 0
 ) -> Tensor:

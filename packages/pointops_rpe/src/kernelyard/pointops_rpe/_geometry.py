@@ -22,6 +22,7 @@ from ._ops.search import find_neighbours
 from ._runtime import (
     as_int,
     as_number,
+    names_wrong_types,
     require_same_device,
     require_shape,
     require_tensors,
@@ -111,6 +112,7 @@ def ball_query(
     return Neighbours(indices, torch.where(indices < 0, -1, squares.abs().sqrt()))
 
 
+@names_wrong_types
 def voxel_grid(
     pos: Tensor, size: float, batch: Tensor | None = None, *, start: Tensor | None = None
 ) -> Tensor:

@@ -5,7 +5,14 @@ from torch import Tensor
 
 from ._arguments import INDEX_LIMIT, as_indices
 from ._geometry import Neighbours
-from ._runtime import as_int, dtype_name, require_rank, require_same_device, require_tensors
+from ._runtime import (
+    as_int,
+    dtype_name,
+    names_wrong_types,
+    require_rank,
+    require_same_device,
+    require_tensors,
+)
 
 
 def gather(features: Tensor, rows: Tensor) -> Tensor:
@@ -28,6 +35,7 @@ def group(features: Tensor, indices: Tensor) -> Tensor:
     return gather(features, as_indices("indices", indices, len(features)))
 
 
+@names_wrong_types
 def interpolate(features: Tensor, neighbours: Neighbours) -> Tensor:
     """Averages the neighbours' rows of `features` [N, C], weighted by their inverse distances."""
     require_tensors(features=features)
@@ -36,6 +44,7 @@ def interpolate(features: Tensor, neighbours: Neighbours) -> Tensor:
     return by_inverse_distance(group(features, indices), distances)
 
 
+@names_wrong_types
 def scatter_softmax(
     src: Tensor, index: Tensor, dim: int = 0, dim_size: int | None = None
 ) -> Tensor:

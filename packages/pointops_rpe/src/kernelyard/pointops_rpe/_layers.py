@@ -7,7 +7,7 @@ from ._arguments import as_positive
 from ._attention import rpe_attention
 from ._pairing.windows import table_length
 from ._plan import PairPlan
-from ._runtime import as_int, require_shape
+from ._runtime import as_int, names_wrong_types, require_shape
 
 
 class WindowAttention(nn.Module):
@@ -16,6 +16,7 @@ class WindowAttention(nn.Module):
     Give it plans from `PairPlan.from_windows` with the same `window_size` and `quant_size`.
     """
 
+    @names_wrong_types
     def __init__(
         self,
         dim: int,

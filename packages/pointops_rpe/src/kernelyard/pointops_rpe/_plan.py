@@ -10,7 +10,15 @@ from ._arguments import as_indices, as_points, as_positive, require_finite
 from ._ops.plan import WORD_BYTES, arrange
 from ._pairing.build import SortedPairs, WindowOptions, rebin_by_signals, sort_pairs, window_pairs
 from ._pairing.windows import MAX_TABLE_LENGTH
-from ._runtime import MAX_ROWS, as_int, eager, require_rank, require_same_device, require_tensors
+from ._runtime import (
+    MAX_ROWS,
+    as_int,
+    eager,
+    names_wrong_types,
+    require_rank,
+    require_same_device,
+    require_tensors,
+)
 
 MAX_AXES = 9  # kMaxAxes in csrc/plan.h
 
@@ -56,6 +64,7 @@ class PairPlan:
     def __repr__(self) -> str:
         return f"PairPlan({self.num_queries} queries, {self.num_keys} keys, {self.num_pairs} pairs)"
 
+    @names_wrong_types
     def to(self, device: torch.device | str) -> "PairPlan":
         """The plan in the form that `device` reads. That is this plan, if it has the form."""
         offsets = self._offsets.to(device)
@@ -144,6 +153,7 @@ class PairPlan:
         require_tensors(offset=offset)
         return _plan_of(window_pairs(points, offset.cpu(), sparse_idx, options))
 
+    @names_wrong_types
     def with_signals(self, signals: Tensor, table_lengths: Sequence[int]) -> "PairPlan":
         """The same pairs, binned by the differences of up to nine signals [N, A], as in Swin3D.
 

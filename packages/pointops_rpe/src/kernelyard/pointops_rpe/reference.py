@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ._runtime import names_wrong_types
+
 __all__ = [
     "attention_step2_with_rel_pos_value",
     "dot_prod_with_idx",
@@ -22,11 +24,13 @@ def _encoding(table: Tensor | Sequence[Tensor], rel_idx: Tensor) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
+@names_wrong_types
 def dot_prod_with_idx(q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor) -> Tensor:
     """<q[index[m]], E(m)> for each head."""
     return (q[index] * _encoding(table, rel_idx)).sum(2)
 
 
+@names_wrong_types
 def attention_step2_with_rel_pos_value(
     attn: Tensor,
     v: Tensor,
@@ -44,6 +48,7 @@ def attention_step2_with_rel_pos_value(
     return v.new_zeros((num_queries, *v.shape[1:])).index_add(0, index0, messages)
 
 
+@names_wrong_types
 def rpe_attention(
     q: Tensor,
     k: Tensor,
@@ -68,12 +73,14 @@ def rpe_attention(
     return torch.zeros_like(q).index_add(0, index0, weights[:, :, None] * (v[index1] + e_v))
 
 
+@names_wrong_types
 def squared_distances(new_xyz: Tensor, xyz: Tensor) -> Tensor:
     """Squared distances [M, N], summed in the order in which the kernels sum and round them."""
     x, y, z = (new_xyz[:, None] - xyz).square().unbind(2)
     return x + y + z
 
 
+@names_wrong_types
 def farthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     """The indices of `count` samples of one cloud, each the farthest from those before it."""
     nearest = torch.full_like(xyz[:, 0], torch.inf)  # each point's squared distance to a sample

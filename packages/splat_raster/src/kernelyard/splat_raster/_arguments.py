@@ -6,7 +6,7 @@ from typing import overload
 import torch
 from torch import Tensor
 
-from ._runtime import as_float, as_int, as_number
+from ._runtime import TypeAndValueError, as_float, as_int, as_number, not_among
 from ._types import TILE
 
 SSIM_WINDOW = 11  # pixels a side; the loss takes no smaller image
@@ -36,13 +36,17 @@ def as_capacity(capacity: int | None) -> int | None:
 
 def as_choice(name: str, value: object, *choices: str | None) -> int:
     """The position of the value among the choices."""
-    if value not in choices:
-        raise ValueError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
-    return choices.index(value)
+    try:
+        return choices.index(value)
+    except ValueError:
+        raise not_among(name, value, choices) from None
 
 
 def as_colour(background: Sequence[float]) -> tuple[float, float, float]:
-    parts = list(background) if isinstance(background, (Sequence, Tensor)) else []
-    if len(parts) != 3 or not all(0 <= as_number("background", part) <= 1 for part in parts):
-        raise ValueError(f"background: expected three numbers from 0 to 1, got {background!r}")
-    return float(parts[0]), float(parts[1]), float(parts[2])
+    fault = "background: expected three numbers from 0 to 1"
+    if isinstance(background, str) or not isinstance(background, (Sequence, Tensor)):
+        raise TypeAndValueError(f"{fault}, got {background!r}")
+    parts = [float(as_number("background", part)) for part in background]
+    if len(parts) != 3 or not all(0 <= part <= 1 for part in parts):
+        raise ValueError(f"{fault}, got {background!r}")
+    return parts[0], parts[1], parts[2]

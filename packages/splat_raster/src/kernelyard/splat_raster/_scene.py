@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from ._runtime import names_wrong_types
+
 FIRST_HARMONIC = 0.28209479177387814  # the spherical harmonic of degree 0: 1 / sqrt(4 pi)
 
 Device = torch.device | str
@@ -40,6 +42,7 @@ class Gaussians(NamedTuple):
     logit_opacity: bool = False
     """Whether `opacities` are logits."""
 
+    @names_wrong_types
     def to(self, device: Device) -> "Gaussians":
         moved: list[Any] = [x.to(device) if isinstance(x, Tensor) else x for x in self]
         return Gaussians(*moved)
@@ -63,10 +66,12 @@ class Cameras(NamedTuple):
     """Gaussians whose centres are nearer than this, or further than `far`, are culled."""
     far: float = 1e10
 
+    @names_wrong_types
     def to(self, device: Device) -> "Cameras":
         return self._replace(viewmats=self.viewmats.to(device), Ks=self.Ks.to(device))
 
     @staticmethod
+    @names_wrong_types
     def look_at(
         eye: Points,
         target: Points,

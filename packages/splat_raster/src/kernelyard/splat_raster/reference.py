@@ -6,12 +6,14 @@ import math
 import torch
 from torch import Tensor
 
+from ._runtime import names_wrong_types
 from ._scene import Cameras, Gaussians
 from ._types import GSPLAT, TILE, Dialect, Projection, Raster, TileLists, tile_grid
 
 __all__ = ["bin_tiles", "image_loss", "project", "rasterize", "render", "spherical_harmonics"]
 
 
+@names_wrong_types
 def spherical_harmonics(directions: Tensor, sh: Tensor, *, degree: int | None = None) -> Tensor:
     """Sums the real harmonics, built by the recurrence of the associated Legendre polynomials."""
     degree = min(math.isqrt(sh.shape[-2]) - 1, 4) if degree is None else degree
@@ -69,6 +71,7 @@ def _lens(local: Tensor, camera: Cameras) -> tuple[Tensor, Tensor]:
     return xy * scale, flat * scale[..., None] + xy[..., None] * grad_scale[:, None]
 
 
+@names_wrong_types
 def project(
     gaussians: Gaussians,
     camera: Cameras,
@@ -117,6 +120,7 @@ def project(
     )
 
 
+@names_wrong_types
 def bin_tiles(means2d: Tensor, radii: Tensor, depths: Tensor, width: int, height: int) -> TileLists:
     """Each tile lists the Gaussians whose boxes overlap it, in order of depth."""
     rows, columns = tile_grid(width, height)
@@ -149,6 +153,7 @@ def _blend(
     return alpha * transmittance[..., :-1], transmittance[..., -1:]
 
 
+@names_wrong_types
 def rasterize(
     means2d: Tensor,
     conics: Tensor,
@@ -181,6 +186,7 @@ def rasterize(
     )
 
 
+@names_wrong_types
 def render(
     gaussians: Gaussians,
     camera: Cameras,
@@ -212,6 +218,7 @@ def render(
     )
 
 
+@names_wrong_types
 def image_loss(image: Tensor, target: Tensor, *, ssim_weight: float = 0.2) -> Tensor:
     """The weighted sum of L1 and 1 - SSIM, for images [..., H, W, D]."""
     bell = (-((torch.arange(11).to(image) - 5) ** 2) / (2 * 1.5**2)).softmax(0)

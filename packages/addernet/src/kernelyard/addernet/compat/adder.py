@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from .. import _functional
 from .._layers import Trainable
-from .._runtime import as_number
+from .._runtime import as_number, names_wrong_types
 from .._windowed import Size
 
 __all__ = ["Adder2D", "adder2d", "adder2d_function"]
 
 
+@names_wrong_types
 def adder2d_function(X: Tensor, W: Tensor, stride: Size = 1, padding: Size = 0) -> Tensor:
     """AdderNet's function of an input X and a weight W."""
     return _functional.adder2d(X, W, None, stride, padding)
@@ -46,6 +47,7 @@ class _Upstream(Trainable):
 class adder2d(_Upstream):
     """AdderNet's layer."""
 
+    @names_wrong_types
     def __init__(
         self, input_channel: int, output_channel: int, kernel_size: Size, stride: Size = 1,
         padding: Size = 0, bias: bool = False,
@@ -70,6 +72,7 @@ class Adder2D(_Upstream):
 
     adder_mask: Tensor
 
+    @names_wrong_types
     def __init__(
         self, input_channel: int, output_channel: int, kernel_size: Size, stride: Size = 1,
         padding: Size = 0, bias: bool = False, eta: float = 0.2, quantize: bool = False,

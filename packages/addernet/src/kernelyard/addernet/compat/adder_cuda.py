@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _ops
-from .._runtime import as_int, require_rank, require_tensors, write_into
+from .._runtime import as_int, names_wrong_types, require_rank, require_tensors, write_into
 
 __all__ = ["backward_input", "backward_weight", "forward"]
 
@@ -31,6 +31,7 @@ def _window(
 
 
 @torch.no_grad()
+@names_wrong_types
 def forward(
     input: Tensor, weight: Tensor, output: Tensor,
     KW: int, KH: int, SW: int, SH: int, PW: int, PH: int, GW: int = 1, GH: int = 1,
@@ -43,6 +44,7 @@ def forward(
 
 
 @torch.no_grad()
+@names_wrong_types
 def backward_input(
     grad_out: Tensor, input: Tensor, weight: Tensor, grad_in: Tensor,
     KW: int, KH: int, SW: int, SH: int, PW: int, PH: int, GW: int = 1, GH: int = 1,
@@ -55,6 +57,7 @@ def backward_input(
 
 
 @torch.no_grad()
+@names_wrong_types
 def backward_weight(
     grad_out: Tensor, input: Tensor, weight: Tensor, grad_weight: Tensor,
     KW: int, KH: int, SW: int, SH: int, PW: int, PH: int, GW: int = 1, GH: int = 1,

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from .._frames import WHITE
-from .._runtime import as_int
+from .._runtime import TypeAndValueError, as_int
 
 Cuts = Literal["detect"] | Iterable[int]
 _Item = TypeVar("_Item")
@@ -42,7 +42,8 @@ def checked_cuts(cuts: Cuts) -> frozenset[int] | None:
     if isinstance(cuts, str) and cuts == "detect":
         return None
     if isinstance(cuts, str) or not isinstance(cuts, Iterable):
-        raise ValueError(f"cuts: expected 'detect' or frame numbers, got {cuts!r}")
+        kind = ValueError if isinstance(cuts, str) else TypeAndValueError
+        raise kind(f"cuts: expected 'detect' or frame numbers, got {cuts!r}")
     return frozenset(as_int("cuts", cut) for cut in cuts)
 
 

@@ -1,24 +1,32 @@
 """The three kernels, called as CuPy's RawKernel is. The grid and the block are ignored."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 from torch import Tensor
 
 from .._functional import pairwise_patch_error, patch_error, remap
-from .._runtime import require_shape, write_into
+from .._runtime import TypeAndValueError, require_shape, write_into
 from ._arrays import borrow, without_border
 
 _SIZE_NAMES = ("height", "width", "channel", "patch_size", "pad_size")  # they lead every call
 
 
+def _as_size(name: str, value: Any) -> int:
+    try:
+        return int(value)
+    except (TypeError, ValueError):
+        raise TypeAndValueError(f"{name}: expected an integer, got {value!r}") from None
+
+
 def _unpack(arguments: Sequence[Any], *array_names: str) -> tuple[list[Tensor], int, int]:
     """Returns a kernel's arrays, its patch_size and its pad_size. The first array is an image."""
     names = (*_SIZE_NAMES, *array_names)
-    if len(arguments) != len(names):
-        raise TypeError(f"arguments: expected ({', '.join(names)}), got {len(arguments)} of them")
+    if not isinstance(arguments, Sized) or len(arguments) != len(names):
+        got = f"{len(arguments)} of them" if isinstance(arguments, Sized) else repr(arguments)
+        raise TypeError(f"arguments: expected ({', '.join(names)}), got {got}")
     given = dict(zip(names, arguments, strict=True))
-    height, width, channels, patch_size, pad_size = (int(given[name]) for name in _SIZE_NAMES)
+    height, width, channels, patch_size, pad_size = (_as_size(x, given[x]) for x in _SIZE_NAMES)
     arrays = [borrow(name, given[name]) for name in array_names]
     image, border = arrays[0], 2 * pad_size
     require_shape(

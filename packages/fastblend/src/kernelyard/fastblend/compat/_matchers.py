@@ -9,7 +9,7 @@ from .._limits import MAX_SIDE
 from .._match import require_pictures
 from .._matching.level import Level, Pictures
 from .._matching.search import Search, StyleTerm, level_sizes
-from .._runtime import as_int, as_int32, first_outside, require_shape
+from .._runtime import as_int, as_int32, first_outside, names_wrong_types, require_shape
 from .._settings import Settings, patch_sizes
 from ._arrays import Array, borrow, same_kind_as, without_border
 from ._config import settings_and_device
@@ -121,6 +121,8 @@ class PatchMatcher(_Matcher):
         return same_kind_as(image, padded)
 
     def unpad_image(self, image: Array) -> Array:
+        if not hasattr(image, "shape"):
+            raise TypeError(f"image: expected a tensor or an array, got {type(image).__name__}")
         return without_border(image, self.pad_size)
 
     def apply_nnf_to_image(self, nnf: Array, source: Array) -> Array:
@@ -166,6 +168,15 @@ class PatchMatcher(_Matcher):
         nnf: Array,
     ) -> Array:
         """The error that the search lowers: the guides', weighted, plus the style's."""
+        images = {
+            "source_guide": source_guide,
+            "target_guide": target_guide,
+            "source_style": source_style,
+        }
+        if self._style_term == "own":  # no other term reads it
+            images["target_style"] = target_style
+        for name, image in images.items():
+            borrow(name, image)  # so that a wrong type gets the name that it has here
         if self._style_term == "mean":
             remapped = borrow("source_style", self.apply_nnf_to_image(nnf, source_style))
             target_style = remapped.mean(0).expand_as(remapped)
@@ -174,12 +185,14 @@ class PatchMatcher(_Matcher):
         else:
             style_error = self.get_patch_error(source_style, nnf, target_style)
         guide_error = self.get_patch_error(source_guide, nnf, target_guide)
-        return self._settings.guide_weight * guide_error + style_error
+        total = self._settings.guide_weight * borrow("source_guide", guide_error)
+        return same_kind_as(source_guide, total + borrow("source_style", style_error))
 
 
 class PyramidPatchMatcher(_Matcher):
     """PatchMatch from coarse to fine. Pictures that are all uint8 are searched in 8 bits."""
 
+    @names_wrong_types
     def __init__(
         self,
         image_height: int,

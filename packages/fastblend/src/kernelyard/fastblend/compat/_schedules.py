@@ -1,9 +1,10 @@
 """The frames that FastBlend's five runners make, in its batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._frames import (
@@ -15,11 +16,16 @@ from .._frames import (
     uploaded,
 )
 from .._matching.batches import BatchMatcher, Pair
-from .._runtime import as_int
+from .._runtime import TypeAndValueError, as_int
+from .._settings import Settings
 from .._video.deflicker import deflickered_frames
 from .._video.interpolate import checked_keys
 from .._video.masks import Masks
 from ._config import Config, settings_and_device
+
+# What errors call the guide and the style.
+RUNNER_NAMES = ("frames_guide", "frames_style")
+_SMOOTHER_NAMES = ("original_frames", "rendered_frames")
 
 
 def _frames_of(name: str, pictures: Any) -> Iterator[Tensor]:
@@ -32,14 +38,26 @@ def _frames_of(name: str, pictures: Any) -> Iterator[Tensor]:
     return (frame_from_levels(name, picture) for picture in pictures)
 
 
+def _read_config(config: Config) -> tuple[Settings, torch.device]:
+    if not isinstance(config, Mapping):
+        raise TypeError(f"ebsynth_config: expected a dict, got {type(config).__name__}")
+    return settings_and_device(**config)
+
+
 def smoothed_frames(
-    guide: Frames, style: Frames, *, mode: str, batch_size: int, window_size: int, config: Config
+    guide: Frames,
+    style: Frames,
+    *,
+    mode: str,
+    batch_size: int,
+    window_size: int,
+    config: Config,
+    names: tuple[str, str] = RUNNER_NAMES,
 ) -> Iterator[Tensor]:
     """Deflickers as FastBlend does: with its settings, as one scene, and with no mask."""
-    guide_frames = _frames_of("frames_guide", guide)
-    style_frames = _frames_of("frames_style", style)
+    guide_frames, style_frames = map(_frames_of, names, (guide, style))
     window = as_int("window_size", window_size)
-    settings, device = settings_and_device(**config)
+    settings, device = _read_config(config)
     return deflickered_frames(
         guide_frames,
         style_frames,
@@ -61,14 +79,21 @@ def smoothed_images(
     batch_size: int,
     window_size: int,
     config: Config,
+    names: tuple[str, str] = _SMOOTHER_NAMES,
 ) -> list[Any]:
     """`smoothed_frames`, as a list of PIL images."""
     if guide is None:
-        raise ValueError("original_frames: expected the steady frames that guide the others")
+        raise TypeAndValueError(f"{names[0]}: expected the steady frames that guide the others")
     from .._runtime.programs.pictures import as_image
 
     frames = smoothed_frames(
-        guide, style, mode=mode, batch_size=batch_size, window_size=window_size, config=config
+        guide,
+        style,
+        mode=mode,
+        batch_size=batch_size,
+        window_size=window_size,
+        config=config,
+        names=names,
     )
     return [as_image(frame) for frame in frames]
 
@@ -85,6 +110,9 @@ class Interpolation:
         batch_size: int,
         config: Config,
     ) -> None:
+        for name, given in ("frames_guide", guide), ("index_style", indices):
+            if isinstance(given, str) or not hasattr(given, "__len__"):
+                raise TypeError(f"{name}: expected a sequence, got {type(given).__name__}")
         pictures = list(_frames_of("frames_style", styles))
         if len(pictures) != len(indices):
             raise ValueError(f"index_style: expected {len(pictures)} numbers, got {len(indices)}")
@@ -93,7 +121,7 @@ class Interpolation:
         self._keys = checked_keys(dict(zip(numbers, pictures, strict=True)))
         self._first_key = numbers[0]  # as listed, which need not be the earliest
         self._batch_size = as_int("batch_size", batch_size, 1)
-        self._settings, self._device = settings_and_device(**config)
+        self._settings, self._device = _read_config(config)
 
     def between_keys(self) -> Iterator[Tensor]:
         """Yields every frame, faded between the two keys around it.

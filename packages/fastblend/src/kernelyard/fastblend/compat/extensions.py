@@ -4,7 +4,7 @@ from typing import Any
 
 from .._frames import Frames
 from ._config import Config
-from ._schedules import smoothed_images
+from ._schedules import RUNNER_NAMES, smoothed_images
 
 __all__ = ["FastBlendSmoother"]
 
@@ -44,6 +44,7 @@ class FastBlendSmoother:
             batch_size=batch_size,
             window_size=window_size,
             config=ebsynth_config,
+            names=RUNNER_NAMES,
         )
 
     def __call__(

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._arguments import as_points, as_positive, sizes_from_ends
+from .._arguments import as_points, as_positive, require_points, sizes_from_ends
 from .._geometry import Neighbours, ball_query, farthest_point_sample, knn
 from .._grouping import by_inverse_distance, gather
 from .._layers import Block, KPConv, WindowAttention
 from .._plan import PairPlan
-from .._runtime import allow_loading, as_int, require_shape, require_tensors
+from .._runtime import allow_loading, as_int, names_wrong_types, require_shape, require_tensors
 
 _STEM_RADIUS = 2.5  # in units of `grid_size`
 _STEM_NEIGHBOURS = 34
@@ -82,6 +82,7 @@ class StratifiedTransformer(nn.Module):
         drop_path: the chance that a point skips a branch of the last block; less in earlier ones.
     """
 
+    @names_wrong_types
     def __init__(
         self,
         in_channels: int,
@@ -197,7 +198,9 @@ class StratifiedTransformer(nn.Module):
         if isinstance(xyz, _Layout):
             layout = xyz
         else:
-            layout = self.prepare(xyz, torch.tensor([len(xyz)]) if offset is None else offset)
+            require_points("xyz", xyz)
+            ends = torch.tensor([len(xyz)], device="cpu") if offset is None else offset
+            layout = self.prepare(xyz, ends)
         require_shape("feats", feats, len(layout.xyz), self.in_channels)
         if layout.stem_neighbours is None:
             feats = self.stem(feats)

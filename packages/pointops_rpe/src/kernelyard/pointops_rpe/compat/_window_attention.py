@@ -6,7 +6,7 @@ from .. import _layers
 from .._arguments import as_indices, as_points, require_finite
 from .._pairing.windows import relative_binning
 from .._plan import PairPlan
-from .._runtime import require_same_device, require_shape
+from .._runtime import names_wrong_types, require_same_device, require_shape
 
 
 class WindowAttention(_layers.WindowAttention):
@@ -15,6 +15,7 @@ class WindowAttention(_layers.WindowAttention):
     Like upstream's layer, it never applies `attn_drop`. Unlike it, it works without any table.
     """
 
+    @names_wrong_types
     def __init__(
         self,
         embed_channels: int,

@@ -11,7 +11,7 @@ from torch import Tensor
 from .._captures.capture import View
 from .._rendering.loss import ssim
 from .._rendering.pictures import picture
-from .._runtime import dtype_name, require_shape
+from .._runtime import dtype_name, require_shape, require_tensors
 from .._scene import Cameras, Gaussians
 
 _LEAST_ERROR = 1e-20  # a perfect picture scores 200 dB, not infinity
@@ -64,6 +64,7 @@ def evaluate(
     """Renders each view on the Gaussians' device, and compares it with its photograph."""
     if not isinstance(gaussians, Gaussians):
         raise TypeError(f"gaussians: expected Gaussians, got {type(gaussians).__name__}")
+    require_tensors(means=gaussians.means)
     psnrs, ssims = [], []
     for view in checked_views("views", views):
         image = picture(gaussians, view.camera, background, antialiased)

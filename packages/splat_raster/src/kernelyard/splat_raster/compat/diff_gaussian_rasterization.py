@@ -134,6 +134,7 @@ class GaussianRasterizer(torch.nn.Module):
         if _given(dc) is None:
             sh, sh_rest = _given(shs), None
         else:
+            require_tensors(dc=dc)
             sh, sh_rest = dc, _given(shs)
         colors = _given(colors_precomp)
         if (sh is None) == (colors is None):

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from .._ops import raster
 from .._ops.options import as_dialect
-from .._runtime import as_float, as_int, require_rank, require_shape, require_tensors
+from .._runtime import (
+    as_float,
+    as_int,
+    names_wrong_types,
+    require_rank,
+    require_shape,
+    require_tensors,
+)
 from .._types import GAUSPLAT, TILE, tile_grid
 from ._errors import their_names
 
@@ -77,6 +84,7 @@ def _scene(size: tuple[int, int], tile_counts: tuple[int, int], *inputs: Tensor)
     )
 
 
+@names_wrong_types
 def rasterize(
     *,
     image_size_x: int,
@@ -99,6 +107,7 @@ def rasterize(
     return Outputs(image, counts, transmittance)
 
 
+@names_wrong_types
 def rasterize_backward(
     *,
     image_size_x: int,

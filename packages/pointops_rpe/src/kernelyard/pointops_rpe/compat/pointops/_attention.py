@@ -8,7 +8,7 @@ from torch import Tensor
 from ... import _functional
 from ..._arguments import as_indices, sizes_from_ends
 from ..._ops import pairs
-from ..._runtime import as_float, require_rank, require_shape, require_tensors
+from ..._runtime import as_float, names_wrong_types, require_rank, require_shape, require_tensors
 
 
 def queries_from_offsets(
@@ -100,10 +100,12 @@ def attention_step1(q: Tensor, k: Tensor, index0: Tensor, index1: Tensor) -> Ten
     return apply(*checked_queries_and_keys(q, k, index0, index1))
 
 
+@names_wrong_types
 def attention_step1_v2(
     q: Tensor, k: Tensor, index1: Tensor, index0_offsets: Tensor, n_max: object
 ) -> Tensor:
     """`attention_step1` for pairs sorted by query, with the offsets at which each one's begin."""
+    require_tensors(q=q)
     index0 = queries_from_offsets("index0_offsets", index0_offsets, index1, len(q))
     return attention_step1(q, k, index0, index1)
 
@@ -118,6 +120,7 @@ dot_prod_with_idx = _functional.dot_prod_with_idx
 attention_step2_with_rel_pos_value = _functional.attention_step2_with_rel_pos_value
 
 
+@names_wrong_types
 def dot_prod_with_idx_v2(
     q: Tensor, index_q: Tensor, k: Tensor, index_k: Tensor,
     table_q: Tensor, table_k: Tensor, rel_idx: Tensor,
@@ -128,11 +131,13 @@ def dot_prod_with_idx_v2(
     return query_scores + dot_prod_with_idx(k, index_k, table_k, rel_idx)
 
 
+@names_wrong_types
 def dot_prod_with_idx_v3(
     q: Tensor, index_q_offsets: Tensor, n_max: object, k: Tensor, index_k: Tensor,
     table_q: Tensor, table_k: Tensor, rel_idx: Tensor,
 ) -> Tensor:  # fmt: skip
     """`dot_prod_with_idx_v2` with the queries' offsets in place of `index_q`."""
+    require_tensors(q=q)
     index_q = queries_from_offsets("index_q_offsets", index_q_offsets, index_k, len(q))
     return dot_prod_with_idx_v2(q, index_q, k, index_k, table_q, table_k, rel_idx)
 

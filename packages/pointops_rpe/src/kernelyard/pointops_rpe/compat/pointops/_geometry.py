@@ -6,11 +6,12 @@ from torch import Tensor
 from ..._arguments import sizes_from_ends
 from ..._geometry import Neighbours, farthest_point_sample, knn
 from ..._grouping import group, interpolate
-from ..._runtime import as_int, require_rank, require_shape, require_tensors
+from ..._runtime import as_int, names_wrong_types, require_rank, require_shape, require_tensors
 
 furthestsampling = farthest_point_sample
 
 
+@names_wrong_types
 def knnquery(
     nsample: int, xyz: Tensor, new_xyz: Tensor | None, offset: Tensor, new_offset: Tensor | None
 ) -> Neighbours:
@@ -26,11 +27,13 @@ def _require_row_per_point(feat: Tensor, xyz: Tensor) -> None:
     require_shape("feat", feat, len(xyz), feat.shape[1])
 
 
+@names_wrong_types
 def grouping(input: Tensor, idx: Tensor) -> Tensor:
     """input[idx]"""
     return group(input, idx)
 
 
+@names_wrong_types
 def queryandgroup(
     nsample: int, xyz: Tensor, new_xyz: Tensor | None, feat: Tensor, idx: Tensor | None,
     offset: Tensor, new_offset: Tensor | None, use_xyz: bool = True, return_indx: bool = False,
@@ -47,6 +50,7 @@ def queryandgroup(
     return (grouped, idx) if return_indx else grouped
 
 
+@names_wrong_types
 def interpolation(
     xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
@@ -58,6 +62,7 @@ def interpolation(
 interpolation2 = interpolation
 
 
+@names_wrong_types
 def interpolation_v2(
     xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
@@ -68,6 +73,7 @@ def interpolation_v2(
     return interpolate(feat, Neighbours(idx, (squares + 1e-8).sqrt()))
 
 
+@names_wrong_types
 def subtraction(input1: Tensor, input2: Tensor, idx: Tensor) -> Tensor:
     """input1[n] - input2[idx[n, s]]"""
     gathered = group(input2, idx)
@@ -76,6 +82,7 @@ def subtraction(input1: Tensor, input2: Tensor, idx: Tensor) -> Tensor:
     return input1[:, None] - gathered
 
 
+@names_wrong_types
 def aggregation(input: Tensor, position: Tensor, weight: Tensor, idx: Tensor) -> Tensor:
     """The sum over s of (input[idx[n, s], c] + position[n, s, c]) * weight[n, s, c mod w]."""
     require_tensors(input=input, weight=weight)
@@ -88,11 +95,13 @@ def aggregation(input: Tensor, position: Tensor, weight: Tensor, idx: Tensor) ->
     return ((gathered + position) * weight.index_select(2, channels)).sum(1)
 
 
+@names_wrong_types
 def Divide2Patch(
     nsample: int, xyz: Tensor, offset: Tensor, return_offset: bool = False,
     anchor_scale: int | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
     """The neighbours of one point in every `anchor_scale`, by default in every `nsample`."""
+    require_tensors(xyz=xyz)
     divisor = as_int("anchor_scale" if anchor_scale else "nsample", anchor_scale or nsample, 1)
     new_offset = (sizes_from_ends("offset", offset, len(xyz)) // divisor).cumsum(0).int()
     anchors = group(xyz, furthestsampling(xyz, offset, new_offset))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..._geometry import search
 from ..._grouping import group
-from ..._runtime import require_shape, require_tensors, write_into
+from ..._runtime import names_wrong_types, require_shape, require_tensors, write_into
 from .. import pointops
 from ._buffers import require_sizes, write_gradients
 
@@ -28,6 +28,7 @@ def _gradients(
     return torch.autograd.grad(output, leaves, grad_output)
 
 
+@names_wrong_types
 def furthestsampling_cuda(
     b: int, n_max: object, xyz: Tensor, offset: Tensor, new_offset: Tensor, tmp: Tensor, idx: Tensor
 ) -> None:
@@ -36,6 +37,7 @@ def furthestsampling_cuda(
     write_into(("idx", idx, pointops.furthestsampling(xyz, offset, new_offset)))
 
 
+@names_wrong_types
 def knnquery_cuda(
     m: int, nsample: int, xyz: Tensor, new_xyz: Tensor, offset: Tensor, new_offset: Tensor,
     idx: Tensor, dist2: Tensor,
@@ -46,6 +48,7 @@ def knnquery_cuda(
 
 
 @torch.no_grad()
+@names_wrong_types
 def grouping_forward_cuda(
     m: int, nsample: int, c: int, input: Tensor, idx: Tensor, output: Tensor
 ) -> None:
@@ -53,6 +56,7 @@ def grouping_forward_cuda(
     write_into(("output", output, group(input, idx)))
 
 
+@names_wrong_types
 def grouping_backward_cuda(
     m: int, nsample: int, c: int, grad_output: Tensor, idx: Tensor, grad_input: Tensor
 ) -> None:
@@ -67,6 +71,7 @@ def _weighted_rows(input: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
 
 
 @torch.no_grad()
+@names_wrong_types
 def interpolation_forward_cuda(
     n: int, c: int, k: int, input: Tensor, idx: Tensor, weight: Tensor, output: Tensor
 ) -> None:
@@ -74,6 +79,7 @@ def interpolation_forward_cuda(
     write_into(("output", output, _weighted_rows(input, idx, weight)), add=True)
 
 
+@names_wrong_types
 def interpolation_backward_cuda(
     n: int, c: int, k: int, grad_output: Tensor, idx: Tensor, weight: Tensor, grad_input: Tensor
 ) -> None:
@@ -85,6 +91,7 @@ def interpolation_backward_cuda(
 
 
 @torch.no_grad()
+@names_wrong_types
 def subtraction_forward_cuda(
     n: int, nsample: int, c: int, input1: Tensor, input2: Tensor, idx: Tensor, output: Tensor
 ) -> None:
@@ -92,6 +99,7 @@ def subtraction_forward_cuda(
     write_into(("output", output, pointops.subtraction(input1, input2, idx)))
 
 
+@names_wrong_types
 def subtraction_backward_cuda(
     n: int, nsample: int, c: int, idx: Tensor, grad_output: Tensor,
     grad_input1: Tensor, grad_input2: Tensor,
@@ -104,6 +112,7 @@ def subtraction_backward_cuda(
 
 
 @torch.no_grad()
+@names_wrong_types
 def aggregation_forward_cuda(
     n: int, nsample: int, c: int, w: int,
     input: Tensor, position: Tensor, weight: Tensor, idx: Tensor, output: Tensor,
@@ -112,6 +121,7 @@ def aggregation_forward_cuda(
     write_into(("output", output, pointops.aggregation(input, position, weight, idx)), add=True)
 
 
+@names_wrong_types
 def aggregation_backward_cuda(
     n: int, nsample: int, c: int, w: int,
     input: Tensor, position: Tensor, weight: Tensor, idx: Tensor, grad_output: Tensor,

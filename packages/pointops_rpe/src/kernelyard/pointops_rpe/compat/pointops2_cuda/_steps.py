@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._ops import pairs
-from ..._runtime import as_float, require_shape, require_tensors, write_into
+from ..._runtime import as_float, names_wrong_types, require_shape, require_tensors, write_into
 from .. import pointops
 from ..pointops._attention import (
     checked_queries_and_keys,
@@ -68,6 +68,7 @@ def _value_gradients(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step1_forward_cuda(
     N: int, M: int, h: int, C: int, q: Tensor, k: Tensor, index0: Tensor, index1: Tensor,
     attn: Tensor,
@@ -77,6 +78,7 @@ def attention_step1_forward_cuda(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step1_backward_cuda(
     N: int, M: int, h: int, C: int, grad_out: Tensor, index0: Tensor, index1: Tensor,
     q: Tensor, k: Tensor, grad_q: Tensor, grad_k: Tensor,
@@ -87,6 +89,7 @@ def attention_step1_backward_cuda(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step1_forward_cuda_v2(
     N: int, M: int, h: int, C: int, n_max: object, q: Tensor, k: Tensor,
     offsets: Tensor, index1: Tensor, attn: Tensor,
@@ -96,6 +99,7 @@ def attention_step1_forward_cuda_v2(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step1_backward_cuda_v2(
     N: int, M: int, h: int, C: int, n_max: object, grad_out: Tensor,
     offsets: Tensor, index1: Tensor, q: Tensor, k: Tensor, grad_q: Tensor, grad_k: Tensor,
@@ -107,6 +111,7 @@ def attention_step1_backward_cuda_v2(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step2_forward_cuda(
     N: int, M: int, h: int, C: int, attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor,
     output: Tensor,
@@ -116,6 +121,7 @@ def attention_step2_forward_cuda(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step2_backward_cuda(
     N: int, M: int, h: int, C: int, grad_out: Tensor, index0: Tensor, index1: Tensor,
     attn: Tensor, v: Tensor, grad_attn: Tensor, grad_v: Tensor,
@@ -134,6 +140,7 @@ attention_step2_backward_cuda_v2 = attention_step2_backward_cuda
 
 
 @torch.no_grad()
+@names_wrong_types
 def dot_prod_with_idx_forward_cuda_v2(
     N: int, M: int, h: int, d: int, n_max: object, T: int,
     q: Tensor, index_q: Tensor, k: Tensor, index_k: Tensor, table_q: Tensor, table_k: Tensor,
@@ -145,6 +152,7 @@ def dot_prod_with_idx_forward_cuda_v2(
 
 
 @torch.no_grad()
+@names_wrong_types
 def dot_prod_with_idx_backward_cuda_v2(
     N: int, M: int, h: int, d: int, n_max: object, T: int, grad_out: Tensor,
     q: Tensor, index_q: Tensor, k: Tensor, index_k: Tensor, table_q: Tensor, table_k: Tensor,
@@ -164,6 +172,7 @@ def dot_prod_with_idx_backward_cuda_v2(
 
 
 @torch.no_grad()
+@names_wrong_types
 def dot_prod_with_idx_forward_cuda_v3(
     N: int, M: int, h: int, d: int, n_max: object, q: Tensor, offsets: Tensor,
     k: Tensor, index_k: Tensor, table_q: Tensor, table_k: Tensor, rel_idx: Tensor, output: Tensor,
@@ -174,6 +183,7 @@ def dot_prod_with_idx_forward_cuda_v3(
 
 
 @torch.no_grad()
+@names_wrong_types
 def dot_prod_with_idx_backward_cuda_v3(
     N: int, M: int, h: int, d: int, n_max: object, grad_out: Tensor, q: Tensor, offsets: Tensor,
     k: Tensor, index_k: Tensor, table_q: Tensor, table_k: Tensor, rel_idx: Tensor,
@@ -194,6 +204,7 @@ def dot_prod_with_idx_backward_cuda_v3(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step2_with_rel_pos_value_forward_cuda_v2(
     N: int, M: int, h: int, d: int, n_max: object, attn: Tensor, v: Tensor,
     offsets: Tensor, index1: Tensor, table: Tensor, rel_idx: Tensor, output: Tensor,
@@ -206,6 +217,7 @@ def attention_step2_with_rel_pos_value_forward_cuda_v2(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step2_with_rel_pos_value_backward_cuda_v2(
     N: int, M: int, h: int, d: int, n_max: object, grad_out: Tensor,
     offsets: Tensor, index1: Tensor, attn: Tensor, v: Tensor, table: Tensor, rel_idx: Tensor,

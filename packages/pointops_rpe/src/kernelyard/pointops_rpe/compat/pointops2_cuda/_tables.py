@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..._ops import pairs
-from ..._runtime import require_rank, require_tensors, write_into
+from ..._runtime import names_wrong_types, require_rank, require_tensors, write_into
 from ._buffers import CHECK_INDICES, require_sizes
 
 
@@ -17,6 +17,7 @@ def _check(M: int, h: int, d: int, table: Tensor, rel_idx: Tensor, **others: Ten
 
 
 @torch.no_grad()
+@names_wrong_types
 def dot_prod_with_idx_forward_cuda(
     N: int, M: int, h: int, d: int,
     q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor,
@@ -28,6 +29,7 @@ def dot_prod_with_idx_forward_cuda(
 
 
 @torch.no_grad()
+@names_wrong_types
 def dot_prod_with_idx_backward_cuda(
     N: int, M: int, h: int, d: int,
     grad_out: Tensor, q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor,
@@ -41,6 +43,7 @@ def dot_prod_with_idx_backward_cuda(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step2_with_rel_pos_value_forward_cuda(
     N: int, M: int, h: int, d: int,
     attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor, table: Tensor, rel_idx: Tensor,
@@ -54,6 +57,7 @@ def attention_step2_with_rel_pos_value_forward_cuda(
 
 
 @torch.no_grad()
+@names_wrong_types
 def attention_step2_with_rel_pos_value_backward_cuda(
     N: int, M: int, h: int, d: int,
     grad_out: Tensor, index0: Tensor, index1: Tensor, attn: Tensor, v: Tensor,
