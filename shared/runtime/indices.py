@@ -22,7 +22,7 @@ def as_int32(name: str, index: Tensor) -> Tensor:
 def first_outside(name: str, index: Tensor, limit: int | tuple[int, ...]) -> str:
     """A message that names the first entry of `index` outside [0, limit)."""
     values = index.cpu().long()
-    limits = torch.tensor(limit).expand_as(values)
+    limits = values.new_tensor(limit).expand_as(values)
     for position in ((values < 0) | (values >= limits)).nonzero()[:1].tolist():
         at = tuple(position)
         return f"{name}{position} is {int(values[at])}, outside the range [0, {int(limits[at])})"

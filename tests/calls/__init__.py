@@ -53,7 +53,7 @@ def entries():
 def valid_call(name, folder):
     """The same call each time, on float32 tensors of the CPU. Its files are in `folder`."""
     plugin, _, inside = name.partition(".")
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     known = importlib.import_module(f"{__name__}.{plugin}").arguments(inside, folder)
     function = resolve(name)
     arguments = {}

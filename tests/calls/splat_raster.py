@@ -124,6 +124,8 @@ def arguments(name, folder):
         splat_raster.save(known["path"], gaussians)
     elif name == "load_capture":
         pytest.importorskip("pycolmap")
-        project = captures.colmap_project(captures.still_life(), folder / "project")
+        small = captures.still_life()
+        small = small._replace(train=small.train[:1], test=small.test[:1])
+        project = captures.colmap_project(small, folder / "project")
         known |= {"path": project, "background": (0, 0, 0)}
     return known

@@ -3,7 +3,7 @@
 import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import pytest
@@ -63,6 +63,17 @@ def as_list(outputs):
 
 def as_arrays(outputs):
     return [y.detach().numpy() for y in as_list(outputs)]
+
+
+@contextmanager
+def torch_defaults(dtype, device):
+    earlier = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        with torch.device(device):
+            yield
+    finally:
+        torch.set_default_dtype(earlier)
 
 
 def exported(function, tensors):
@@ -157,6 +168,21 @@ class OperatorContract:
         with torch.inference_mode():
             actual = as_list(case.function(*(x.clone() for x in tensors)))
         assert_all_near(actual, as_list(case.function(*tensors)), SAME)
+
+    def test_torchs_defaults_do_not_matter(self, case, device):
+        def run():
+            inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
+            outputs = as_list(case.function(*inputs))
+            if case.differentiable:
+                sum(y.square().sum() for y in outputs).backward()
+            return outputs + [x.grad for x in inputs if x.grad is not None]
+
+        tensors = case.tensors(device)
+        with torch_defaults(torch.float64, "meta"):
+            actual = run()
+        expected = run()
+        assert [y.dtype for y in actual] == [y.dtype for y in expected]
+        assert_all_near(actual, expected, SAME)
 
     def test_first_derivatives_only(self, case, device):
         tensors = [x.requires_grad_(x.is_floating_point()) for x in case.tensors(device)]

@@ -35,7 +35,7 @@ def round_to_frame(levels: Tensor, *, clamp: bool = True) -> Tensor:
 
 def as_fractions(frame: Tensor) -> Tensor:
     """A frame as floats in 0..1."""
-    return frame / WHITE
+    return frame.float() / WHITE
 
 
 def _in_plain_mode(image: Any) -> Any:
@@ -149,7 +149,8 @@ def uploaded(frame: Tensor, device: torch.device) -> Tensor:
     It copies even a frame that is already there, since a reader may fill the same buffer again.
     """
     if frame.is_cpu and device.type == "cuda":
-        pinned = torch.empty(frame.shape, dtype=frame.dtype, pin_memory=True).copy_(frame)
+        pinned = torch.empty(frame.shape, dtype=frame.dtype, device="cpu", pin_memory=True)
+        pinned.copy_(frame)
         return pinned.to(device, non_blocking=True)
     return frame.to(device, copy=True)
 

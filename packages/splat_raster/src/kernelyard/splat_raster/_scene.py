@@ -81,9 +81,15 @@ class Cameras(NamedTuple):
         *,
         down: Points = (0, 1, 0),
     ) -> "Cameras":
-        """Centred pinholes at `eye` [..., 3] that face `target`, with a focal length in pixels."""
+        """Centred pinholes at `eye` [..., 3] that face `target`, with a focal length in pixels.
+
+        Like `torch.as_tensor`, it puts them on the default device if one is set, else on `eye`'s.
+        """
         origin = torch.as_tensor(eye, dtype=torch.float64).resolve_neg()
-        points = [origin, *(torch.as_tensor(x).to(origin) for x in (target, down))]
+        others = (
+            torch.as_tensor(x, dtype=torch.float64, device=origin.device) for x in (target, down)
+        )
+        points = [origin, *others]
         for name, point in zip(("eye", "target", "down"), points, strict=True):
             if point.shape[-1:] != (3,):
                 raise ValueError(f"{name}: expected shape [..., 3], got {list(point.shape)}")

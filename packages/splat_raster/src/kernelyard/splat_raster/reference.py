@@ -38,14 +38,14 @@ def _covariances(gaussians: Gaussians) -> Tensor:
     if gaussians.covars is not None:
         triangle = gaussians.covars
         if triangle.dim() == 3:
-            rows, columns = torch.triu_indices(3, 3)
+            rows, columns = torch.triu_indices(3, 3, device=triangle.device)
             triangle = triangle[:, rows, columns]
         xx, xy, xz, yy, yz, zz = triangle.unbind(1)
         return torch.stack([xx, xy, xz, xy, yy, yz, xz, yz, zz], 1).view(-1, 3, 3)
     assert gaussians.quats is not None
     assert gaussians.scales is not None
     w, v = (gaussians.quats / gaussians.quats.norm(dim=1, keepdim=True)).split([1, 3], 1)
-    identity = torch.eye(3).to(v)
+    identity = v.new_ones(3).diag()
     turn = torch.linalg.cross(identity[None], v[:, None])  # turn @ u is v x u
     rotations = identity + 2 * w[:, None] * turn + 2 * turn @ turn
     scales = gaussians.scales.exp() if gaussians.log_scales else gaussians.scales
@@ -55,7 +55,7 @@ def _covariances(gaussians: Gaussians) -> Tensor:
 def _lens(local: Tensor, camera: Cameras) -> tuple[Tensor, Tensor]:
     """Projects points in the camera's axes at a focal length of 1, with Jacobians [N, 2, 3]."""
     xy, z = local.split([2, 1], 1)
-    flat = torch.eye(2, 3).to(local).expand(len(local), 2, 3)
+    flat = local.new_ones(3).diag()[:2].expand(len(local), 2, 3)
     if camera.model == "ortho":
         return xy, flat
     if camera.model == "pinhole":
@@ -87,7 +87,7 @@ def project(
     points, jacobians = _lens(local, camera)
     means2d, jacobians = points * focal + camera.Ks[:2, 2], focal[:, None] * jacobians @ rotation
     sharp = jacobians @ _covariances(gaussians) @ jacobians.mT
-    blurred = sharp + blur * torch.eye(2).to(sharp)
+    blurred = sharp + blur * sharp.new_ones(2).diag()
 
     opacities = torch.ones_like(local[:, 2]) if gaussians.opacities is None else gaussians.opacities
     if gaussians.logit_opacity and gaussians.opacities is not None:
@@ -143,7 +143,8 @@ def _blend(
     a, b, c = conics.unbind(1)
     sigma = (a * dx * dx + c * dy * dy) / 2 + b * dx * dy
     uncapped = opacities * torch.exp(-sigma.clamp(min=0))
-    cap = float(torch.tensor(dialect.max_alpha, dtype=torch.float32))  # as the kernels round it
+    # The cap is rounded as the kernels round it.
+    cap = float(torch.tensor(dialect.max_alpha, dtype=torch.float32, device="cpu"))
     alpha = uncapped.clamp(max=cap)
     if dialect.gradient_through_cap:
         alpha = uncapped + (alpha - uncapped).detach()
@@ -169,7 +170,7 @@ def rasterize(
     """Front-to-back blending. Autograd through it gives the gradients."""
     if dialect.logit_opacity:
         opacities = opacities.sigmoid()
-    y, x = (torch.arange(size).to(means2d) + dialect.pixel_center for size in (height, width))
+    y, x = (means2d.new_tensor(range(size)) + dialect.pixel_center for size in (height, width))
     pixels = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1)
     image = colors.new_zeros((height, width, colors.shape[1]))
     transmittance = colors.new_ones((height, width, 1))
@@ -221,7 +222,7 @@ def render(
 @names_wrong_types
 def image_loss(image: Tensor, target: Tensor, *, ssim_weight: float = 0.2) -> Tensor:
     """The weighted sum of L1 and 1 - SSIM, for images [..., H, W, D]."""
-    bell = (-((torch.arange(11).to(image) - 5) ** 2) / (2 * 1.5**2)).softmax(0)
+    bell = (-(image.new_tensor(range(-5, 6)) ** 2) / (2 * 1.5**2)).softmax(0)
 
     def mean(values: Tensor) -> Tensor:
         """The weighted mean over each whole 11x11 window."""

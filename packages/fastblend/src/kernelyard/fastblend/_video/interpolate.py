@@ -130,7 +130,8 @@ def _paint(matcher: BatchMatcher, keys: list[_Key], targets: list[_Target]) -> T
     if len(keys) == 1:
         return remapped[0].style
     (earlier_key, later_key), (earlier, later) = keys, remapped
-    numbers = torch.arange(targets[0].number, targets[-1].number + 1, device=later.style.device)
+    first, last = targets[0].number, targets[-1].number
+    numbers = torch.arange(first, last + 1, dtype=torch.float32, device=later.style.device)
     # The later key's share grows as it comes nearer.
     share = (numbers.view(-1, 1, 1) - earlier_key.number) / (later_key.number - earlier_key.number)
     if matcher.settings.vote == "sharp":  # and, pixel by pixel, where it matched better

@@ -217,10 +217,11 @@ class StratifiedTransformer(nn.Module):
                 feats = block(feats, stage.plans[position % 2])
 
         # The decoder comes back, adding what the encoder had at each stage.
+        weights_dtype = next(self.head.parameters()).dtype  # distances are always in float32
         for number in reversed(range(len(skipped))):
             sources = layout.stages[number + 1].sources
             assert sources is not None
             coarse = gather(self.up[number](feats), sources.indices)
             interpolated = by_inverse_distance(coarse, sources.distances)
-            feats = self.skip[number](skipped[number]) + interpolated
+            feats = self.skip[number](skipped[number]) + interpolated.to(weights_dtype)
         return self.head(feats)

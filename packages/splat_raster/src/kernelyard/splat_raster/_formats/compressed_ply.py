@@ -31,7 +31,7 @@ _MORTON_BITS = 20  # for each axis
 
 
 def _field_maxima(bits: tuple[int, ...]) -> Tensor:
-    return torch.tensor([2**width - 1 for width in bits])
+    return torch.tensor([2**width - 1 for width in bits], dtype=torch.float32, device="cpu")
 
 
 def _as_fractions(words: Tensor, bits: tuple[int, ...]) -> Tensor:
@@ -58,7 +58,7 @@ def read(chunks: Table, vertices: Table, rest: Table | None) -> Stored:
         raise ValueError(f"expected an 'sh' row for each of {count} vertices, got {rest.rows}")
     (words,) = vertices.columns(_WORDS, dtype=np.int64)
     position, rotation, scale, color = words.T
-    chunk_of = torch.arange(count) // _CHUNK
+    chunk_of = torch.arange(count, device="cpu") // _CHUNK
 
     def within_range(fractions: Tensor, axes: tuple[str, ...]) -> Tensor:
         low, high = chunks.columns(*_range_names(axes))
@@ -98,9 +98,9 @@ def _morton_order(means: Tensor) -> Tensor:
 def _in_chunks(values: Tensor) -> tuple[Tensor, Tensor]:
     """For values [N, 3]: each chunk's low and high ends [chunks, 6], and the values' fractions."""
     count, chunks = len(values), math.ceil(len(values) / _CHUNK)
-    members = torch.arange(chunks * _CHUNK).clamp(max=count - 1).view(chunks, _CHUNK)
+    members = torch.arange(chunks * _CHUNK, device="cpu").clamp(max=count - 1).view(chunks, _CHUNK)
     low, high = values[members].aminmax(dim=1)
-    chunk_of = torch.arange(count) // _CHUNK
+    chunk_of = torch.arange(count, device="cpu") // _CHUNK
     fractions = (values - low[chunk_of]) / (high - low)[chunk_of]
     return torch.cat([low, high], 1), fractions.nan_to_num(0)
 

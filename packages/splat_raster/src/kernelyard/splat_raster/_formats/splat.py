@@ -27,7 +27,9 @@ def read(file: BinaryIO) -> Stored:
         raise ValueError("not a .splat: its rotations are not of unit length")
     file.seek(0)
     rows = np.frombuffer(file.read(), _ROW, count)
-    means, scales, rgba, quats = (torch.tensor(rows[n].astype("f4")) for n in _ROW.names or ())
+    means, scales, rgba, quats = (
+        torch.tensor(rows[n].astype("f4"), device="cpu") for n in _ROW.names or ()
+    )
     return Stored(
         means,
         (quats - 128) / 128,

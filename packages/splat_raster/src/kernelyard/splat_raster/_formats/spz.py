@@ -59,10 +59,10 @@ def _other_axes(scene: Stored) -> Stored:
     That is half a turn about x, which negates the harmonics that are odd in y and z together.
     """
     orders = [(n, m) for n in range(math.isqrt(scene.sh.shape[1])) for m in range(-n, n + 1)]
-    signs = torch.tensor([(-1.0) ** (n + abs(m) + (m < 0)) for n, m in orders])
+    signs = scene.sh.new_tensor([(-1.0) ** (n + abs(m) + (m < 0)) for n, m in orders])
     return scene._replace(
-        means=scene.means * torch.tensor([1, -1, -1]),
-        quats=scene.quats * torch.tensor([1, 1, -1, -1]),
+        means=scene.means * scene.means.new_tensor([1, -1, -1]),
+        quats=scene.quats * scene.quats.new_tensor([1, 1, -1, -1]),
         sh=scene.sh * signs[:, None],
     )
 
@@ -121,20 +121,20 @@ def _zstd_arrays(file: BinaryIO, size: int) -> tuple[_Header, list[bytes]]:
 
 def _from_bytes(parts: Tensor) -> Tensor:
     """Unsigned integers from their little-endian bytes, which lie along the last axis."""
-    return (parts.long() << (8 * torch.arange(parts.shape[-1]))).sum(-1)
+    return (parts.long() << (8 * torch.arange(parts.shape[-1], device="cpu"))).sum(-1)
 
 
 def _to_bytes(integers: Tensor, count: int) -> Tensor:
-    return (integers[..., None] >> (8 * torch.arange(count))) & 255
+    return (integers[..., None] >> (8 * torch.arange(count, device="cpu"))) & 255
 
 
 def _decode_rotations(rows: Tensor) -> Tensor:
     if rows.shape[1] == 3:  # version 2 holds x, y and z, and w is positive
-        return stored.with_largest(torch.zeros(len(rows)), rows / 127.5 - 1)
+        return stored.with_largest(rows.new_zeros(len(rows)), rows.float() / 127.5 - 1)
     fields = stored.unpacked(_from_bytes(rows), *_ROTATION_BITS)
     largest, others = fields[:, 0], fields[:, 1:]
     signs = 1 - 2 * (others >> _MAGNITUDE_BITS)
-    smallest = (others & _MAX_MAGNITUDE) * signs * (math.sqrt(0.5) / _MAX_MAGNITUDE)
+    smallest = ((others & _MAX_MAGNITUDE) * signs).float() * (math.sqrt(0.5) / _MAX_MAGNITUDE)
     return stored.with_largest(largest, smallest)[:, _TO_WXYZ]
 
 
@@ -151,20 +151,20 @@ def read(file: BinaryIO) -> Stored:
     file.seek(0)
     header, arrays = read_arrays(file, size)
     positions, opacities, colours, scales, rotations, rest = (
-        torch.tensor(np.frombuffer(array, np.uint8)).view(header.gaussians, width)
+        torch.tensor(np.frombuffer(array, np.uint8), device="cpu").view(header.gaussians, width)
         for array, width in zip(arrays, header.widths(), strict=True)
     )
     if header.flags & _ANTIALIASED:
         warnings.warn("the scene was trained with antialiasing; render it so", stacklevel=3)
     unsigned = _from_bytes(positions.unflatten(1, (3, 3)))
     fixed = (unsigned ^ _SIGN_BIT) - _SIGN_BIT  # extends the sign
-    sh = torch.cat([(colours / 255 - 0.5) / _COLOUR_SCALE, rest / 128 - 1], 1)
+    sh = torch.cat([(colours.float() / 255 - 0.5) / _COLOUR_SCALE, rest.float() / 128 - 1], 1)
     return _other_axes(
         Stored(
-            means=fixed / 2**header.fraction_bits,
+            means=fixed.float() / 2**header.fraction_bits,
             quats=_decode_rotations(rotations),
-            scales=scales / 16 - 10,
-            opacities=stored.as_logits(opacities[:, 0] / 255),
+            scales=scales.float() / 16 - 10,
+            opacities=stored.as_logits(opacities[:, 0].float() / 255),
             sh=sh.unflatten(1, (-1, 3)),
         )
     )

@@ -77,7 +77,7 @@ def as_stored(gaussians: Gaussians) -> Stored:
         return tensor.detach().to("cpu", torch.float32)
 
     means, quats, scales = field("means", 3), field("quats", 4), field("scales", 3)
-    opacities = torch.ones(count) if gaussians.opacities is None else field("opacities")
+    opacities = means.new_ones(count) if gaussians.opacities is None else field("opacities")
     if gaussians.opacities is None or not gaussians.logit_opacity:
         opacities = as_logits(opacities)
     sh = as_dc(field("colors", 3)) if gaussians.sh is None else field("sh", None, 3)
@@ -121,24 +121,25 @@ def three_smallest(quats: Tensor) -> tuple[Tensor, Tensor]:
     """
     largest = quats.abs().argmax(1, keepdim=True)
     positive = quats * quats.gather(1, largest).sign()
-    return largest[:, 0], positive[torch.arange(4) != largest].view(-1, 3)
+    return largest[:, 0], positive[torch.arange(4, device="cpu") != largest].view(-1, 3)
 
 
 def with_largest(largest: Tensor, smallest: Tensor) -> Tensor:
     """Undoes `three_smallest`: the omitted component is what makes the length 1."""
-    omitted, quats = torch.arange(4) == largest[:, None], smallest.new_empty(len(smallest), 4)
+    omitted = torch.arange(4, device="cpu") == largest[:, None]
+    quats = smallest.new_empty(len(smallest), 4)
     quats[omitted] = (1 - smallest.square().sum(1)).clamp(min=0).sqrt()
     quats[~omitted] = smallest.flatten()
     return quats
 
 
 def _shifts(bits: tuple[int, ...]) -> Tensor:
-    return torch.tensor([sum(bits[i + 1 :]) for i in range(len(bits))])
+    return torch.tensor([sum(bits[i + 1 :]) for i in range(len(bits))], device="cpu")
 
 
 def unpacked(words: Tensor, *bits: int) -> Tensor:
     """Splits words [N] into fields [N, F] of these widths. The last field is the lowest bits."""
-    return words[:, None] >> _shifts(bits) & torch.tensor([2**n - 1 for n in bits])
+    return words[:, None] >> _shifts(bits) & torch.tensor([2**n - 1 for n in bits], device="cpu")
 
 
 def packed(fields: Tensor, *bits: int) -> Tensor:

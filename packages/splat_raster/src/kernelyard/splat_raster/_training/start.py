@@ -18,7 +18,8 @@ _RANDOM_REACH = 3  # in extents, along each axis from the cameras' centre
 def _finite_points(capture: Capture) -> tuple[Tensor, Tensor]:
     """The capture's finite points and their colours, which are grey if it has none."""
     if capture.points is None:
-        return torch.empty(0, 3), torch.empty(0, 3)
+        nothing = torch.empty(0, 3, device="cpu")
+        return nothing, nothing
     points = capture.points.detach().cpu().float()
     if capture.colors is None:
         colors = torch.full_like(points, 0.5)
@@ -51,21 +52,25 @@ def initial_values(
 
     They lie on the capture's points. If it has too few, they fill a cube around `centre`.
     """
+
+    def uniform(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu")
+
     points, colors = _finite_points(capture)
     if len(points) <= _NEIGHBOURS:
-        points, colors = torch.rand(2, _RANDOM_POINTS, 3, generator=generator)
+        points, colors = uniform(2, _RANDOM_POINTS, 3)
         points = centre + _RANDOM_REACH * extent * (2 * points - 1)
-    sample = torch.randperm(len(points), generator=generator)
+    sample = torch.randperm(len(points), generator=generator, device="cpu")
     if limit is not None:
         sample = sample[: max(limit, _NEIGHBOURS + 1)]  # enough to measure their spacing
     sample = sample.sort().values
     points, colors, count = points[sample], colors[sample], len(sample)
     values = Fields(
         means=points,
-        quats=torch.rand(count, 4, generator=generator),
+        quats=uniform(count, 4),
         scales=_spacing(points).clamp(min=_LEAST_SIZE * extent).log()[:, None].repeat(1, 3),
-        opacities=torch.full([count], _OPACITY).logit(),
+        opacities=points.new_full([count], _OPACITY).logit(),
         sh=(colors[:, None] - 0.5) / FIRST_HARMONIC,
-        sh_rest=torch.zeros(count, 0, 3),
+        sh_rest=points.new_zeros(count, 0, 3),
     )
-    return values.rows(torch.arange(count)[:limit])
+    return values.rows(torch.arange(count, device="cpu")[:limit])

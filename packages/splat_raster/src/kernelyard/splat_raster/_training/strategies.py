@@ -35,7 +35,9 @@ def _rows_where(mask: Tensor) -> Tensor:
 
 
 def _noise_like(means: Tensor, make_generator: MakeGenerator) -> Tensor:
-    return torch.randn(means.shape, generator=make_generator(means.device), device=means.device)
+    return torch.randn(
+        means.shape, generator=make_generator(means.device), dtype=means.dtype, device=means.device
+    )
 
 
 class Strategy:
@@ -198,7 +200,8 @@ class Mcmc(Strategy):
         if not len(alive) or wanted <= 0:
             return
         cumulative = opacities[alive].cumsum(0)
-        draws = torch.rand(wanted, generator=generator, dtype=torch.float64) * cumulative[-1]
+        draws = torch.rand(wanted, generator=generator, dtype=torch.float64, device="cpu")
+        draws *= cumulative[-1]
         copied = alive[torch.searchsorted(cumulative, draws)]
 
         # The sources change first, so that their copies inherit the change.

@@ -95,7 +95,9 @@ class Trainer:
         self._digest = checkpoint.digest_of(capture)
         self._order: tuple[int, list[int]] = (-1, [])  # an epoch, and its order of the views
         colour = as_colour(capture.background)
-        self._background = torch.tensor(colour, device=self.device) if any(colour) else None
+        self._background = (
+            torch.tensor(colour, dtype=torch.float32, device=self.device) if any(colour) else None
+        )
 
         self._ranks = Ranks(group)
         self._ranks.require_same(capture=self._digest, recipe=recipe, device=backend(self.device))
@@ -197,7 +199,7 @@ class Trainer:
         ordered_epoch, order = self._order
         if ordered_epoch != epoch:
             generator = self._generator("cpu", "epoch", epoch)
-            order = torch.randperm(len(self._views), generator=generator).tolist()
+            order = torch.randperm(len(self._views), generator=generator, device="cpu").tolist()
             self._order = epoch, order
         return self._views[order[place]]
 

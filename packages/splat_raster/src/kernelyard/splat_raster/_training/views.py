@@ -15,6 +15,8 @@ from .._runtime import dtype_name, require_shape, require_tensors
 from .._scene import Cameras, Gaussians
 
 _LEAST_ERROR = 1e-20  # a perfect picture scores 200 dB, not infinity
+# Bytes over a tensor have its dtype. Over a Python number they would have torch's default one.
+_WHITE = torch.tensor(255, dtype=torch.float32, device="cpu")
 
 
 class Scores(NamedTuple):
@@ -51,7 +53,7 @@ def checked_views(name: str, views: Sequence[View]) -> list[View]:
 
 def as_target(image: Tensor, device: torch.device) -> Tensor:
     """A view's bytes as floats in 0..1."""
-    return image.to(device) / 255
+    return image.to(device) / _WHITE
 
 
 def evaluate(

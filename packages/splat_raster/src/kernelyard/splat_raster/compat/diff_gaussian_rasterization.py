@@ -92,8 +92,10 @@ def _cameras(settings: GaussianRasterizationSettings) -> Cameras:
     cx, cy = width / 2, height / 2
     fx, fy = cx / tangents[0], cy / tangents[1]
     viewmat = _constant("viewmatrix", settings.viewmatrix, 4, 4).T
-    intrinsics = torch.tensor([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], device="cpu")
-    intrinsics = intrinsics.to(viewmat.device, torch.float32, non_blocking=True)
+    intrinsics = torch.tensor(
+        [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], dtype=torch.float32, device="cpu"
+    )
+    intrinsics = intrinsics.to(viewmat.device, non_blocking=True)
     return Cameras(viewmat, intrinsics, width, height, near=_NEAR, far=float("inf"))
 
 
