@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from tests.calls import entries, resolve, valid_call
 from kernelyard.pointops_rpe import StratifiedTransformer, group
 from kernelyard.splat_raster import Gaussians, Recipe, Trainer, load, save
 from kernelyard_testing.contract import torch_defaults
+from kernelyard_testing.processes import PLUGINS
 
 DEFAULTS = [(torch.float64, "meta"), (torch.bfloat16, "cpu")]
 
@@ -39,8 +42,9 @@ def outcome(entry, folder, dtype, device):
     call = valid_call(entry, folder)
     with torch_defaults(dtype, device):
         result = call.run()
-    pictures_and_scenes = sorted([*folder.rglob("*.png"), *folder.rglob("*.ply")])
-    return contents([result, call.arguments]), [file.read_bytes() for file in pictures_and_scenes]
+    files = [x.read_bytes() for x in sorted(folder.rglob("*")) if x.suffix in (".png", ".ply")]
+    shutil.rmtree(folder)
+    return contents([result, call.arguments]), files
 
 
 def makes_a_layer(entry):
@@ -50,26 +54,28 @@ def makes_a_layer(entry):
 
 
 @pytest.mark.filterwarnings("ignore:.*no keyframe")
-@pytest.mark.parametrize("entry", [name for name in entries() if not makes_a_layer(name)])
-def test_results_are_the_same(entry, tmp_path):
-    if entry.endswith("load_capture"):
-        pytest.skip("the readers of captures still follow the defaults")
-    expected = outcome(entry, tmp_path / "usual", torch.float32, "cpu")
-    for dtype, device in DEFAULTS:
-        if entry.endswith("look_at") and device == "meta":
-            device = "cpu"  # it makes cameras on the default device, and has to read their values
-        actual = outcome(entry, tmp_path / f"{dtype} {device}", dtype, device)
-        assert actual == expected, f"with {dtype} on {device}"
+@pytest.mark.parametrize("plugin", PLUGINS)
+def test_results_are_the_same(plugin, tmp_path):
+    for entry in itertools.filterfalse(makes_a_layer, entries(plugin)):
+        if entry.endswith("load_capture"):
+            continue  # the readers of captures still follow the defaults
+        expected = outcome(entry, tmp_path / "files", torch.float32, "cpu")
+        for dtype, device in DEFAULTS:
+            if entry.endswith("look_at"):
+                device = "cpu"  # it makes cameras on the default device, and reads their values
+            actual = outcome(entry, tmp_path / "files", dtype, device)
+            assert actual == expected, f"{entry} with {dtype} on {device}"
 
 
-@pytest.mark.parametrize("entry", [name for name in entries() if makes_a_layer(name)])
-def test_new_layers_follow_the_defaults(entry, tmp_path):
+@pytest.mark.parametrize("plugin", ["addernet", "pointops_rpe"])
+def test_new_layers_follow_the_defaults(plugin, tmp_path):
     """As those of `torch.nn` do."""
-    call = valid_call(entry, tmp_path)
-    with torch_defaults(torch.float64, "meta"):
-        tensors = call.run().state_dict().values()
-    kinds = {(x.dtype, x.device.type) for x in tensors if x.is_floating_point()}
-    assert kinds == {(torch.float64, "meta")}
+    for entry in filter(makes_a_layer, entries(plugin)):
+        call = valid_call(entry, tmp_path)
+        with torch_defaults(torch.float64, "meta"):
+            tensors = call.run().state_dict().values()
+        kinds = {(x.dtype, x.device.type) for x in tensors if x.is_floating_point()}
+        assert kinds == {(torch.float64, "meta")}, entry
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])

@@ -10,6 +10,7 @@ from tests.calls import entries, valid_call
 
 from kernelyard.fastblend import Settings
 from kernelyard.pointops_rpe.compat.pointops2_cuda import dot_prod_with_idx_forward_cuda
+from kernelyard_testing.processes import PLUGINS
 
 # Paths, and two arguments of the trainer, whose errors do not name them yet.
 UNNAMED = {
@@ -64,17 +65,21 @@ def is_clear(error, names):
     return isinstance(error, TypeError) or is_refused
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("entry", entries())
-def test_a_wrong_type_is_named(entry, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    call, faults = valid_call(entry, tmp_path), []
+def unclear_errors(entry, folder):
+    call = valid_call(entry, folder)
     for names, mistake, changes in mistakes(call):
         try:
             call.run(**changes)
         except Exception as error:
             if not is_clear(error, names) and not UNNAMED & set(names):
-                faults.append(f"{mistake}: {error!r:.110}")
+                yield f"{entry} with {mistake}: {error!r:.110}"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("plugin", PLUGINS)
+def test_a_wrong_type_is_named(plugin, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    faults = [fault for entry in entries(plugin) for fault in unclear_errors(entry, tmp_path)]
     assert not faults, "\n".join(faults)
 
 

@@ -5,9 +5,11 @@ for the entry `name`. A method's `self` is listed under the name of its class. P
 not listed keep their defaults.
 """
 
+import functools
 import importlib
 import inspect
 import pkgutil
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
@@ -18,9 +20,14 @@ _LEFT_OUT = (
     "resnet18",  # these two are slow to make, and hand their arguments on as resnet20 does
     "resnet50",
 )
+_NEEDS = {
+    "fastblend.compat.interpolate_video": ["av"],
+    "fastblend.compat.smooth_video": ["av"],
+    "splat_raster.load_capture": ["pycolmap"],
+}
 _UNPINNED = [
-    "fastblend.compat.extensions.FastBlendSmoother.__call__",
-    "fastblend.compat.processors.FastBlendSmoother.__call__",
+    "fastblend.compat.extensions.FastBlendSmoother.__call__()",
+    "fastblend.compat.processors.FastBlendSmoother.__call__()",
 ]
 
 
@@ -33,19 +40,22 @@ class Call(NamedTuple):
         return list(result) if inspect.isgenerator(result) else result
 
 
+@functools.cache
 def resolve(name):
     return pkgutil.resolve_name(f"kernelyard.{name}")
 
 
-def entries():
-    """The names of the public functions, classes and methods. An alias is listed only once."""
-    lines = [line for line in PINNED.read_text().splitlines() if not line.startswith("kernelyard")]
-    names = [line.partition("(")[0] for line in lines if "(" in line] + _UNPINNED
+def entries(plugin):
+    """The names of its public functions, classes and methods. An alias is listed only once."""
+    lines = [*PINNED.read_text().splitlines(), *_UNPINNED]
+    names = [line.partition("(")[0] for line in lines if line.startswith(plugin) and "(" in line]
     found = {}
     for name in sorted(names, key=lambda name: name.count(".")):
+        if name.endswith(_LEFT_OUT) or not all(map(find_spec, _NEEDS.get(name, ()))):
+            continue
         entry, owner = resolve(name), resolve(name.rpartition(".")[0])
         is_record = inspect.isclass(entry) and issubclass(entry, tuple)  # it holds anything
-        if not is_record and not name.endswith(_LEFT_OUT):
+        if not is_record:
             found.setdefault((entry, owner if inspect.isclass(owner) else None), name)
     return sorted(found.values())
 

@@ -1,4 +1,3 @@
-import pytest
 import torch
 from PIL import Image
 
@@ -14,7 +13,6 @@ KERNEL_ARRAYS = {
 
 
 def frame_folders(folder, **clips):
-    pytest.importorskip("av")
     for name, frames in clips.items():
         (folder / name).mkdir(exist_ok=True)
         for number, frame in enumerate(frames):

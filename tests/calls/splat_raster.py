@@ -1,4 +1,3 @@
-import pytest
 import torch
 
 from kernelyard import splat_raster
@@ -123,7 +122,6 @@ def arguments(name, folder):
     elif name == "load":
         splat_raster.save(known["path"], gaussians)
     elif name == "load_capture":
-        pytest.importorskip("pycolmap")
         small = captures.still_life()
         small = small._replace(train=small.train[:1], test=small.test[:1])
         project = captures.colmap_project(small, folder / "project")
