@@ -80,7 +80,7 @@ def quantize(
             first also measures the mean error of rounding, which is then taken out.
         skip: names of modules to leave in float, with all inside them.
     """
-    if isinstance(calibration, str) or not isinstance(calibration, Iterable):
+    if not isinstance(calibration, Iterable):
         kind = type(calibration).__name__
         raise TypeError(f"calibration: expected a batch or an iterable of them, got {kind}")
     model = copy.deepcopy(model)

@@ -1,6 +1,6 @@
 """The frames that FastBlend's five runners make, in its batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -39,7 +39,7 @@ def _frames_of(name: str, pictures: Any) -> Iterator[Tensor]:
 
 
 def _read_config(config: Config) -> tuple[Settings, torch.device]:
-    if not isinstance(config, Mapping):
+    if not hasattr(config, "keys"):
         raise TypeError(f"ebsynth_config: expected a dict, got {type(config).__name__}")
     return settings_and_device(**config)
 

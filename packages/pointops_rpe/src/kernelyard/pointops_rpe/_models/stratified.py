@@ -1,7 +1,7 @@
 """A Stratified Transformer for semantic segmentation."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -217,11 +217,12 @@ class StratifiedTransformer(nn.Module):
                 feats = block(feats, stage.plans[position % 2])
 
         # The decoder comes back, adding what the encoder had at each stage.
-        weights_dtype = next(self.head.parameters()).dtype  # distances are always in float32
         for number in reversed(range(len(skipped))):
             sources = layout.stages[number + 1].sources
             assert sources is not None
             coarse = gather(self.up[number](feats), sources.indices)
             interpolated = by_inverse_distance(coarse, sources.distances)
-            feats = self.skip[number](skipped[number]) + interpolated.to(weights_dtype)
+            skip: Any = self.skip[number]
+            # The distances are in float32, whatever the dtype of the network's weights.
+            feats = skip(skipped[number]) + interpolated.to(skip[0].weight.dtype)
         return self.head(feats)
