@@ -30,7 +30,8 @@ def settings_and_device(
     initialize: Any = "identity",
 ) -> tuple[Settings, torch.device]:
     """`threads_per_block` is ignored, and the seed is drawn from torch's generator."""
-    if not isinstance(initialize, str) or initialize not in ("identity", "random"):
+    is_known = isinstance(initialize, str) and initialize in ("identity", "random")
+    if not is_known:
         raise NotImplementedError(
             f"initialize: expected 'identity' or 'random', got {initialize!r}"
         )
