@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import importlib.util
 import io
 import json
 import subprocess
@@ -14,8 +15,10 @@ import pycolmap
 import torch
 import zstandard
 from examples.classify import idx
+from PIL import Image
 
 from kernelyard.splat_raster import Gaussians, load, load_capture, save
+from kernelyard.splat_raster._runtime.programs import pictures
 from kernelyard.splat_raster._viewing.orbit import Orbit
 from kernelyard_testing import captures, inputs
 
@@ -110,6 +113,35 @@ def digits(folder):
     (folder / "train-labels-idx1-ubyte").write_bytes(inputs.idx([2], bytes(2)))
     (path := folder / "train-images-idx3-ubyte").write_bytes(inputs.idx([2, 3, 3], bytes(18)))
     return path, lambda _: idx.read_part(folder, "train")
+
+
+def animation(path, dtype):
+    def read(path):
+        for picture in pictures.frames_in(path, max_pixels=2**16):
+            picture.decode()
+
+    first, *rest = (Image.fromarray(x.numpy()) for x in torch.rand(3, 4, 6).mul(1.4).to(dtype))
+    first.save(path, save_all=True, append_images=rest)
+    return path, read
+
+
+parser("tif")(lambda folder: animation(folder / "a.tif", torch.float32))
+parser("png")(lambda folder: animation(folder / "a.png", torch.uint8))
+
+
+def container(path):
+    """Only the container's structure is read by this project. The frames are FFmpeg's work."""
+    from kernelyard.splat_raster._runtime.programs import truncation, video
+
+    with video.creating_video(path) as file:
+        stream = file.add_stream("mpeg4", 25, width=16, height=16)
+        file.mux(stream.encode(video.av.VideoFrame.from_image(Image.new("RGB", (16, 16)))))
+        file.mux(stream.encode(None))
+    return path, truncation.require_whole
+
+
+for _ending in ("mkv", "avi", "mp4") if importlib.util.find_spec("av") else ():
+    parser(_ending)(lambda folder, end=_ending: container(folder / f"a.{end}"))
 
 
 def prepared(name, folder):

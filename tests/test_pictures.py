@@ -62,6 +62,7 @@ def oriented(orientation):
         ("palette.png", Image.fromarray(LEVELS).convert("P")),
         ("cmyk.tif", Image.fromarray(LEVELS).convert("CMYK")),
         ("16 bits.png", Image.fromarray(LEVELS.astype("<u2") * 257)),
+        ("16 bits.pgm", Image.fromarray(LEVELS.astype(np.int32) * 257)),
         ("big-endian.tif", Image.fromarray((LEVELS.astype(int) * 257).astype(">u2"))),
         ("16 bits in 32.tif", Image.fromarray(LEVELS.astype(np.int32) * 257)),
         ("32 bits.tif", Image.fromarray(LEVELS.astype(np.int32) * (2**31 // 255))),

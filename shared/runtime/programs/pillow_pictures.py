@@ -25,7 +25,7 @@ def _is_deep(mode: str) -> bool:
 class _PillowPicture(Picture):
     def __init__(self, path: Path, image: Any, frame_count: int) -> None:
         self._image = image
-        size, self._bits = image.size, 16
+        size, self._bits = image.size, 32 if image.mode == "I" else 16
         with decoding(path):
             # A PNG's own `getexif` would decode all the pixels, in search of tags after them.
             orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)

@@ -18,13 +18,14 @@ _BIG_TIFF_MARKS = (b"II+\0", b"MM\0+")
 TIFF_MARKS = (b"II*\0", b"MM\0*", *_BIG_TIFF_MARKS)  # a file's first four bytes
 
 # The values of TIFF's tags.
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6
 _UNSIGNED = 1
 _UNCOMPRESSED = 1
 _IN_PLANES = 2
 _PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 1, 2
 _THUMBNAIL_OR_MASK = 0b101
 
+_MAX_CHANNELS = 16  # all are decoded, though only the colours and the alpha are kept
 _PREMULTIPLIED_MODES = {"LA": "La", "RGBA": "RGBa"}
 
 
@@ -81,6 +82,8 @@ def _suits_pillow(page: _Page, start: bytes) -> bool:
     is_big_endian = start.startswith(b"MM")
     if is_big_endian and start[:4] in _BIG_TIFF_MARKS:
         return False
+    if page.photometric == _YCBCR and page.first(_Tag.YCbCrSubSampling, 1) != 1:
+        return bool(is_compressed)
     if page.channels == 2:  # grey or a palette, with alpha
         is_plain = not page.is_in_planes and page.photometric != _WHITE_IS_ZERO
         return bool(page.bits == 8 and is_unsigned and is_plain)
@@ -99,20 +102,27 @@ def _suits_pillow(page: _Page, start: bytes) -> bool:
 class _DeepPicture(Picture):
     def __init__(self, path: Path, tiff: Any, page: _Page, frame_count: int) -> None:
         if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
-            raise FileError(path, f"a TIFF of this layout in {page.bits} bits must be grey or RGB")
+            raise FileError(path, "a TIFF of this layout is read only in grey or RGB")
         with decoding(path):
             self._stored = tiff.pages[page.number]
-            size = int(self._stored.imagewidth), int(self._stored.imagelength)
+            planes, depth, height, width, interleaved = map(int, self._stored.shaped)
+            dtype = self._stored.dtype
         self._page = page
         self._alpha = page.first(_Tag.ExtraSamples, 0)
         super().__init__(
             path,
-            size=size,
+            size=(width, height),
             orientation=page.first(_Tag.Orientation, 1),
             has_colour=page.photometric == _RGB,
             has_alpha=self._alpha in (_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA),
             frame_count=frame_count,
         )
+        self._channels = (3 if self.header.has_colour else 1) + self.header.has_alpha
+        if dtype is None or dtype.kind not in "uif" or depth != 1 or not width * height:
+            raise FileError(path, "it is damaged, or its samples are not those of a picture")
+        if not self._channels <= planes * interleaved <= _MAX_CHANNELS:
+            expected = f"{self._channels} to {_MAX_CHANNELS}"
+            raise FileError(path, f"expected {expected} channels, got {planes * interleaved}")
 
     def _samples(self) -> Any:
         """[H, W, C], without any channels past the alpha."""
@@ -125,11 +135,10 @@ class _DeepPicture(Picture):
                 raise
             reason = "a TIFF of this depth and compression needs imagecodecs; install that package"
             raise FileError(self.path, reason) from failure.__cause__
-        planes, _depth, height, width, interleaved = samples.shape
-        channels = (3 if self.header.has_colour else 1) + self.header.has_alpha
-        if planes * interleaved < channels or samples.dtype.kind not in "uif" or not samples.size:
-            raise FileError(self.path, "its samples are not those of a picture")
-        return np.moveaxis(samples[:, 0], 0, -1).reshape(height, width, -1)[..., :channels]
+        width, height = self.size
+        if samples.ndim != 5:  # as tifffile gives a page with no data
+            raise FileError(self.path, "it is damaged: a page has no pixels")
+        return np.moveaxis(samples[:, 0], 0, -1).reshape(height, width, -1)[..., : self._channels]
 
     def _load(self, at_least: tuple[int, int] | None) -> tuple[Image.Image, bool]:
         levels = in_8_bits(self.path, self._samples(), self._stored.bitspersample)
