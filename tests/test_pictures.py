@@ -177,6 +177,15 @@ def test_a_picture_cut_anywhere_is_whole_or_named(tmp_path, name, count):
             assert np.array_equal(read_frames(path), whole), size
 
 
+def test_a_tiff_cut_in_its_link_to_the_next_page_is_named(tmp_path):
+    path = save_frames(tmp_path / "a.tif", NOISE[:2], compression="tiff_lzw")
+    with Image.open(path) as image:  # the link follows a count, and 12 bytes for each tag
+        link = image.tag_v2.offset + 2 + 12 * len(image.tag_v2)
+    path.write_bytes(path.read_bytes()[: link + 2])
+    with pytest.raises(FileError, match="cut off or damaged at its page 1"):
+        read_frames(path)
+
+
 def test_a_bad_picture_is_named_once(tmp_path):
     Image.fromarray(LEVELS).save(large := tmp_path / "large.png")
     (text := tmp_path / "text.png").write_text("hello")
