@@ -263,14 +263,13 @@ def install_for_arm(env: Environment, *arguments: str) -> Path:
     """A folder for PYTHONPATH, with these requirements' wheels for aarch64."""
     folder = env.root / "arm" / digest(arguments)
     platforms = ("--platform=manylinux_2_28_aarch64", "--platform=manylinux2014_aarch64")
-    options = ("--only-binary=:all:", "--no-compile", "--upgrade", f"--target={folder}")
+    options = ("--only-binary=:all:", "--upgrade", f"--target={folder}")
     env.pip_once(f"arm-{folder.name}", "", *platforms, *options, *arguments)
     return folder
 
 
 @nox.session
-@each_plugin
-def arm(session: nox.Session, plugin: str) -> None:
+def arm(session: nox.Session) -> None:
     """Cross-compile for aarch64, and test the kernels under qemu. Arguments go to pytest."""
     for program in ("aarch64-linux-gnu-g++", "qemu-aarch64"):
         if not shutil.which(program):
@@ -281,19 +280,18 @@ def arm(session: nox.Session, plugin: str) -> None:
     # pip would choose torch's requirements for this machine's processor, and fetch CUDA.
     torch = install_for_arm(env, "--no-deps", ARM_TORCH)
     libraries = install_for_arm(env, *TORCH_REQUIREMENTS, *ARM_TEST_TOOLS)
-    built = env.variant(
-        "arm",
-        plugin,
-        CXX="aarch64-linux-gnu-g++",
-        CXXFLAGS=f"-isystem {shlex.quote(str(home / 'include' / f'python{version}'))}",
-        SETUPTOOLS_EXT_SUFFIX=".so",  # the usual one names this machine's processor
-        KERNELYARD_CUDA="0",
-    )
+    cross = {
+        "CXX": "aarch64-linux-gnu-g++",
+        "CXXFLAGS": shlex.join(["-isystem", str(home / "include" / f"python{version}")]),
+        "SETUPTOOLS_EXT_SUFFIX": ".so",  # the usual one names this machine's processor
+        "KERNELYARD_CUDA": "0",
+    }
+    built = [env.variant("arm", plugin, **cross) for plugin in PLUGINS]
     session.run(
         *("qemu-aarch64", "-L", ARM_LIBRARIES, str(home / "bin" / "python"), "-m", "pytest", "-q"),
         # The tests of a kernel are those that are run for each SIMD level.
-        *(f"packages/{plugin}/tests", "-k", "baseline", *session.posargs),
-        env={"PYTHONPATH": os.pathsep.join(map(str, [built, torch, libraries]))},
+        *("packages", "-k", "baseline", *session.posargs),
+        env={"PYTHONPATH": os.pathsep.join(map(str, [*built, torch, libraries]))},
     )
 
 
