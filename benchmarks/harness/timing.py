@@ -1,5 +1,6 @@
 """How a call is timed."""
 
+import inspect
 import statistics
 import time
 import types
@@ -27,6 +28,7 @@ def default_device() -> torch.device:
 
 def compiled(function: Any) -> Callable[..., Any]:
     """`torch.compile` at its best: static shapes, and a code object with one cache entry."""
+    function = inspect.unwrap(function)
     own = types.FunctionType(
         function.__code__.replace(), function.__globals__, None, function.__defaults__
     )
