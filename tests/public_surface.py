@@ -66,7 +66,7 @@ def arguments_of(parser):
         else:
             name = " ".join(action.option_strings) or action.dest
             choices = f" of {action.choices}" if action.choices else ""
-            default = "" if action.default is None else f" = {action.default}"
+            default = "" if action.default in (None, argparse.SUPPRESS) else f" = {action.default}"
             yield f"{parser.prog} {name}{default}{choices}"
 
 

@@ -57,8 +57,6 @@ def makes_a_layer(entry):
 @pytest.mark.parametrize("plugin", PLUGINS)
 def test_results_are_the_same(plugin, tmp_path):
     for entry in itertools.filterfalse(makes_a_layer, entries(plugin)):
-        if entry.endswith("load_capture"):
-            continue  # the readers of captures still follow the defaults
         expected = outcome(entry, tmp_path / "files", torch.float32, "cpu")
         for dtype, device in DEFAULTS:
             if entry.endswith("look_at"):

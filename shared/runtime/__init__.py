@@ -26,18 +26,24 @@ from .indices import IndexGuard, as_int32, first_outside
 from .loading import allow_loading
 from .native import Native
 from .operators import Operators
-from .programs.commands import keep_freed_memory, run_command
-from .programs.files import FileError, filling, replacing, staging
+from .programs.commands import Command
+from .programs.devices import usable_device
+from .programs.failures import is_out_of_memory
+from .programs.files import FileError, preparing, publishing, replacing, some_of
 from .programs.libraries import require_libraries
+from .programs.outputs import require_apart, require_writable
 from .programs.ranks import Group, Ranks, launched
+from .programs.signals import Interrupts, uninterrupted
 from .torch_internals import float64_norms, multiply_each
 from .wrong_types import names_wrong_types
 
 __all__ = [
     "MAX_ROWS",
+    "Command",
     "FileError",
     "Group",
     "IndexGuard",
+    "Interrupts",
     "Native",
     "Operators",
     "Ranks",
@@ -53,15 +59,17 @@ __all__ = [
     "eager",
     "eagerly",
     "empty_like",
-    "filling",
     "first_outside",
     "float64_norms",
-    "keep_freed_memory",
+    "is_out_of_memory",
     "launched",
     "multiply_each",
     "names_wrong_types",
     "not_among",
+    "preparing",
+    "publishing",
     "replacing",
+    "require_apart",
     "require_choice",
     "require_iterable",
     "require_libraries",
@@ -70,8 +78,10 @@ __all__ = [
     "require_same_device",
     "require_shape",
     "require_tensors",
-    "run_command",
-    "staging",
+    "require_writable",
+    "some_of",
     "stand_in",
+    "uninterrupted",
+    "usable_device",
     "write_into",
 ]

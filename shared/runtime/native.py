@@ -91,6 +91,11 @@ class Native:
             )
         return device
 
+    def check_gpu(self, gpu: int) -> None:
+        """Raises RuntimeError, with the cause, unless this build's kernels can run on the GPU."""
+        if gpu not in self._module.used_gpus():
+            self._module.take_deferred_flag(gpu)  # any first call makes the check
+
     def take_deferred_flags(self) -> dict[str, int]:
         """Waits for each device that the plugin has used, then reads and clears its flag."""
         flags = {"cpu": self._module.take_deferred_flag(_CPU)}

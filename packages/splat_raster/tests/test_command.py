@@ -1,8 +1,10 @@
+import json
 import re
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,7 +43,8 @@ def ball(tmp_path):
 def test_from_a_capture_to_pictures(colmap_project, tmp_path, capsys, device):
     out, where = tmp_path / "new", ("--device", device)
     assert command("train", colmap_project, "-o", out / "a.ply", "--steps", 400, *where) == 0
-    assert {file.name for file in out.iterdir()} == {"a.ply", "a.orbit.json", "a.views.jpg"}
+    written = {file.name for file in out.iterdir()}
+    assert written == {"a.ply", "a.ply.record.json", "a.orbit.json", "a.views.jpg"}
     scores = re.search("2 held-out views: PSNR ([0-9.]+) dB.*", capsys.readouterr().out)
     assert float(scores[1]) > 22
     assert Image.open(out / "a.views.jpg").size == (128, 96)
@@ -140,3 +143,44 @@ def test_a_mistake_gets_one_line_and_no_output(ball, arguments, message, capsys,
     assert message in line
     assert {file.name for file in ball.parent.iterdir()} == {"ball.ply", "cut.ply"}
     assert len(load(ball).means) == 3000
+
+
+@pytest.mark.filterwarnings("ignore:.*missing")
+@pytest.mark.parametrize(
+    ("arguments", "source"),
+    [
+        ("train cap/a.orbit.json -o cap/a.ply", "cap/a.orbit.json"),
+        ("train cap/a.orbit.json -o cap/points.ply", "cap/points.ply"),
+        ("train cap/a.orbit.json -o cap/images/b.spz", "cap/images/b.views.jpg"),
+        ("eval ball.ply cap -o cap/images/03.png", "cap/images/03.png"),
+        ("eval ball.ply cap/images -o cap/sparse/../images/03.png", "cap/images/03.png"),
+        ("render ball.ply --capture cap -o cap/images/03.png", "cap/images/03.png"),
+        ("render ball.ply --capture cap --up z -o cap/images/03.png", "cap/images/03.png"),
+        ("render ball.png -o ./ball.png", "ball.png"),
+    ],
+)
+def test_an_output_that_is_an_input_is_refused(
+    ball, colmap_project, arguments, source, capsys, monkeypatch
+):
+    def contents():
+        return {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()}
+
+    monkeypatch.chdir(ball.parent)
+    colmap_project.rename("cap")
+    Path("ball.png").write_bytes(ball.read_bytes())
+    Path("cap/points.ply").write_bytes(ball.read_bytes())
+    names = ["images/00.png", "images/b.views.jpg"]  # the second is listed, though it is missing
+    frames = [{"file_path": name, "transform_matrix": torch.eye(4).tolist()} for name in names]
+    document = {"fl_x": 60, "ply_file_path": "points.ply", "frames": frames}
+    Path("cap/a.orbit.json").write_text(json.dumps(document))
+    before = contents()
+    assert command(*arguments.split(), *["--steps", 1] * arguments.startswith("train")) == 1
+    assert re.search(f"input too, as .*{source};", capsys.readouterr().err)
+    assert contents() == before
+
+
+def test_a_shorter_orbit_leaves_no_tail(ball, tmp_path, capsys):
+    for frames in (4, 2):
+        assert command("render", ball, "-o", tmp_path, "--frames", frames, "--size", "16x16") == 0
+        assert "not this run's: ball.ply\n" in capsys.readouterr().err
+    assert sorted(file.stem for file in tmp_path.iterdir()) == ["00000", "00001", "ball"]

@@ -66,6 +66,7 @@ class Picture(ABC):
         size: the width and height as stored, whatever the orientation tag says.
         frame_count: of its whole file.
         milliseconds: how long an animation shows it, or 0. `decode` finds that out.
+        software: the program that wrote it, if its EXIF tags say.
     """
 
     def __init__(
@@ -82,6 +83,7 @@ class Picture(ABC):
         self.size = size
         self.frame_count = frame_count
         self.milliseconds = 0.0
+        self.software: object = None
         self._orientation = orientation if isinstance(orientation, int) else 1
         width, height = size[::-1] if self._orientation in _SIDEWAYS else size
         self.header = Header(width, height, has_colour, has_alpha)

@@ -28,7 +28,10 @@ class _PillowPicture(Picture):
         size, self._bits = image.size, 32 if image.mode == "I" else 16
         with decoding(path):
             # A PNG's own `getexif` would decode all the pixels, in search of tags after them.
-            orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+            exif = Image.Image.getexif(image)
+            orientation, software = map(
+                exif.get, (ExifTags.Base.Orientation, ExifTags.Base.Software)
+            )
         if image.format == "TIFF":  # whether `size` obeys the orientation depends on the version
             tags = image.tag_v2
             size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
@@ -41,6 +44,7 @@ class _PillowPicture(Picture):
             has_alpha=image.has_transparency_data,
             frame_count=frame_count,
         )
+        self.software = software
 
     def _load(self, at_least: tuple[int, int] | None) -> tuple[Image.Image, bool]:
         image = self._image

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from .failures import is_out_of_memory
+
 Group = Any  # a ProcessGroup, which a torch without `distributed` lacks
 _TIMEOUT = timedelta(days=1)  # one process may find a capture's poses while the others wait
 
@@ -18,9 +20,9 @@ def _communicating() -> Iterator[None]:
     """Turns the RuntimeError of a failed collective into an error that a command can report."""
     try:
         yield
-    except torch.cuda.OutOfMemoryError:
-        raise
     except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
         raise ConnectionError("another process of the job has stopped") from error
 
 
@@ -89,23 +91,34 @@ class Ranks:
                     raise ValueError(f"{name}: expected the same in every process of the group")
 
 
+def _under_torchrun() -> bool:
+    return distributed.is_available() and distributed.is_torchelastic_launched()
+
+
+def device_of_process(device: torch.device) -> torch.device:
+    """The job's device as this process uses it. Under torchrun each has a GPU of its own."""
+    if device.type != "cuda" or not _under_torchrun():
+        return device
+    wanted, present = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
+    if wanted > present or (wanted > 1 and device.index is not None):
+        raise ValueError(
+            f"device: {wanted} processes need cuda, with no number, and a GPU each;"
+            f" this machine has {present}"
+        )
+    return torch.device("cuda", device.index or int(os.environ["LOCAL_RANK"]))
+
+
 @contextmanager
 def launched(device: torch.device) -> Iterator[tuple[Ranks, torch.device]]:
     """Joins the other processes of a command that torchrun started; otherwise runs it alone.
 
-    Yields the processes and the device for this one, which under torchrun is a GPU of its own.
+    Yields the processes, and the device for this one.
     """
-    if not distributed.is_available() or not distributed.is_torchelastic_launched():
+    if not _under_torchrun():
         yield Ranks(), device
         return
+    device = device_of_process(device)
     if device.type == "cuda":
-        wanted, present = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
-        if wanted > present or (wanted > 1 and device.index is not None):
-            raise ValueError(
-                f"device: {wanted} processes need cuda, with no number, and a GPU each;"
-                f" this machine has {present}"
-            )
-        device = torch.device("cuda", device.index or int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     try:

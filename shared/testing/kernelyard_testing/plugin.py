@@ -1,6 +1,7 @@
 """The pytest plugin: fixtures for devices, and options for the tests that are off by default."""
 
 import signal
+import uuid
 
 import pytest
 import torch
@@ -48,3 +49,10 @@ def device(request):
 @pytest.fixture(params=BACKENDS)
 def backend(request, monkeypatch):
     yield from use_backend(request.param, monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    """Keeps the spare copies of scenes' records out of the user's cache, and of other tests'."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
+    monkeypatch.setenv("KERNELYARD_CACHE", str(folder))

@@ -3,16 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-import torch
-
-from .._runtime import Ranks
 from .._video.deflicker import MODES, iter_deflicker
 from .options import CLIP_HELP, add_guide, add_shared_options
 
-HELP = "steady a flickering video by its original"
+SUMMARY = "steady a flickering video by its original"
+LESS_MEMORY = "a smaller --window, or --device cpu"
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_options(parser: ArgumentParser) -> None:
     add_guide(parser)
     add = parser.add_argument
     add("style", type=Path, metavar="STYLE", help=f"what flickers: {CLIP_HELP}")
@@ -21,24 +19,26 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_shared_options(parser)
 
 
-def run(options: Namespace, ranks: Ranks, device: torch.device) -> None:
+def run(options: Namespace) -> None:
     # These need the extra `video`, and --help does not.
     from .._media.clips import in_step, open_clip
-    from .job import Job
+    from .job import starting
 
-    job = Job(options, ranks, device)
-    guide, style = open_clip(options.guide), open_clip(options.style)
-    guide.resize_to(style)
-    guide_frames, style_frames = in_step(guide, style)
-    frames = iter_deflicker(
-        guide_frames,
-        style_frames,
-        mode=options.mode,
-        window=options.window,
-        mask=job.open_mask(like=style),
-        cuts=options.cuts,
-        settings=job.settings,
-        device=device,
-        group=ranks.group,
-    )
-    job.write(frames, like=style, guide=guide)
+    with starting(options) as job:
+        guide, style = open_clip(options.guide), open_clip(options.style)
+        guide.resize_to(style)
+        mask = job.open_mask(like=style)
+        output = job.check_output(like=style, guide=guide)
+        guide_frames, style_frames = in_step(guide, style)
+        frames = iter_deflicker(
+            guide_frames,
+            style_frames,
+            mode=options.mode,
+            window=options.window,
+            mask=mask,
+            cuts=options.cuts,
+            settings=job.settings,
+            device=job.device,
+            group=job.ranks.group,
+        )
+        job.write(frames, output, like=style, guide=guide)

@@ -3,16 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-import torch
-
-from .._runtime import Ranks
 from .._video.interpolate import iter_interpolate
 from .options import add_guide, add_shared_options
 
-HELP = "carry painted keyframes through a video"
+SUMMARY = "carry painted keyframes through a video"
+LESS_MEMORY = "smaller frames, or --device cpu"
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_options(parser: ArgumentParser) -> None:
     add_guide(parser)
     parser.add_argument(
         "keys",
@@ -23,24 +21,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_shared_options(parser)
 
 
-def run(options: Namespace, ranks: Ranks, device: torch.device) -> None:
+def run(options: Namespace) -> None:
     # These need the extra `video`, and --help does not.
     from .._media.clips import open_clip
     from .._media.keys import read_keys
-    from .._media.writing import require_not_an_input
-    from .job import Job
+    from .._media.writing import paths_under
+    from .job import starting
 
-    job = Job(options, ranks, device)
-    guide = open_clip(options.guide)
-    mask = job.open_mask(like=guide)
-    require_not_an_input(options.output, options.keys)
-    frames = iter_interpolate(
-        guide,
-        read_keys(options.keys, guide),
-        mask=mask,
-        cuts=options.cuts,
-        settings=job.settings,
-        device=device,
-        group=ranks.group,
-    )
-    job.write(frames, like=guide, guide=guide)
+    with starting(options) as job:
+        guide = open_clip(options.guide)
+        mask = job.open_mask(like=guide)
+        output = job.check_output(like=guide, guide=guide, also_read=paths_under(options.keys))
+        frames = iter_interpolate(
+            guide,
+            read_keys(options.keys, guide),
+            mask=mask,
+            cuts=options.cuts,
+            settings=job.settings,
+            device=job.device,
+            group=job.ranks.group,
+        )
+        job.write(frames, output, like=guide, guide=guide)

@@ -1,7 +1,9 @@
 """What both subcommands do before and after their own work. It needs the extra `video`."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -10,8 +12,9 @@ from tqdm import tqdm
 from .._media.clips import open_clip
 from .._media.source import Clip
 from .._media.timing import as_rate
-from .._media.writing import writing
-from .._runtime import Ranks, keep_freed_memory
+from .._media.writing import Output, output_at
+from .._plugin import command_device
+from .._runtime import Ranks, launched
 from .._settings import Settings
 
 
@@ -19,7 +22,6 @@ class Job:
     """One run of a subcommand. Making it checks the shared options and sets the process up."""
 
     def __init__(self, options: Namespace, ranks: Ranks, device: torch.device) -> None:
-        keep_freed_memory()  # frames pass between threads by the gigabyte
         if device.type == "cuda":
             torch.set_num_threads(1)  # idle threads would spin on the cores that the codecs need
         self.settings = Settings(
@@ -27,7 +29,8 @@ class Job:
         )
         self._rate = None if options.fps is None else as_rate(options.fps)
         self._options = options
-        self._ranks = ranks
+        self.ranks = ranks
+        self.device = device
         self._mask: Clip | None = None
 
     def open_mask(self, like: Clip) -> Tensor | Clip | None:
@@ -40,19 +43,33 @@ class Job:
             return next(iter(self._mask))[..., :1]
         return self._mask
 
-    def write(self, frames: Iterator[Tensor], *, like: Clip, guide: Clip) -> None:
-        """Makes the frames. The first process writes them to --output, in the manner of `like`."""
-        if self._ranks.rank > 0:
+    def check_output(self, *, like: Clip, guide: Clip, also_read: Sequence[Path] = ()) -> Output:
+        """Returns --output, to be written in the manner of `like`, if nothing would be lost."""
+        return output_at(
+            self._options.output,
+            like,
+            [guide] if self._mask is None else [guide, self._mask],
+            also_read=also_read,
+            rate=self._rate,
+            quality=self._options.crf,
+            overwrite=self._options.overwrite,
+        )
+
+    def write(self, frames: Iterator[Tensor], output: Output, *, like: Clip, guide: Clip) -> None:
+        """Makes the frames. The first process writes them."""
+        if self.ranks.rank > 0:
             for _ in frames:  # taking them is what makes this process do its share
                 pass
             return
-        options = self._options
-        others = [guide] if self._mask is None else [guide, self._mask]
         total = min((clip.count for clip in (guide, like) if clip.count), default=None)
-        hide_bar = True if options.quiet else None  # None shows it on a terminal alone
-        with (
-            writing(options.output, like, others, rate=self._rate, quality=options.crf) as write,
-            tqdm(frames, total=total, unit="frame", disable=hide_bar) as progress,
-        ):
+        hide_bar = True if self._options.quiet else None  # None shows it on a terminal alone
+        with output as write, tqdm(frames, total=total, unit="frame", disable=hide_bar) as progress:
             for frame in progress:
                 write(frame)
+
+
+@contextmanager
+def starting(options: Namespace) -> Iterator[Job]:
+    """Yields this process's job, once it has a device and has joined any others."""
+    with launched(command_device(options.device)) as (ranks, device):
+        yield Job(options, ranks, device)

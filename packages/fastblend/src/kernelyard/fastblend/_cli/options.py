@@ -32,6 +32,7 @@ def add_shared_options(parser: ArgumentParser) -> None:
         metavar="OUT",
         help="a .mp4, .m4v, .mov, .mkv or .webm file, or a folder",
     )
+    add("--overwrite", action="store_true", help="let frames replace files that are not ours")
     add("--mask", type=Path, help="a picture or a clip, white where the frames may change")
     add("--cuts", type=cuts, default="detect", help="detect, none, or frames such as 40,95")
     add("--vote", choices=["sharp", "mean"], default=DEFAULTS.vote, help="mean is FastBlend's")

@@ -1,27 +1,29 @@
 """Writing a job's frames to a video or a folder, while the job goes on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from fractions import Fraction
 from pathlib import Path
 
 from torch import Tensor
 
-from .._runtime import FileError
+from .._runtime import FileError, require_apart, require_writable
+from .._runtime.programs.frames import FrameFolder
 from .._runtime.programs.video import SUFFIXES, creating_video, open_video
 from .encoder import ClipEncoder
 from .frame_folder import writing_folder
-from .pictures import Folder
+from .pictures import Folder, pictures_in
 from .source import Clip
 from .threads import CONVERTERS, pool_of, working_behind
 from .video import Video
 
 Write = Callable[[Tensor], None]
+Output = AbstractContextManager[Write]  # it appears only if all goes well in the `with` block
 
 
-def require_not_an_input(output: Path, *inputs: Path) -> None:
-    if output.exists() and any(output.samefile(path) for path in inputs):
-        raise FileError(output, "it is an input too; choose another output")
+def paths_under(path: Path) -> list[Path]:
+    """An input, and its pictures if it is a folder."""
+    return [path, *pictures_in(path)] if path.is_dir() else [path]
 
 
 def _stems_to_keep(clip: Clip) -> list[str]:
@@ -60,31 +62,34 @@ def _writing_video(
         encoder.finish(cut_sound=with_sound is not None and with_sound.shortened)
 
 
-@contextmanager
-def writing(
+def output_at(
     path: Path,
     like: Clip,
     others: Sequence[Clip] = (),
     *,
+    also_read: Sequence[Path] = (),
     rate: Fraction | None = None,
     quality: int = 16,
-) -> Iterator[Write]:
-    """Yields a function that takes each frame. The output appears only if all goes well.
+    overwrite: bool = False,
+) -> Output:
+    """Checks an output at once. Entering the result gives a function that takes each frame.
 
     Args:
         path: a video, or a folder: one that exists, or any name with no suffix.
         like: the input whose names, or whose timing, colours and sound, the output takes.
-        others: the job's other inputs. They lend a video what `like` lacks.
+        others: the job's other clips. They lend a video what `like` lacks.
+        also_read: the job's inputs that are not clips.
         rate: a steady frame rate, in place of the inputs' timing.
         quality: the codec's constant rate factor; lower is finer.
+        overwrite: as for `FrameFolder`.
     """
-    inputs = [like, *others]
-    require_not_an_input(path, *(clip.path for clip in inputs))
+    clips = [like, *others]
+    inputs = [*also_read, *(each for clip in clips for each in (clip.path, *clip.files))]
+    require_apart(inputs=inputs, outputs=[path])
     if path.is_dir() or not path.suffix:
-        writer = writing_folder(path, _stems_to_keep(like))
-    elif path.suffix.lower() in SUFFIXES:
-        writer = _writing_video(path, inputs, rate=rate, quality=quality)
-    else:
+        stems = _stems_to_keep(like)
+        return writing_folder(FrameFolder(path, stems, inputs=inputs, overwrite=overwrite))
+    if path.suffix.lower() not in SUFFIXES:
         raise FileError(path, f"expected a folder, or a video ending in {', '.join(SUFFIXES)}")
-    with writer as write:
-        yield write
+    require_writable(path)
+    return _writing_video(path, clips, rate=rate, quality=quality)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from .._runtime import require_choice
+from .._runtime import as_path, require_choice
 from ._schedules import Interpolation, smoothed_frames
 
 if TYPE_CHECKING:  # _media needs the extra `video`, so each function imports it when it is called
@@ -22,25 +22,42 @@ def _write(
     fps: object,
     like: "Clip",
     others: Sequence["Clip"] = (),
+    keys: Path | None = None,
 ) -> Result:
     from .._media.frame_folder import writing_folder
     from .._media.timing import DEFAULT_RATE, as_rate
-    from .._media.writing import writing
+    from .._media.writing import output_at, paths_under
+    from .._runtime.programs.frames import FrameFolder
 
     try:
         rate = as_rate(str(fps))
     except ValueError:  # the web page's box may be empty, or hold anything
         rate = None
     video = folder / "video.mp4"
+    sources = [clip.path for clip in (like, *others)] + ([keys] if keys else [])
+    inputs = [path for source in sources for path in paths_under(source)]
+    # FastBlend replaces whatever has a frame's name, and its callers have no way to ask for that.
+    pictures = FrameFolder(folder / "frames", inputs=inputs, overwrite=True)
     with (
-        writing_folder(folder / "frames") as save,
-        writing(video, like, others, rate=rate) as encode,
+        writing_folder(pictures) as save,
+        output_at(video, like, others, also_read=inputs, rate=rate) as encode,
     ):
         for frame in frames:
             save(frame)
             encode(frame)
     rate = rate or like.rate or DEFAULT_RATE
     return str(folder), int(rate) if rate.denominator == 1 else float(rate), str(video)
+
+
+def _given(name: str, path: object) -> Path | None:
+    """The web page passes None or an empty string for a box that is left empty."""
+    return None if path is None or (isinstance(path, str) and not path) else as_path(name, path)
+
+
+def _video_or_folder(name: str, video: object, folder: object) -> Path:
+    if path := _given(name, video) or _given(f"{name}_folder", folder):
+        return path
+    raise ValueError(f"{name}, {name}_folder: expected one of them")
 
 
 def smooth_video(
@@ -64,10 +81,8 @@ def smooth_video(
     from .._media.clips import in_step, open_clip
 
     require_choice("mode", mode, "Fast", "Balanced", "Accurate")
-    if not (video_guide or video_guide_folder) or not (video_style or video_style_folder):
-        raise ValueError("video_guide, video_style: expected a video or a folder for each")
-    guide = open_clip(Path(video_guide or video_guide_folder))
-    style = open_clip(Path(video_style or video_style_folder))
+    guide = open_clip(_video_or_folder("video_guide", video_guide, video_guide_folder))
+    style = open_clip(_video_or_folder("video_style", video_style, video_style_folder))
     style.resize_to(guide)
     config = {
         "minimum_patch_size": minimum_patch_size,
@@ -86,7 +101,7 @@ def smooth_video(
         config=config,
     )
     style_folder = style.path.parent if video_style else style.path
-    folder = Path(output_path or style_folder / "output")
+    folder = _given("output_path", output_path) or style_folder / "output"
     return _write(frames, folder, fps=fps, like=style, others=[guide])
 
 
@@ -107,8 +122,9 @@ def interpolate_video(
     from .._media.keys import read_keys
     from .._media.pictures import Folder
 
-    guide = Folder(Path(frames_path))
-    keys = read_keys(Path(keyframes_path), guide)
+    guide = Folder(as_path("frames_path", frames_path))
+    keys_path = as_path("keyframes_path", keyframes_path)
+    keys = read_keys(keys_path, guide)
     config = {
         "minimum_patch_size": minimum_patch_size,
         "num_iter": num_iter,
@@ -124,4 +140,5 @@ def interpolate_video(
         config=config,
     )
     frames = job.from_one_key() if len(keys) == 1 else job.between_keys()
-    return _write(frames, Path(output_path or Path(keyframes_path, "output")), fps=fps, like=guide)
+    folder = _given("output_path", output_path) or keys_path / "output"
+    return _write(frames, folder, fps=fps, like=guide, keys=keys_path)

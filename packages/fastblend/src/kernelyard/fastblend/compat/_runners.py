@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from os import PathLike
-from pathlib import Path
 
 from torch import Tensor
 
 from .._frames import Frames, Picture
+from .._runtime import as_path
 from ._config import Config
 from ._schedules import Interpolation, smoothed_frames
 
@@ -17,8 +17,13 @@ def _save(frames: Iterator[Tensor], save_path: SavePath) -> None:
     if save_path is None:
         raise ValueError("save_path: expected a folder, or the frames would be thrown away")
     from .._media.frame_folder import writing_folder
+    from .._runtime.programs.frames import FrameFolder
 
-    with writing_folder(Path(save_path)) as write:
+    folder = as_path("save_path", save_path)
+    # The caller may have read the pictures that have other names than the frames will.
+    others = [file for file in folder.glob("*.png") if not file.stem.isdigit()]
+    # FastBlend replaces whatever has a frame's name, and its callers have no way to ask for that.
+    with writing_folder(FrameFolder(folder, inputs=others, overwrite=True)) as write:
         for frame in frames:
             write(frame)
 

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pycolmap
 import torch
 from torch import Tensor
 
+from .colmap_library import require_pycolmap
 from .folders import Finder, pictures_in
+from .renderings import is_rendering
 from .shots import Lens, Shot, Survey, note_left_out
 
+_KINDS = ("cameras", "images", "points3D")  # a model's three main files
 _MAX_BYTES = 2**33  # of each file
 _EMPTY_FILES = {".bin": bytes(8), ".txt": b""}  # by suffix: a file that lists nothing
 _FATAL = 3  # the level of pycolmap's log that leaves it silent
@@ -44,6 +46,7 @@ def model_suffix(folder: Path) -> str | None:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
+    pycolmap = require_pycolmap()
     before, pycolmap.logging.minloglevel = pycolmap.logging.minloglevel, _FATAL
     try:
         yield
@@ -64,6 +67,7 @@ def _end_of_record(kind: str, data: bytes, start: int) -> int:
         after_name = data.index(0, start + _IMAGE_HEAD.size) + 1
         return _end_of_list(data, after_name, _KEYPOINT)
     _, model, _, _ = _CAMERA_HEAD.unpack_from(data, start)
+    pycolmap = require_pycolmap()
     example = pycolmap.Camera.create_from_model_id(0, pycolmap.CameraModelId(model), 1, 1, 1)
     return start + _CAMERA_HEAD.size + 8 * len(example.params)
 
@@ -107,7 +111,7 @@ def _reconstruction(folder: Path) -> Any:
     """
     suffix = model_suffix(folder) or ".bin"
     with tempfile.TemporaryDirectory() as copies, _quietly():
-        for kind in ("cameras", "images", "points3D"):
+        for kind in _KINDS:
             file = folder / f"{kind}{suffix}"
             if file.is_file() and file.stat().st_size > _MAX_BYTES:
                 raise ValueError(f"{file.name} is larger than the limit of 8 GiB")
@@ -118,7 +122,7 @@ def _reconstruction(folder: Path) -> Any:
                 data = _tidied(data)
             Path(copies, file.name).write_bytes(data)
         try:
-            return pycolmap.Reconstruction(copies)
+            return require_pycolmap().Reconstruction(copies)
         except (ValueError, LookupError, RuntimeError) as error:
             # Its messages start with a place in its sources, in brackets.
             reason = " ".join(str(error).split("] ")[-1].split())[:200]
@@ -140,15 +144,15 @@ def _shot(model: Any, image: Any, finder: Finder, images: Path) -> Shot:
     viewmat = torch.eye(4, dtype=torch.float64)
     viewmat[:3] = torch.tensor(pose.matrix())
     name = image.name.replace(_SPACE_STAND_IN, " ")
-    return Shot(name, finder.find(images, name), lens, viewmat)
+    return Shot(name, finder.pictures(images, name), lens, viewmat)
 
 
-def _note_unposed(shots: list[Shot], images: Path) -> None:
-    """Warns of pictures that lie beside the posed ones, and are not in the model."""
+def _unposed(shots: list[Shot], images: Path) -> list[Path]:
+    """The photographs that lie beside the posed ones, and are not in the model."""
     used = {file for shot in shots for file in shot.files}
     folders = sorted({file.parent for file in used if images in file.parents})
-    unposed = [file.name for folder in folders for file in pictures_in(folder) if file not in used]
-    note_left_out(images, unposed, "for having no pose")
+    others = [file for folder in folders for file in pictures_in(folder) if file not in used]
+    return [file for file in others if not is_rendering(file)]
 
 
 def read(folder: Path, images: Path) -> Survey:
@@ -159,8 +163,11 @@ def read(folder: Path, images: Path) -> Survey:
         shots = [_shot(model, image, finder, images) for image in model.images.values()]
     except ValueError as error:
         raise ValueError(f"{folder}: {error}") from None
-    _note_unposed(shots, images)
+    unposed = _unposed(shots, images)
+    note_left_out(images, [file.name for file in unposed], "for having no pose")
+    own_files = [folder / f"{kind}{model_suffix(folder)}" for kind in _KINDS]
+    sources = [*own_files, *unposed, *finder.absent]
     if not model.num_points3D():
         warnings.warn(f"{folder} has no points, so training starts from random ones", stacklevel=2)
-        return Survey(shots)
-    return Survey(shots, *_points(model))
+        return Survey(shots, sources=sources)
+    return Survey(shots, *_points(model), sources=sources)

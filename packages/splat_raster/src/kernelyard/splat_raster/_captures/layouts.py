@@ -1,11 +1,15 @@
 """Working out which kind of capture a path holds, and calling its reader."""
 
 import errno
+import warnings
+from collections import defaultdict
 from pathlib import Path
 
-from . import colmap, photographs, transforms
+from . import colmap, transforms
+from .colmap_library import has_pycolmap
 from .folders import Finder, pictures_in
-from .shots import Survey
+from .renderings import is_rendering
+from .shots import Shot, Survey, note_left_out
 
 _FOLDERS_ABOVE = 3  # searched for pictures: enough to get from colmap/sparse/0 to the project
 
@@ -29,7 +33,7 @@ def _images_for(model: Path) -> Path:
     finder, above = Finder(), [model, *model.absolute().parents[:_FOLDERS_ABOVE]]
     for folder in above:
         if any(each.is_dir() for each in finder.scaled_folders(folder / "images")):
-            return folder / "images"
+            return finder.respelled(folder / "images")
     return next((folder for folder in above if pictures_in(folder)), above[-1] / "images")
 
 
@@ -38,21 +42,43 @@ def _from_transforms(file: Path) -> Survey:
     found = transforms.read(file)
     tests = file.with_name(file.name.replace("_train", "_test"))
     if tests != file and tests.is_file():
-        found.shots.extend(transforms.read(tests, held_out=True).shots)
+        more = transforms.read(tests, held_out=True)
+        found = found._replace(
+            shots=found.shots + more.shots, sources=[*found.sources, *more.sources]
+        )
     model = _model_under(file.parent / "colmap" / "sparse")
     if found.points is not None or not model:
         return found
     # Older nerfstudio projects leave their points in COLMAP's world.
     document = transforms.parsed(file)
-    _, points, colors = colmap.read(model, model)
-    if points is None or "applied_transform" not in document:
+    if "applied_transform" not in document:
+        return found
+    if not has_pycolmap():
+        message = f"{model}: its points need pycolmap, so training starts from random ones"
+        warnings.warn(message, stacklevel=2)
+        return found
+    older = colmap.read(model, model)
+    if older.points is None:
         return found
     applied = transforms.matrix_of(document, "applied_transform").float()
-    return Survey(found.shots, points @ applied[:, :3].T + applied[:, 3], colors)
+    return found._replace(
+        points=older.points @ applied[:, :3].T + applied[:, 3],
+        colors=older.colors,
+        sources=[*found.sources, *older.sources],
+    )
 
 
-def survey(path: Path, workspace: Path | None) -> Survey:
-    """Reads a capture's poses. Those that have to be found first are kept in `workspace`."""
+def _bare_photographs(path: Path) -> list[Path]:
+    """Our own renderings count as photographs only where there is nothing else."""
+    folders = (path / "images", path / "input", path, Finder().respelled(path / "images"))
+    listings = [pictures_in(folder) for folder in folders]
+    for pictures in listings:
+        if photographs := [file for file in pictures if not is_rendering(file)]:
+            return photographs
+    return next(filter(None, listings), [])
+
+
+def _read(path: Path) -> Survey:
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, "there is no such file or folder", str(path))
     if path.is_file():
@@ -68,7 +94,33 @@ def survey(path: Path, workspace: Path | None) -> Survey:
             return _from_transforms(path / name)
     if model := _model_under(path / "colmap" / "sparse") or _model_under(path):
         return colmap.read(model, _images_for(model))
-    for folder in (path / "images", path / "input", path):
-        if files := pictures_in(folder):
-            return photographs.read(files, workspace)
+    if files := _bare_photographs(path):
+        return Survey([], unposed=files)
     raise ValueError(f"{path}: it holds no COLMAP model, no transforms.json and no photographs")
+
+
+def _without_rivals(path: Path, shots: list[Shot]) -> list[Shot]:
+    """Where two names led to one file, keeps the one that spells it exactly, if either does.
+
+    "left/a.png" and "right/a.png" from another machine would both end up at "images/a.png".
+    """
+    names_of = defaultdict(set)
+    for shot in (shot for shot in shots if shot.files):
+        names_of[shot.files[0]].add(shot.name)
+    rivals: set[str] = set()
+    for file, names in names_of.items():
+        if len(names) > 1:
+            spellings = (f"/{file.as_posix()}", f"/{file.with_suffix('').as_posix()}")
+            exact = {name for name in names for each in spellings if each.endswith(f"/{name}")}
+            if not exact:
+                first, second, *_ = sorted(names)
+                raise ValueError(f"{path}: {file} could be its picture {first}, or its {second}")
+            rivals |= names - exact
+    note_left_out(path, sorted(rivals), "for being missing")
+    return [shot for shot in shots if shot.name not in rivals]
+
+
+def survey(path: Path) -> Survey:
+    """Reads what a capture's files say. It finds no poses for bare photographs."""
+    found = _read(path)
+    return found._replace(shots=_without_rivals(path, found.shots))

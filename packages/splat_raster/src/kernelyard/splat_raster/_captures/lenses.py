@@ -1,12 +1,12 @@
 """Removing a lens's distortion."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import pycolmap
 import torch
 from torch import Tensor
 
+from .colmap_library import require_pycolmap
 from .shots import Lens, Size
 
 
@@ -60,22 +60,32 @@ def _crop_inside(inside: Tensor) -> tuple[slice, slice]:
     return slice(top, bottom), slice(left, right)
 
 
+def _colmap_camera(lens: Lens) -> Any:
+    camera = require_pycolmap().Camera(
+        model=lens.model, width=lens.width, height=lens.height, params=lens.parameters
+    )
+    if not camera.verify_params() or camera.is_spherical():
+        raise ValueError(f"its {lens.model} camera is not a perspective one, or lacks parameters")
+    return camera
+
+
 def pinhole_for(lens: Lens, size: Size) -> Pinhole:
     """The pinhole for a lens's photographs at this size, cropped to what they cover.
 
     It keeps the lens's focal length, so that the picture's centre keeps its detail.
     """
-    camera = pycolmap.Camera(
-        model=lens.model, width=lens.width, height=lens.height, params=lens.parameters
-    )
-    if not camera.verify_params() or camera.is_spherical():
-        raise ValueError(f"its {lens.model} camera is not a perspective one, or lacks parameters")
-    intrinsics = torch.tensor(camera.calibration_matrix())
+    if lens.is_plain():
+        fx, fy, cx, cy = lens.parameters[:4]
+        camera, matrix = None, [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]
+    else:
+        camera = _colmap_camera(lens)
+        matrix = camera.calibration_matrix()
+    intrinsics = torch.tensor(matrix, dtype=torch.float64)
     if not all(map(math.isfinite, lens.parameters)) or intrinsics.diag().min() <= 0:
         raise ValueError(f"its camera's parameters are not usable: {lens.parameters}")
     full_size = torch.tensor([lens.width, lens.height], dtype=torch.float64)
     intrinsics[:2] *= (torch.tensor(size) / full_size)[:, None]
-    if camera.is_perspective_pinhole() and camera.is_undistorted():
+    if camera is None or (camera.is_perspective_pinhole() and camera.is_undistorted()):
         return Pinhole(intrinsics.float(), *size, sources=None)
 
     # Each of the pinhole's pixels has a ray, which the lens sends to a place in the photograph.

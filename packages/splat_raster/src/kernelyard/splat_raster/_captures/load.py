@@ -1,38 +1,73 @@
-"""`load_capture`: the door to the readers, which it imports only when it is called."""
+"""`load_capture` and its steps: the door to the readers, which it imports only when called."""
 
-import importlib
-import signal
-import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+import torch
 
 from .._arguments import as_colour
 from .._formats.files import PathName
-from .._runtime import as_int, as_number, require_libraries
-from .capture import Capture, View
-from .shots import Shot
+from .._runtime import as_int, as_number, as_path, require_libraries
+from .capture import Capture
+from .colmap_library import require_pycolmap
+from .shots import Shot, Survey
 
 DEFAULT_HOLDOUT = 8
 
 
-def _import_pycolmap() -> None:
-    """Imports pycolmap, and takes SIGTERM back from its logger, which would abort the program."""
-    importlib.import_module("pycolmap")
-    handler = signal.getsignal(signal.SIGTERM)  # still the program's: Python missed the change
-    if handler is not None and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)
+class Reading(NamedTuple):
+    """How to read a capture's pictures. The fields are `load_capture`'s arguments."""
+
+    downscale: float | None
+    holdout: int
+    background: tuple[float, float, float]
+
+    @classmethod
+    def checked(
+        cls, downscale: float | None, holdout: int, background: Sequence[float]
+    ) -> "Reading":
+        if downscale is not None and not 1 <= as_number("downscale", downscale) <= 1024:
+            raise ValueError(f"downscale: expected a number from 1 to 1024, got {downscale}")
+        if as_int("holdout", holdout) == 1:
+            raise ValueError("holdout: 1 would leave nothing to train on; expected 0, or 2 or more")
+        return cls(downscale, as_int("holdout", holdout), as_colour(background))
 
 
-def _split(loaded: Sequence[tuple[Shot, View]], holdout: int) -> tuple[list[View], list[View]]:
-    """The views to train on, and those to test on. A capture's own split comes first."""
-    held_out = [shot.held_out for shot, _ in loaded]
-    if not any(held_out) and holdout > 0 and len(loaded) > 1:
-        held_out = [number % holdout == 0 for number in range(len(loaded))]
-    train: list[View] = []
-    test: list[View] = []
-    for (_, view), held in zip(loaded, held_out, strict=True):
-        (test if held else train).append(view)
-    return train, test
+def open_capture(path: Path) -> Survey:
+    """Lists a capture's files, and reads the poses that it has. It decodes no picture."""
+    require_libraries("load_capture", "numpy", "PIL", extra="train")
+    from .layouts import survey
+
+    return survey(path)
+
+
+def with_poses(found: Survey, workspace: Path | None, *, for_scene: Path | None = None) -> Survey:
+    """Poses bare photographs, as `photographs.read` does. Other captures stay as they are."""
+    from . import photographs
+
+    return photographs.read(found.unposed, workspace, for_scene) if found.unposed else found
+
+
+def split(shots: Sequence[Shot], holdout: int) -> list[Shot]:
+    """Marks every so many of the pictures that are there as held out, unless some are already."""
+    present = sorted((shot for shot in shots if shot.files), key=lambda shot: shot.name)
+    if holdout > 0 and len(present) > 1 and not any(shot.held_out for shot in present):
+        present = [shot._replace(held_out=n % holdout == 0) for n, shot in enumerate(present)]
+    return [*present, *(shot for shot in shots if not shot.files)]
+
+
+def read_capture(path: Path, found: Survey, shots: Sequence[Shot], reading: Reading) -> Capture:
+    """Reads the pictures of `shots`, which are already split. The points are those of `found`."""
+    from .pictures import views_of
+
+    if any(shot.files and not shot.lens.is_plain() for shot in shots):
+        require_pycolmap(f"{path}: removing its lens distortion")  # before any thread wants it
+    by_name = sorted(shots, key=lambda shot: shot.name)
+    loaded = views_of(path, by_name, reading.downscale, reading.background)
+    train = [view for shot, view in loaded if not shot.held_out]
+    test = [view for shot, view in loaded if shot.held_out]
+    return Capture(train, test, found.points, found.colors, reading.background)
 
 
 def load_capture(
@@ -56,17 +91,9 @@ def load_capture(
         background: the colour that transparent pictures are laid over.
         workspace: a folder that keeps the poses found for bare photographs, for the next call.
     """
-    require_libraries("load_capture", "numpy", "PIL", "pycolmap", extra="train")
-    _import_pycolmap()
-    from .layouts import survey
-    from .pictures import views_of
-
-    if downscale is not None and not 1 <= as_number("downscale", downscale) <= 1024:
-        raise ValueError(f"downscale: expected a number from 1 to 1024, got {downscale}")
-    holdout, colour = as_int("holdout", holdout), as_colour(background)
-    if holdout == 1:
-        raise ValueError("holdout: 1 would leave nothing to train on; expected 0, or 2 or more")
-    found = survey(Path(path), None if workspace is None else Path(workspace))
-    shots = sorted(found.shots, key=lambda shot: shot.name)
-    train, test = _split(views_of(Path(path), shots, downscale, colour), holdout)
-    return Capture(train, test, found.points, found.colors, colour)
+    reading = Reading.checked(downscale, holdout, background)
+    path = as_path("path", path)
+    workspace = None if workspace is None else as_path("workspace", workspace)
+    with torch.device("cpu"):  # whatever torch's default device is
+        found = with_poses(open_capture(path), workspace)
+        return read_capture(path, found, split(found.shots, reading.holdout), reading)

@@ -13,8 +13,10 @@ from pathlib import Path
 
 import torch
 
-from .._runtime import staging
+from .._runtime import preparing, publishing
 from . import colmap
+from .colmap_library import require_pycolmap
+from .folders import pictures_in
 from .pictures import size_of
 from .shots import Survey
 
@@ -60,28 +62,52 @@ def _reconstruct(files: Sequence[Path], model: Path) -> None:
 def _find_poses(files: Sequence[Path], model: Path) -> None:
     """Writes the folder `model`, whole or not at all."""
     folder = files[0].parent
+    require_pycolmap(f"{folder}: finding poses")
     warnings.warn(f"{folder}: finding the poses of {len(files)} photographs", stacklevel=2)
-    with staging(model.parent) as scratch:
+    with preparing(model.parent) as scratch:
         best = scratch / "best"
         _reconstruct(files, best)
         if not best.exists():
             raise ValueError(f"{folder}: no poses were found; the photographs must overlap more")
-        shutil.rmtree(model, ignore_errors=True)
-        model.parent.mkdir(exist_ok=True)
-        best.replace(model)
+        with publishing(model.parent):
+            shutil.rmtree(model, ignore_errors=True)
+            model.parent.mkdir(exist_ok=True)
+            best.replace(model)
 
 
-def read(files: Sequence[Path], workspace: Path | None) -> Survey:
-    """Finds the poses of one folder's photographs, unless `workspace` has them already."""
+def _model_name(files: Sequence[Path]) -> str:
+    """A model is named after its photographs, so that other photographs get a new one."""
+    listing = repr([(file.name, file.stat().st_size) for file in files])
+    return hashlib.sha256(listing.encode()).hexdigest()[:12]
+
+
+def read(files: Sequence[Path], workspace: Path | None, for_scene: Path | None) -> Survey:
+    """Finds the poses of one folder's photographs, unless `workspace` has them already.
+
+    Args:
+        for_scene: a trained scene that the poses must fit. New ones may not, so they come with a
+            warning, and are not kept.
+    """
     folder = files[0].parent
     if len(files) < _LEAST_PHOTOGRAPHS:
         raise ValueError(
             f"{folder}: finding poses takes three photographs, and it has {len(files)}"
         )
-    # A model is named after its photographs, so that other photographs get a new one.
-    listing = repr([(file.name, file.stat().st_size) for file in files])
+    # Earlier releases counted renderings among the photographs. A checkpoint may need the model
+    # that they named so, but a finished scene is older than its renderings.
+    names = [_model_name(pictures_in(folder)), _model_name(files)]
+    for name in reversed(names) if for_scene else names:
+        if workspace and colmap.model_suffix(workspace / name):
+            return colmap.read(workspace / name, folder)
+    if for_scene:
+        workspace = None
+        warnings.warn(
+            f"{for_scene} has no record of its poses, so they are found anew. New poses have"
+            " coordinates of their own and may not fit the scene, which makes scores and views"
+            " wrong. Name the capture with the poses that it was trained on, or its --record",
+            stacklevel=2,
+        )
     with tempfile.TemporaryDirectory() as temporary:
-        model = (workspace or Path(temporary)) / hashlib.sha256(listing.encode()).hexdigest()[:12]
-        if not colmap.model_suffix(model):
-            _find_poses(files, model)
+        model = (workspace or Path(temporary)) / _model_name(files)
+        _find_poses(files, model)
         return colmap.read(model, folder)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-_NAMES_SHOWN = 3  # in a warning
+from .._runtime import some_of
 
 Size = tuple[int, int]  # width and height
 
@@ -20,6 +21,10 @@ class Lens(NamedTuple):
     height: int
     parameters: tuple[float, ...]
 
+    def is_plain(self) -> bool:
+        """Whether it is a transforms.json's lens with no distortion, which needs no pycolmap."""
+        return self.model == "FULL_OPENCV" and self.parameters[4:] == (0,) * 8
+
 
 class Shot(NamedTuple):
     """A photograph that has a pose."""
@@ -31,7 +36,11 @@ class Shot(NamedTuple):
     viewmat: Tensor
     """[4, 4] float64, from the world to the camera."""
     held_out: bool = False
-    """Whether the capture itself lists it for testing."""
+    """Whether it is for testing. A reader sets this only where the capture itself says so."""
+
+    @classmethod
+    def without_pose(cls, name: str, files: Sequence[Path] = ()) -> "Shot":
+        return cls(name, files, Lens("", 0, 0, ()), torch.empty(0))
 
 
 class Survey(NamedTuple):
@@ -40,13 +49,17 @@ class Survey(NamedTuple):
     shots: list[Shot]
     points: Tensor | None = None
     colors: Tensor | None = None
+    sources: Sequence[Path] = ()
+    """The capture's other files, and the places of those that it names but lacks."""
+    unposed: Sequence[Path] = ()
+    """Bare photographs. Until their poses have been found, there are no shots."""
+
+    def files(self) -> list[Path]:
+        """Everything that belongs to the capture, and so must not be written to."""
+        return [*self.sources, *self.unposed, *(file for shot in self.shots for file in shot.files)]
 
 
 def note_left_out(path: Path, names: Sequence[str], reason: str) -> None:
     """Warns of pictures that are not used, if there are any."""
-    if not names:
-        return
-    listed = ", ".join(names[:_NAMES_SHOWN])
-    if len(names) > _NAMES_SHOWN:
-        listed += f" and {len(names) - _NAMES_SHOWN} more"
-    warnings.warn(f"{path}: left out {reason}: {listed}", stacklevel=2)
+    if names:
+        warnings.warn(f"{path}: left out {reason}: {some_of(names)}", stacklevel=2)

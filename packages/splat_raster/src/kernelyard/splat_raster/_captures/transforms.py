@@ -107,21 +107,6 @@ def _viewmat(frame: Frame) -> Tensor:
     return viewmat
 
 
-def _pictures(finder: Finder, folder: Path, name: str) -> list[Path]:
-    """The files of a frame's `file_path`, at each size that is on disk."""
-    path = with_slashes(name)
-    first, *rest = path.parts or ("",)
-    places = [(folder, name)]
-    if rest:  # "images/a.png" may also be in images_2 or images_4
-        places.insert(0, (folder / first, "/".join(rest)))
-    if first == "/" or ":" in first:  # an absolute path from another machine
-        places += [(folder / "images", path.name), (folder, path.name)]
-    for place in places:
-        if files := finder.find(*place):
-            return files
-    return []
-
-
 def _points(file: Path) -> tuple[Tensor | None, Tensor | None]:
     """The points of a PLY, and their colours in 0..1 if it has any."""
     if not file.is_file():
@@ -157,10 +142,10 @@ def parsed(file: Path) -> dict[str, Any]:
 def _shot(frame: Frame, finder: Finder, folder: Path, held_out: bool) -> Shot:
     if not isinstance(name := frame.get("file_path"), str):
         raise ValueError(f"file_path: expected text, got {name!r:.40}")
-    files = _pictures(finder, folder, name)
+    files = finder.pictures(folder, name)
     name = str(with_slashes(name)).removeprefix("images/")
     if not files:  # it will be left out, so its lens and its pose are not read
-        return Shot(name, files, Lens("", 0, 0, ()), torch.empty(0))
+        return Shot.without_pose(name)
     return Shot(name, files, _lens(frame, files[0]), _viewmat(frame), held_out)
 
 
@@ -178,7 +163,8 @@ def read(file: Path, *, held_out: bool = False) -> Survey:
             warnings.warn(f"{file}: its masks are not used", stacklevel=2)
         cloud = document.get("ply_file_path")
         if not cloud or not isinstance(cloud, str):
-            return Survey(shots)
-        return Survey(shots, *_points(file.parent / with_slashes(cloud)))
+            return Survey(shots, sources=[file, *finder.absent])
+        cloud_file = finder.file(file.parent, cloud)
+        return Survey(shots, *_points(cloud_file), sources=[file, cloud_file, *finder.absent])
     except ValueError as error:
         raise ValueError(f"{file}: {where}{error}") from None

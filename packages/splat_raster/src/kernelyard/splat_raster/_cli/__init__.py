@@ -4,30 +4,13 @@ A subcommand imports the libraries of the extra `train` only when it runs. So `-
 without them, and a missing one is reported in one line.
 """
 
-import argparse
-from collections.abc import Sequence
-
-from .._runtime import keep_freed_memory, run_command
+from .._runtime import Command
 from . import convert, eval, render, train
 
-_NAME = "kernelyard-splat"
-_SUBCOMMANDS = {"train": train, "render": render, "eval": eval, "convert": convert}
-
-
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=_NAME, description="Trains and renders Gaussian splats.")
-    subparsers = parser.add_subparsers(dest="command", required=True)
-    for name, subcommand in _SUBCOMMANDS.items():
-        subcommand.add_options(subparsers.add_parser(name, help=subcommand.SUMMARY))
-    return parser
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs a command line, by default the program's own, and returns its exit status."""
-    options = make_parser().parse_args(arguments)
-
-    def job() -> None:
-        keep_freed_memory()
-        _SUBCOMMANDS[options.command].run(options)
-
-    return run_command(_NAME, job, extra="train", less_memory="--downscale or --max-gaussians")
+COMMAND = Command(
+    name="kernelyard-splat",
+    description="Trains and renders Gaussian splats.",
+    distribution="kernelyard-splat-raster",
+    extra="train",
+    subcommands={"train": train, "render": render, "eval": eval, "convert": convert},
+)

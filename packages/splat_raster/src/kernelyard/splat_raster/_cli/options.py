@@ -1,12 +1,10 @@
 """The options that several subcommands share, and the files that they name."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from argparse import Action, ArgumentParser, Namespace
 from pathlib import Path
 
-from .._captures.capture import Capture
-from .._captures.load import DEFAULT_HOLDOUT, load_capture
-from .._runtime import staging
+from .._captures.load import DEFAULT_HOLDOUT
+from .._runtime import require_writable
 
 SCENE_HELP = "a .ply, .compressed.ply, .splat or .spz file"
 CAPTURE_HELP = "a COLMAP project, a transforms.json or its folder, or a folder of photographs"
@@ -16,6 +14,16 @@ _NAMED_COLOURS = {"black": "0,0,0", "white": "1,1,1"}
 def colour(text: str) -> tuple[float, ...]:
     """Parses `--background`. argparse shows this function's name if it fails."""
     return tuple(float(part) for part in _NAMED_COLOURS.get(text.lower(), text).split(","))
+
+
+class _Given(Action):
+    """Stores the value, and adds the option to `given`: what is asked for outranks a record."""
+
+    def __call__(
+        self, parser: ArgumentParser, options: Namespace, value: object, flag: str | None = None
+    ) -> None:
+        setattr(options, self.dest, value)
+        options.given |= {self.dest}
 
 
 def add_scene(parser: ArgumentParser) -> None:
@@ -29,15 +37,29 @@ def add_capture(parser: ArgumentParser) -> None:
 def add_common(parser: ArgumentParser) -> None:
     """How to read a capture, and where to run."""
     add = parser.add_argument
-    add("--downscale", type=float, metavar="N", help="of the photographs (to 1600 pixels)")
+    parser.set_defaults(given=frozenset())
+    add(
+        "--downscale",
+        action=_Given,
+        type=float,
+        metavar="N",
+        help="of the photographs (to 1600 pixels)",
+    )
     add(
         "--holdout",
+        action=_Given,
         type=int,
         default=DEFAULT_HOLDOUT,
         metavar="N",
         help="every Nth is a test; 0 for none (%(default)s)",
     )
-    add("--background", type=colour, default=(0, 0, 0), help="black, white, or R,G,B in 0..1")
+    add(
+        "--background",
+        action=_Given,
+        type=colour,
+        default=(0, 0, 0),
+        help="black, white, or R,G,B in 0..1",
+    )
     add("--device", help="cpu, cuda or cuda:N; by default a GPU if there is one")
     add("--quiet", action="store_true", help="show no progress bar")
 
@@ -48,30 +70,13 @@ def add_antialiased(parser: ArgumentParser) -> None:
     )
 
 
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
+
+
 def beside(scene: Path, ending: str) -> Path:
     """A file that belongs to a scene, such as NAME.orbit.json for NAME.compressed.ply."""
     return scene.with_name(scene.stem.removesuffix(".compressed") + ending)
-
-
-def read_capture(options: Namespace, scene: Path) -> Capture:
-    """Loads the capture that the options name. Any poses that it finds are kept beside `scene`."""
-    return load_capture(
-        options.capture,
-        downscale=options.downscale,
-        holdout=options.holdout,
-        background=options.background,
-        workspace=beside(scene, ".poses"),
-    )
-
-
-def require_writable(path: Path, endings: Sequence[str] = ()) -> None:
-    """Raises for an output file that could not be written, so that no long job is wasted."""
-    if endings and path.suffix.lower() not in endings:
-        raise ValueError(f"{path}: expected a name that ends in {', '.join(endings)}")
-    if path.is_dir():
-        raise ValueError(f"{path}: it is a folder")
-    with staging(path):  # makes a folder beside it, as writing will
-        pass
 
 
 def require_writable_scene(path: Path) -> None:

@@ -10,22 +10,16 @@ from torch import Tensor
 
 from .._captures.capture import View
 from .._formats.files import load
-from .._plugin import choose_device
+from .._plugin import command_device
 from .._rendering.pictures import as_bytes, picture
-from .._runtime import as_int
+from .._runtime import as_int, require_apart, require_writable
 from .._scene import Cameras, Gaussians
 from .._viewing.orbit import Orbit, along_cameras, around_scene
-from .options import (
-    CAPTURE_HELP,
-    add_antialiased,
-    add_common,
-    add_scene,
-    beside,
-    read_capture,
-    require_writable,
-)
+from .captures import SceneCapture, add_record_options
+from .options import CAPTURE_HELP, add_antialiased, add_common, add_scene, beside
 
 SUMMARY = "draw a picture, a capture's views or an orbit"
+LESS_MEMORY = "a smaller --size, or a larger --downscale"
 _DEFAULT_LONG_SIDE = 1280
 _MAX_SIDE = 16384
 _MAX_FRAMES = 100_000
@@ -55,6 +49,7 @@ def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     kinds = "a picture, a video of an orbit, or a folder of the capture's views or the orbit's"
     add("-o", "--output", type=Path, required=True, metavar="OUT", help=kinds)
+    add("--overwrite", action="store_true", help="let frames replace files that are not ours")
     add("--capture", type=Path, help=f"whose cameras to use: {CAPTURE_HELP}")
     add("--size", type=size, metavar="WxH", help=f"({_DEFAULT_LONG_SIDE} on the longer side)")
     add("--frames", type=int, default=120, metavar="N", help="of an orbit (%(default)s)")
@@ -62,6 +57,7 @@ def add_options(parser: ArgumentParser) -> None:
     add("--up", type=axis, help="frame the scene anew, with this axis up: such as z, or --up=-y")
     add_common(parser)
     add_antialiased(parser)
+    add_record_options(parser)
 
 
 def _draw(options: Namespace, gaussians: Gaussians, cameras: Sequence[Cameras]) -> Iterator[Tensor]:
@@ -79,17 +75,20 @@ def _file_stems(views: Sequence[View]) -> list[str]:
 
     The prefix keeps a rendering from replacing its photograph.
     """
+    from .._captures.renderings import VIEW_PREFIX
+
     stems = ["_".join(Path(view.name).with_suffix("").parts).replace("/", "") for view in views]
     if len(set(stems)) < len(stems):
         stems = [f"{number:05d}" for number in range(len(views))]
-    return [f"render_{stem}" for stem in stems]
+    return [VIEW_PREFIX + stem for stem in stems]
 
 
-def _choose_orbit(options: Namespace, gaussians: Gaussians) -> Orbit:
+def _choose_orbit(options: Namespace, gaussians: Gaussians, source: SceneCapture | None) -> Orbit:
     if options.up:
         return around_scene(gaussians, options.up)
-    if options.capture:
-        views = read_capture(options, options.scene).train
+    if source:
+        capture, _ = source.load(with_new_pictures=False)
+        views = capture.train or capture.test
         return along_cameras(gaussians, [view.camera for view in views])
     saved = beside(options.scene, ".orbit.json")
     return Orbit.load(saved) if saved.is_file() else around_scene(gaussians, up=None)
@@ -112,16 +111,27 @@ def run(options: Namespace) -> None:
     to_folder = output.is_dir() or not (output.suffix or output.exists())
     if not to_folder:
         require_writable(output, outputs.PICTURE_ENDINGS + outputs.VIDEO_ENDINGS)
-    gaussians = load(options.scene).to(choose_device(options.device))
+    device = command_device(options.device)
+    gaussians = load(options.scene).to(device)
+    source = SceneCapture(options) if options.capture else None
+    inputs = [
+        options.scene,
+        beside(options.scene, ".orbit.json"),
+        *(source.files if source else []),
+    ]
 
-    if to_folder and options.capture:
-        capture = read_capture(options, options.scene)
+    def save_folder(stems: Sequence[str], cameras: Sequence[Cameras]) -> None:
+        folder = outputs.checked_folder(output, stems, inputs=inputs, overwrite=options.overwrite)
+        outputs.save_folder(folder, _draw(options, gaussians, cameras))
+
+    if to_folder and source:
+        capture, _ = source.load(with_new_pictures=True)
         views = sorted([*capture.train, *capture.test], key=lambda view: view.name)
-        images = _draw(options, gaussians, [view.camera for view in views])
-        outputs.save_folder(output, _file_stems(views), images)
+        save_folder(_file_stems(views), [view.camera for view in views])
         return
 
-    orbit = _choose_orbit(options, gaussians)
+    require_apart(inputs=inputs, outputs=[output])
+    orbit = _choose_orbit(options, gaussians, source)
     width, height = options.size or _default_size(orbit.aspect)
     if not to_folder and output.suffix.lower() in outputs.PICTURE_ENDINGS:
         # On a full circle the phase is in proportion to the angle.
@@ -131,8 +141,7 @@ def run(options: Namespace) -> None:
         return
 
     cameras = [orbit.camera(number / frames, width, height) for number in range(frames)]
-    images = _draw(options, gaussians, cameras)
     if to_folder:
-        outputs.save_folder(output, [f"{number:05d}" for number in range(frames)], images)
+        save_folder([f"{number:05d}" for number in range(frames)], cameras)
     else:
-        outputs.save_video(output, images, width, height)
+        outputs.save_video(output, _draw(options, gaussians, cameras), width, height)

@@ -3,26 +3,24 @@
 import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
-from .._formats.files import save
-from .._plugin import choose_device
-from .._runtime import launched, require_libraries
+from .._captures.capture import Capture
+from .._captures.load import Reading, open_capture, read_capture, split, with_poses
+from .._plugin import command_device
+from .._records.record import Entry, Record
+from .._records.store import record_beside, save_with_record
+from .._runtime import launched, require_apart, require_libraries, require_writable, uninterrupted
 from .._training.recipe import DEFAULTS, STRATEGY_NAMES, Recipe
 from .._training.run import CHECKPOINT_SECONDS, train
 from .._viewing.orbit import along_cameras
-from .eval import report
-from .options import (
-    SCENE_HELP,
-    add_capture,
-    add_common,
-    beside,
-    read_capture,
-    require_writable_scene,
-)
+from .options import SCENE_HELP, add_capture, add_common, add_json, beside, require_writable_scene
+from .report import report
 
 SUMMARY = "fit a scene to photographs"
+LESS_MEMORY = "a larger --downscale, or --max-gaussians"
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -56,6 +54,7 @@ def add_options(parser: ArgumentParser) -> None:
     )
     add("--deterministic", action="store_true", help="repeat to the bit on a GPU too; slower")
     add_common(parser)
+    add_json(parser)
 
 
 def _recipe(options: Namespace, processes: int) -> Recipe:
@@ -69,24 +68,56 @@ def _recipe(options: Namespace, processes: int) -> Recipe:
     )
 
 
+class _Outputs(NamedTuple):
+    """All that a run writes."""
+
+    scene: Path
+    record: Path
+    orbit: Path
+    sheet: Path
+    checkpoint: Path
+    poses: Path
+
+    @classmethod
+    def checked(cls, scene: Path) -> "_Outputs":
+        from .._captures.renderings import SHEET_ENDING
+
+        require_writable_scene(scene)
+        endings = (".orbit.json", SHEET_ENDING, ".checkpoint", ".poses")
+        outputs = cls(scene, record_beside(scene), *(beside(scene, ending) for ending in endings))
+        for file in (outputs.record, outputs.orbit, outputs.sheet, outputs.checkpoint):
+            require_writable(file)
+        return outputs
+
+
+def _read(options: Namespace, outputs: _Outputs) -> tuple[Capture, Record]:
+    """Reads the capture, and records how while its files are as they were read."""
+    reading = Reading.checked(options.downscale, options.holdout, options.background)
+    found = open_capture(options.capture)
+    require_apart(inputs=found.files(), outputs=outputs)
+    found = with_poses(found, outputs.poses)
+    shots = split(found.shots, reading.holdout)
+    capture = read_capture(options.capture, found, shots, reading)
+    entries = [Entry.of(shot) for shot in shots if shot.files]
+    return capture, Record(reading.downscale, reading.background, entries)
+
+
 def run(options: Namespace) -> None:
     require_libraries("train", "tqdm", extra="train")  # before the long search for poses
-    output = options.output
-    require_writable_scene(output)
-    checkpoint = beside(output, ".checkpoint")
+    outputs = _Outputs.checked(options.output)
     if options.deterministic:
         torch.use_deterministic_algorithms(True)
 
-    with launched(choose_device(options.device)) as (ranks, device):
+    with launched(command_device(options.device)) as (ranks, device):
         recipe = _recipe(options, ranks.count)
         with ranks.first_ahead(device):  # it may have poses to find, which the others then read
-            capture = read_capture(options, output)
+            capture, record = _read(options, outputs)
         start = time.monotonic()
         gaussians = train(
             capture,
             recipe,
             device=device,
-            checkpoint=checkpoint,
+            checkpoint=outputs.checkpoint,
             checkpoint_seconds=options.checkpoint_seconds,
             progress=not options.quiet,
             group=ranks.group,
@@ -94,9 +125,19 @@ def run(options: Namespace) -> None:
     if ranks.rank != 0:  # every process has the same scene, and the first writes it
         return
 
-    save(output, gaussians)
-    checkpoint.unlink(missing_ok=True)
-    print(f"{output}: {len(gaussians.means):,} Gaussians, in {time.monotonic() - start:.0f} s")
-    cameras = [view.camera for view in capture.train]
-    along_cameras(gaussians, cameras).save(beside(output, ".orbit.json"))
-    report(gaussians, capture, antialiased=False, comparison=beside(output, ".views.jpg"))
+    with uninterrupted():  # a finished scene is worth the wait
+        save_with_record(outputs.scene, gaussians, record)
+        outputs.checkpoint.unlink(missing_ok=True)
+        seconds = time.monotonic() - start
+        along_cameras(gaussians, [view.camera for view in capture.train]).save(outputs.orbit)
+    if not options.json:
+        print(f"{outputs.scene}: {len(gaussians.means):,} Gaussians, in {seconds:.0f} s")
+    figures = {"scene": str(outputs.scene), "steps": recipe.steps, "seconds": seconds}
+    report(
+        gaussians,
+        capture,
+        trained_on={view.name for view in capture.train},
+        antialiased=False,
+        comparison=outputs.sheet,
+        as_json_with=figures if options.json else None,
+    )

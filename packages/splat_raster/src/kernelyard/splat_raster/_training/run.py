@@ -10,15 +10,42 @@ from torch import Tensor
 
 from .._captures.capture import Capture
 from .._formats.files import PathName
-from .._runtime import Group, Ranks, as_number, require_libraries
+from .._runtime import (
+    Group,
+    Interrupts,
+    Ranks,
+    as_number,
+    as_path,
+    is_out_of_memory,
+    require_libraries,
+)
 from .._scene import Gaussians
 from .checkpoint import restore, write
-from .interrupts import Interrupts
 from .recipe import DEFAULTS, Recipe
 from .trainer import Trainer
 
 CHECKPOINT_SECONDS = 60
 _REPORT_SECONDS = 0.5  # showing the loss waits for the GPU, so it is done only this often
+
+
+def _try_to_save(path: Path, trainer: Trainer) -> bool:
+    """Writes a checkpoint. A run is worth more than its checkpoints, so a failure only warns."""
+    try:
+        write(path, trainer.state_dict())
+    except (OSError, MemoryError, RuntimeError) as error:
+        if not isinstance(error, OSError) and not is_out_of_memory(error):
+            raise
+        reason = (error.strerror or error) if isinstance(error, OSError) else "out of memory"
+        warnings.warn(f"{path}: {reason}, so this checkpoint is skipped", stacklevel=3)
+        return False
+    return True
+
+
+def _how_to_go_on(saved_step: int, ranks: Ranks, device: torch.device) -> str:
+    """The message of a stop. Only the first process knows what the checkpoint holds."""
+    step = torch.tensor([saved_step if ranks.rank == 0 else 0], device=device)
+    ranks.add_up([step])
+    return f"the same command resumes after step {int(step)}" if step else ""
 
 
 def train(
@@ -36,7 +63,8 @@ def train(
 
     Args:
         checkpoint: a file to resume from, if it exists. It is written every `checkpoint_seconds`
-            and on Ctrl-C, and is left for you to delete.
+            and on Ctrl-C, and is left for you to delete. If it cannot be written, the run goes on
+            with a warning.
         progress: whether to show a bar on a terminal.
         group: as for `Trainer`. Its first process writes the checkpoint, and all read it.
         callback: called as `callback(trainer, loss)` after each step, in every process. The loss
@@ -51,7 +79,7 @@ def train(
     if callback is not None and not callable(callback):
         raise TypeError(f"callback: expected a function, got {type(callback).__name__}")
     trainer = Trainer(capture, recipe, device=device, group=group)
-    path = None if checkpoint is None else Path(checkpoint)
+    path = None if checkpoint is None else as_path("checkpoint", checkpoint)
     if path and path.exists():
         restore(path, trainer.load_state_dict)
         warnings.warn(f"{path}: resuming after step {trainer.steps_done}", stacklevel=2)
@@ -62,6 +90,7 @@ def train(
     hidden = None if progress and is_first else True  # None hides it unless there is a terminal
     bar = tqdm(total=recipe.steps, initial=trainer.steps_done, unit="step", disable=hidden)
     interrupts = Interrupts()
+    saved_step = trainer.steps_done  # the one that the checkpoint holds, or 0
     saved_at = reported_at = time.monotonic()
     with bar, interrupts.held():
         while trainer.steps_done < recipe.steps:
@@ -78,9 +107,9 @@ def train(
             bar.update()
 
             if path and is_first and (stopping or now - saved_at > checkpoint_seconds):
-                write(path, trainer.state_dict())
+                if _try_to_save(path, trainer):
+                    saved_step = trainer.steps_done
                 saved_at = time.monotonic()
             if stopping:
-                advice = f"the same command resumes after step {trainer.steps_done}"
-                raise KeyboardInterrupt(advice if path else "")
+                raise KeyboardInterrupt(_how_to_go_on(saved_step, ranks, trainer.device))
     return trainer.gaussians

@@ -1,15 +1,17 @@
 """Writing rendered pictures, which are [H, W, 3] uint8. Importing this module imports Pillow."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from .._captures.capture import View
+from .._captures.renderings import rendering_tags
 from .._rendering.pictures import as_bytes, picture
-from .._runtime import filling, replacing
-from .._runtime.programs.pictures import as_image, save_png
+from .._runtime import replacing
+from .._runtime.programs.frames import FrameFolder
+from .._runtime.programs.pictures import as_image
 from .._scene import Gaussians
 
 PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".webp")
@@ -22,13 +24,19 @@ _MAX_COMPARED_VIEWS = 4
 
 def save_picture(path: Path, image: Tensor) -> None:
     with replacing(path) as unfinished:
-        as_image(image).save(unfinished, quality=_PICTURE_QUALITY)
+        as_image(image).save(unfinished, quality=_PICTURE_QUALITY, exif=rendering_tags())
 
 
-def save_folder(path: Path, stems: Iterable[str], images: Iterable[Tensor]) -> None:
-    with filling(path) as staged:
-        for stem, image in zip(stems, images, strict=True):
-            save_png(staged / f"{stem}.png", image)
+def checked_folder(
+    path: Path, stems: Sequence[str], *, inputs: Collection[Path], overwrite: bool
+) -> FrameFolder:
+    return FrameFolder(path, stems, inputs=inputs, overwrite=overwrite, exif=rendering_tags())
+
+
+def save_folder(folder: FrameFolder, images: Iterable[Tensor]) -> None:
+    with folder.writing() as save:
+        for number, image in enumerate(images):
+            save(number, image)
 
 
 def save_video(path: Path, images: Iterable[Tensor], width: int, height: int) -> None:

@@ -1,0 +1,98 @@
+"""The capture that `eval` and `render` hold a scene against: by default, as it was at training."""
+
+import warnings
+from argparse import ArgumentParser, Namespace
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from .._captures.capture import Capture
+from .._captures.load import Reading, open_capture, read_capture, split, with_poses
+from .._captures.shots import Shot
+from .._records.matching import match
+from .._records.record import read_record
+from .._records.store import Found, find_record
+from .._runtime import FileError, some_of
+from .options import beside
+
+
+def add_record_options(parser: ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--record", type=Path, metavar="FILE", help="of the training; by default the scene's own")
+    add("--no-record", action="store_true", help="use the capture's own poses, split and size")
+
+
+class Loaded(NamedTuple):
+    capture: Capture
+    trained_on: Collection[str] | None
+    """The names of the views that the scene was trained on, if a record tells."""
+
+
+def _record(options: Namespace) -> Found | None:
+    if options.record:
+        return Found(read_record(options.record)[0], options.record)
+    capture = options.capture
+    return find_record(options.scene, capture if capture.is_dir() else capture.parent)
+
+
+class SceneCapture:
+    """Making one reads no picture and finds no pose, so that `files` can be checked first."""
+
+    def __init__(self, options: Namespace) -> None:
+        self._options = options
+        self._reading = Reading.checked(options.downscale, options.holdout, options.background)
+        self._survey = open_capture(options.capture)
+        self._found = _record(options)
+        self.files = [*self._survey.files(), *([self._found.file] if self._found else [])]
+
+    def load(self, *, with_new_pictures: bool) -> Loaded:
+        """Reads the pictures. `with_new_pictures` keeps those that were added since training."""
+        options = self._options
+        if not self._found:
+            return Loaded(self._as_it_stands(), trained_on=None)
+        record = self._found.record
+        with warnings.catch_warnings():
+            if options.no_record:  # it still tells which pictures were trained on
+                warnings.simplefilter("ignore")
+            known, new = match(options.capture, self._survey, record)
+        trained_on = {shot.name for shot in known if not shot.held_out}
+        if options.no_record:
+            return Loaded(self._as_it_stands(), trained_on)
+        if not known:
+            self._note_another_capture()
+            return Loaded(self._as_it_stands(), trained_on=None)
+
+        reading = self._reading
+        if "downscale" not in options.given:
+            reading = Reading.checked(record.downscale, reading.holdout, reading.background)
+        if "background" not in options.given:
+            reading = reading._replace(background=record.background)
+        shots = self._split(known, new, with_new_pictures)
+        return Loaded(read_capture(options.capture, self._survey, shots, reading), trained_on)
+
+    def _split(self, known: list[Shot], new: list[Shot], with_new_pictures: bool) -> list[Shot]:
+        options = self._options
+        if "holdout" in options.given:
+            own_tests = {shot.name for shot in self._survey.shots if shot.held_out}
+            shots = [shot._replace(held_out=shot.name in own_tests) for shot in (*known, *new)]
+            return split(shots, options.holdout)
+        if with_new_pictures:
+            return [*known, *new]
+        if new:
+            names = some_of([shot.name for shot in new])
+            message = f"left out for being new since training (--holdout takes them in): {names}"
+            warnings.warn(f"{options.capture}: {message}", stacklevel=2)
+        return known
+
+    def _note_another_capture(self) -> None:
+        options = self._options
+        fact = f"none of its pictures is among those that {options.scene} was trained with"
+        if self._survey.unposed:
+            raise FileError(options.capture, f"{fact}, so their poses in that scene are unknown")
+        warnings.warn(f"{options.capture}: {fact}, so its own poses are used", stacklevel=2)
+
+    def _as_it_stands(self) -> Capture:
+        options = self._options
+        survey = with_poses(self._survey, beside(options.scene, ".poses"), for_scene=options.scene)
+        shots = split(survey.shots, self._reading.holdout)
+        return read_capture(options.capture, survey, shots, self._reading)

@@ -1,0 +1,110 @@
+"""A scene's record of its training, and its file. docs/splat-training.md gives the format."""
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._arguments import as_colour
+from .._captures.shots import Lens, Shot
+from .._runtime import FileError
+
+FORMAT = 1
+MAX_FILE_BYTES = 2**28
+_BLOCK_BYTES = 2**20
+
+
+def sha256_of(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb") as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+class Entry(NamedTuple):
+    """One picture of the capture. The other fields are as in `Shot`."""
+
+    name: str
+    file_bytes: int
+    file_sha256: str
+    held_out: bool
+    lens: Lens
+    viewmat: Tensor
+
+    @classmethod
+    def of(cls, shot: Shot) -> "Entry":
+        size, file = min((file.stat().st_size, file) for file in shot.files)  # the quickest to read
+        return cls(shot.name, size, sha256_of(file), shot.held_out, shot.lens, shot.viewmat)
+
+
+class Record(NamedTuple):
+    """How `train` read its capture."""
+
+    downscale: float | None
+    background: tuple[float, float, float]
+    entries: Sequence[Entry]
+
+    def as_json(self, scene_sha256: str) -> str:
+        pictures = [
+            entry._asdict() | {"lens": entry.lens._asdict(), "viewmat": entry.viewmat.tolist()}
+            for entry in self.entries
+        ]
+        document = {
+            "format": FORMAT,
+            "scene_sha256": scene_sha256,
+            "downscale": self.downscale,
+            "background": self.background,
+            "pictures": pictures,
+        }
+        return json.dumps(document) + "\n"
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}")
+    return value
+
+
+def _entry(stored: Any) -> Entry:
+    lens = stored["lens"]
+    parameters = tuple(map(float, _typed(lens["parameters"], list)))
+    viewmat = torch.tensor(stored["viewmat"], dtype=torch.float64, device="cpu").view(4, 4)
+    if not viewmat.isfinite().all() or not all(map(math.isfinite, parameters)):
+        raise ValueError("expected finite numbers")
+    return Entry(
+        name=_typed(stored["name"], str),
+        file_bytes=_typed(stored["file_bytes"], int),
+        file_sha256=_typed(stored["file_sha256"], str),
+        held_out=_typed(stored["held_out"], bool),
+        lens=Lens(
+            _typed(lens["model"], str),
+            _typed(lens["width"], int),
+            _typed(lens["height"], int),
+            parameters,
+        ),
+        viewmat=viewmat,
+    )
+
+
+def read_record(file: Path) -> tuple[Record, str]:
+    """Returns the record, and the SHA-256 of its scene. A file that is of no use is a FileError."""
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise FileError(file, "it is larger than the limit of 256 MiB")
+    content = file.read_bytes()
+    try:
+        document = json.loads(content)
+        number = _typed(document["format"], int)
+        if number <= FORMAT:
+            downscale = None if document["downscale"] is None else float(document["downscale"])
+            entries = [_entry(stored) for stored in _typed(document["pictures"], list)]
+            record = Record(downscale, as_colour(document["background"]), entries)
+            return record, _typed(document["scene_sha256"], str)
+    except (ValueError, LookupError, TypeError, RuntimeError, OverflowError):
+        raise FileError(file, "it is damaged, or is not a scene's record") from None
+    raise FileError(file, f"a later release wrote it in format {number}; this one reads {FORMAT}")

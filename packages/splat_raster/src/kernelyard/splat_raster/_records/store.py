@@ -1,0 +1,89 @@
+"""Where records are kept. They are looked up by a scene's bytes, so it can be renamed or moved."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from .._formats.files import save
+from .._runtime import FileError, preparing, publishing, replacing, uninterrupted
+from .._scene import Gaussians
+from .record import MAX_FILE_BYTES, Record, read_record, sha256_of
+
+_ENDING = ".record.json"
+
+
+class Found(NamedTuple):
+    record: Record
+    file: Path
+
+
+def record_beside(scene: Path) -> Path:
+    return scene.with_name(scene.name + _ENDING)
+
+
+def _spare_copy(scene_sha256: str) -> Path:
+    """In the user's cache, for a scene that is moved away from its record."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    ours = os.environ.get("KERNELYARD_CACHE") or Path(caches, "kernelyard")
+    return Path(ours, "records", scene_sha256 + _ENDING)
+
+
+def save_with_record(path: Path, gaussians: Gaussians, record: Record) -> None:
+    """Writes a scene and its record. If either cannot be written, both stay as they were."""
+    with preparing(path) as folder:
+        save(staged := folder / path.name, gaussians)
+        scene_sha256 = sha256_of(staged)
+        text = record.as_json(scene_sha256)
+        with uninterrupted(), replacing(record_beside(path)) as unfinished:
+            unfinished.write_text(text)
+            with publishing(path):
+                staged.replace(path)
+    with suppress(OSError):  # a home that is full or read-only must not fail the run
+        spare = _spare_copy(scene_sha256)
+        with preparing(spare) as folder:
+            (folder / spare.name).write_text(text)
+            (folder / spare.name).replace(spare)
+
+
+def _mentions(file: Path, scene_sha256: str) -> bool:
+    """A quick look, which spares parsing every record of a folder."""
+    try:
+        return file.stat().st_size <= MAX_FILE_BYTES and scene_sha256.encode() in file.read_bytes()
+    except OSError:
+        return False
+
+
+def _candidates(scene: Path, scene_sha256: str, folders: Sequence[Path]) -> Iterator[Path]:
+    own = record_beside(scene)
+    if os.path.isfile(own):  # noqa: PTH113  # pathlib raises for a name that is too long
+        yield own
+    near = dict.fromkeys([scene.parent, scene.resolve().parent, *folders])
+    others = [file for folder in near for file in sorted(folder.glob(f"*{_ENDING}"))]
+    for file in [*others, _spare_copy(scene_sha256)]:
+        if file.resolve() != own.resolve() and _mentions(file, scene_sha256):
+            yield file
+
+
+def find_record(scene: Path, *folders: Path) -> Found | None:
+    """Looks beside the scene, then in `folders`, and then in the user's cache.
+
+    It reads the whole scene, so call it once `load` has refused a file that is past the limits.
+    """
+    scene_sha256 = sha256_of(scene)
+    for file in _candidates(scene, scene_sha256, folders):
+        try:
+            record, its_scene = read_record(file)
+        except (FileError, OSError) as error:
+            warnings.warn(f"{error}, so it is not used", stacklevel=2)
+            continue
+        if its_scene == scene_sha256:
+            return Found(record, file)
+        warnings.warn(
+            f"{file} is not used: {scene} has changed since. If it is still that scene, in the same"
+            " coordinates, name the file with --record",
+            stacklevel=2,
+        )
+    return None
