@@ -12,13 +12,6 @@ from kernelyard.fastblend import Settings
 from kernelyard.pointops_rpe.compat.pointops2_cuda import dot_prod_with_idx_forward_cuda
 from kernelyard_testing.processes import PLUGINS
 
-# Paths, and two arguments of the trainer, whose errors do not name them yet.
-UNNAMED = {
-    *("path", "workspace", "checkpoint", "save_path", "output_path", "frames_path"),
-    *("keyframes_path", "video_guide", "video_guide_folder", "video_style", "video_style_folder"),
-    *("points", "state"),
-}
-
 
 def wrong_values(valid, annotation):
     """Values that a user might pass by mistake, less those that the annotation allows."""
@@ -71,7 +64,7 @@ def unclear_errors(entry, folder):
         try:
             call.run(**changes)
         except Exception as error:
-            if not is_clear(error, names) and not UNNAMED & set(names):
+            if not is_clear(error, names):
                 yield f"{entry} with {mistake}: {error!r:.110}"
 
 

@@ -1,6 +1,8 @@
 """Checkpoints across runs and releases. tests/released holds real ones of each earlier format."""
 
 import pickle
+import resource
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import pytest
@@ -80,3 +82,70 @@ def test_a_checkpoint_of_another_run_is_refused(still_life, tmp_path):
     path.write_bytes(path.read_bytes()[:-50])
     with pytest.raises(ValueError, match="checkpoint: it is damaged"):
         train(still_life, recipe, checkpoint=path)
+
+
+def other_pixel(view):
+    image = view.image.clone()
+    image[-1, -1, -1] ^= 1
+    return view._replace(image=image)
+
+
+def other_focal_length(view):
+    return view._replace(camera=view.camera._replace(Ks=view.camera.Ks * torch.tensor([2, 1, 1])))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(other_pixel, "pixels differ"), (other_focal_length, "intrinsics differ")],
+)
+def test_a_checkpoint_of_a_lookalike_capture_is_refused(still_life, change, message, device):
+    state = state_after_a_step(still_life, Recipe())
+    *same, last = still_life.train
+    with pytest.raises(ValueError, match=message):
+        Trainer(still_life._replace(train=[*same, change(last)]), device=device).load_state_dict(
+            state
+        )
+    strided = last._replace(image=last.image.movedim(2, 0).contiguous().movedim(0, 2))
+    Trainer(still_life._replace(train=[*same, strided]), device=device).load_state_dict(state)
+
+
+@contextmanager
+def disk_that_fills():
+    """Yields a function after which no file can grow past 1,000 bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        yield lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_costs_the_checkpoints_but_not_the_run(still_life, tmp_path):
+    path, recipe = tmp_path / "a.checkpoint", Recipe(steps=9)
+
+    def fill_the_disk_and_stop_later(trainer, loss):
+        if trainer.steps_done == 3:
+            fill()
+        if trainer.steps_done == 6:
+            raise KeyboardInterrupt
+
+    with (
+        pytest.warns(UserWarning, match=r"a\.checkpoint: File too large"),
+        pytest.raises(KeyboardInterrupt, match="resumes after step 2"),
+        disk_that_fills() as fill,
+    ):
+        train(
+            still_life,
+            recipe,
+            checkpoint=path,
+            checkpoint_seconds=0,
+            callback=fill_the_disk_and_stop_later,
+        )
+    assert list(tmp_path.iterdir()) == [path]
+    assert torch.load(path)["steps_done"] == 2
+
+
+def test_a_lack_of_memory_is_not_called_damage(still_life, tmp_path, monkeypatch):
+    (path := tmp_path / "a.checkpoint").touch()
+    monkeypatch.setattr(torch, "load", lambda *_, **__: torch.empty(2**50))
+    with pytest.raises(RuntimeError, match="allocate memory"):
+        train(still_life, checkpoint=path)

@@ -4,7 +4,9 @@ Format 2 is a dictionary of tensors and plain values, so that `weights_only=True
 
     format       2
     recipe       the Recipe's fields, by name
-    capture      the digest of the training views
+    capture      `Digests.views`
+    pixels       `Digests.pixels`, or None if it comes from format 1
+    intrinsics   `Digests.intrinsics`, or None likewise
     steps_done   an integer
     parameters   for each name in `Fields`: {"values", "first_moment", "second_moment"}
     strategy     {"totals": a tensor or None}
@@ -13,7 +15,6 @@ A new field of Recipe needs no new format. Any other change gets the next number
 `_MIGRATIONS` that brings the format before it up to date.
 """
 
-import hashlib
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -23,10 +24,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._arguments import as_colour
-from .._captures.capture import Capture
-from .._runtime import replacing
+from .._runtime import TypeAndValueError, is_out_of_memory, replacing
 from .cloud import Cloud, Fields
+from .digests import Digests
 from .recipe import Recipe, require_known_fields
 
 State = Mapping[str, Any]
@@ -45,21 +45,15 @@ class Snapshot(NamedTuple):
     totals: Tensor | None
 
 
-def digest_of(capture: Capture) -> str:
-    """Tells captures apart by their background and their views' names, sizes and poses."""
-    digest = hashlib.sha256(repr(as_colour(capture.background)).encode())
-    for view in capture.train:
-        digest.update(repr((view.name, view.image.shape, view.camera.viewmats.tolist())).encode())
-    return digest.hexdigest()
-
-
-def pack(snapshot: Snapshot, *, recipe: Recipe, digest: str) -> dict[str, Any]:
+def pack(snapshot: Snapshot, *, recipe: Recipe, digests: Digests) -> dict[str, Any]:
     """The state in the newest format. It shares the snapshot's tensors."""
     parts = dict(zip(_PARTS, (snapshot.cloud.values, *snapshot.cloud.moments), strict=True))
     return {
         "format": FORMAT,
         "recipe": asdict(recipe),
-        "capture": digest,
+        "capture": digests.views,
+        "pixels": digests.pixels,
+        "intrinsics": digests.intrinsics,
         "steps_done": snapshot.steps_done,
         "parameters": {
             name: {part: getattr(fields, name) for part, fields in parts.items()}
@@ -69,12 +63,16 @@ def pack(snapshot: Snapshot, *, recipe: Recipe, digest: str) -> dict[str, Any]:
     }
 
 
-def unpack(state: State, *, recipe: Recipe, digest: str, device: torch.device) -> Snapshot:
+def unpack(state: State, *, recipe: Recipe, digests: Digests, device: torch.device) -> Snapshot:
     """Copies a state of any format to `device`. One from another run raises ValueError."""
     state = _migrated(state)
     _require_same_recipe(state["recipe"], recipe)
-    if state["capture"] != digest:
+    if state["capture"] != digests.views:
         raise ValueError("state: it is of other pictures, poses or sizes than this run's")
+    if state["pixels"] not in (None, digests.pixels):
+        raise ValueError("state: it is of other pictures than this run's: their pixels differ")
+    if state["intrinsics"] not in (None, digests.intrinsics):
+        raise ValueError("state: it is of other cameras than this run's: their intrinsics differ")
 
     def copied(tensor: Tensor) -> Tensor:
         return tensor.to(device, copy=True, memory_format=torch.contiguous_format)
@@ -97,6 +95,8 @@ def _from_format_1(state: State) -> State:
         "format": 2,
         "recipe": state["recipe"],
         "capture": state["capture"],
+        "pixels": None,
+        "intrinsics": None,
         "steps_done": state["steps_done"],
         "parameters": {
             name: {"values": values[i], "first_moment": first[i], "second_moment": second[i]}
@@ -110,7 +110,9 @@ _MIGRATIONS: dict[int, Callable[[State], State]] = {1: _from_format_1}
 
 
 def _migrated(state: State) -> State:
-    number = state.get("format") if isinstance(state, Mapping) else None
+    if not isinstance(state, Mapping):
+        raise TypeAndValueError(f"state: expected a trainer's state, got {type(state).__name__}")
+    number = state.get("format")
     if not isinstance(number, int) or number < 1:
         raise ValueError(f"state: expected a trainer's state of format 1 to {FORMAT}")
     if number > FORMAT:
@@ -132,19 +134,24 @@ def _require_same_recipe(stored_fields: Mapping[str, Any], recipe: Recipe) -> No
 
 def write(path: Path, state: State) -> None:
     """A failure leaves an older checkpoint as it was."""
-    with replacing(path) as unfinished:
-        torch.save(state, unfinished)
+    with replacing(path) as unfinished, unfinished.open("wb") as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:  # torch's complaint of a short archive hides the full disk
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
 
 
 def restore(path: Path, load_state_dict: Callable[[State], None]) -> None:
     """Hands a file's state to a trainer. If it cannot be used, a ValueError names the file."""
     try:
         load_state_dict(torch.load(path, "cpu", weights_only=True))
-    except torch.cuda.OutOfMemoryError:  # a RuntimeError, but not the file's fault
-        raise
     except ValueError as error:
         reason = str(error).removeprefix("state: ")
-    except _DAMAGE:
+    except _DAMAGE as error:
+        if is_out_of_memory(error) or isinstance(error, PermissionError):
+            raise  # the file may be sound, so nobody must be told to delete it
         reason = "it is damaged, or is not a checkpoint"
     else:
         return

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,10 +12,11 @@ from .._arguments import as_colour
 from .._captures.capture import Capture, View
 from .._plugin import backend, choose_device
 from .._rendering.pictures import centre_of
-from .._runtime import Group, Ranks, require_shape
+from .._runtime import Group, Ranks, require_shape, require_tensors
 from .._scene import Gaussians
 from . import checkpoint
 from .cloud import Cloud
+from .digests import Digests, digest_of_intrinsics, digest_of_pixels, digest_of_views
 from .gradients import gradients
 from .recipe import DEFAULTS, Recipe
 from .start import initial_values
@@ -84,6 +86,7 @@ class Trainer:
             raise TypeError(f"recipe: expected a Recipe, got {type(recipe).__name__}")
         views = checked_views("capture.train", capture.train)
         if capture.points is not None:
+            require_tensors(**{"capture.points": capture.points})
             require_shape("capture.points", capture.points, len(capture.points), 3)
             if capture.colors is not None:
                 require_shape("capture.colors", capture.colors, len(capture.points), 3)
@@ -92,7 +95,7 @@ class Trainer:
         self.device = choose_device(device)
         self.steps_done = 0
         self._views = _on_device(views, self.device)
-        self._digest = checkpoint.digest_of(capture)
+        self._digest = digest_of_views(capture)
         self._order: tuple[int, list[int]] = (-1, [])  # an epoch, and its order of the views
         colour = as_colour(capture.background)
         self._background = (
@@ -150,13 +153,19 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values, for `torch.save`. Further steps change the tensors."""
         snapshot = checkpoint.Snapshot(self.steps_done, self._cloud, self._strategy.totals)
-        return checkpoint.pack(snapshot, recipe=self.recipe, digest=self._digest)
+        return checkpoint.pack(snapshot, recipe=self.recipe, digests=self._digests)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a state of the same capture and recipe, from this or an earlier release."""
         self.steps_done, self._cloud, self._strategy.totals = checkpoint.unpack(
-            state, recipe=self.recipe, digest=self._digest, device=self.device
+            state, recipe=self.recipe, digests=self._digests, device=self.device
         )
+
+    @cached_property
+    def _digests(self) -> Digests:
+        """It reads every pixel, so it waits until a state is saved or loaded."""
+        views = self._views
+        return Digests(self._digest, digest_of_pixels(views), digest_of_intrinsics(views))
 
     def _view_gradients(self, turn: int, degree: int) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss and gradients of the run's view number `turn`, which the strategy tallies."""
