@@ -48,7 +48,9 @@ def test_one_backward_reaches_every_parameter(device):
 
 def test_compiled(device):
     job = Job(device)
-    assert_same(job(lambda model: torch.compile(model, fullgraph=True)), job())
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):  # for older torches
+        actual = job(lambda model: torch.compile(model, fullgraph=True))
+    assert_same(actual, job())
 
 
 def test_steadying_inside_a_compiled_function(device):

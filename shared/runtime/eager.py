@@ -15,15 +15,16 @@ T = TypeVar("T")
 
 def eager(function: Callable[P, T]) -> Callable[P, T]:
     """`torch.compiler.disable`, without the second that importing the compiler takes."""
-    disabled: list[Callable[P, T]] = []  # made once, on the first call that needs it
+    disabled: Callable[P, T] | None = None  # made once, on the first call that needs it
 
     @wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
+        nonlocal disabled
         if not may_be_compiling():
             return function(*arguments, **options)
-        if not disabled:
-            disabled.append(torch.compiler.disable(function))
-        return disabled[0](*arguments, **options)
+        if disabled is None:
+            disabled = torch.compiler.disable(function)
+        return disabled(*arguments, **options)
 
     return call
 

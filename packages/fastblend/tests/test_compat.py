@@ -148,7 +148,7 @@ def test_smoothers_take_the_style_first(pan):
         results = smoother(style, original_frames=guide, prompt="unused")
         assert [x.mode for x in results] == ["RGB"] * 4
         after, before = (
-            np.diff(np.stack(x) - np.float32(truth), axis=0)[:, :, 10:-10].std()
+            np.diff(np.stack(x) - np.stack(truth).astype(np.float32), axis=0)[:, :, 10:-10].std()
             for x in (results, style)
         )
         assert after < before / 2

@@ -38,6 +38,9 @@ def _error(actual, expected):
 class Draw(random.Random):
     """One case's random choices. Its tensors are dense and on the CPU until they are `placed`."""
 
+    def __new__(cls, seed, device):
+        return super().__new__(cls)  # Python 3.10's takes no second argument
+
     def __init__(self, seed, device):
         super().__init__(seed)
         torch.default_generator.manual_seed(self.getrandbits(63))
