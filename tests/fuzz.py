@@ -18,6 +18,8 @@ from examples.classify import idx
 from PIL import Image
 
 from kernelyard.splat_raster import Gaussians, load, load_capture, save
+from kernelyard.splat_raster._captures.shots import Lens
+from kernelyard.splat_raster._records.record import Entry, Record, read_record
 from kernelyard.splat_raster._runtime.programs import pictures
 from kernelyard.splat_raster._viewing.orbit import Orbit
 from kernelyard_testing import captures, inputs
@@ -106,6 +108,13 @@ def transforms(folder):
 def orbit(folder):
     Orbit([0, 0, -3], [0, 0, 0], [0, -1, 0], 90, 50, 1.5).save(path := folder / "a.orbit.json")
     return path, lambda path: Orbit.load(path).camera(0.3, 64, 48)
+
+
+@parser("record.json")
+def record(folder):
+    entry = Entry("a.png", 9, "ab", True, Lens("PINHOLE", 64, 48, (60, 60, 32, 24)), torch.eye(4))
+    (path := folder / "a.ply.record.json").write_text(Record(2, (0, 0, 0), [entry]).as_json("cd"))
+    return path, read_record
 
 
 @parser("idx")

@@ -28,7 +28,7 @@ from .native import Native
 from .operators import Operators
 from .programs.commands import Command
 from .programs.devices import usable_device
-from .programs.failures import is_out_of_memory
+from .programs.failures import blaming, is_out_of_memory
 from .programs.files import FileError, preparing, publishing, replacing, some_of
 from .programs.libraries import require_libraries
 from .programs.outputs import require_apart, require_writable
@@ -55,6 +55,7 @@ __all__ = [
     "as_int32",
     "as_number",
     "as_path",
+    "blaming",
     "dtype_name",
     "eager",
     "eagerly",

@@ -162,6 +162,7 @@ INTRINSICS = {"fl_x": 60, "fl_y": 60, "cx": 34, "cy": 23, "w": 64.0, "h": 48.0}
     [
         (INTRINSICS, lambda name: {}),
         ({"fl_x": 1, "camera_model": "OPENCV", "k1": 0}, lambda name: INTRINSICS),
+        (INTRINSICS | {"camera_model": "opencv"}, lambda name: {}),
         (INTRINSICS, lambda name: {"file_path": f".\\images\\{name}"}),
         (INTRINSICS, lambda name: {"file_path": f"C:\\Users\\me\\images\\{name}"}),
         ({"camera_angle_x": 2 * math.atan(32 / 60), "cx": 34, "cy": 23}, lambda name: {}),
@@ -171,6 +172,18 @@ def test_transforms_as_people_have_them(colmap_project, still_life, shared, fram
     shutil.rmtree(colmap_project / "sparse")
     write_transforms(colmap_project, [*still_life.train, *still_life.test], frame, **shared)
     assert_same_views(load_capture(colmap_project), still_life)
+
+
+def test_a_matrix_may_be_written_as_text(colmap_project, still_life):
+    file = write_transforms(colmap_project, [*still_life.train, *still_life.test], **INTRINSICS)
+    file.write_text(json.dumps(json.loads(file.read_text(), parse_float=str)))
+    assert_same_views(load_capture(file), still_life)
+
+
+def test_a_bug_in_a_reader_is_not_blamed_on_the_file(colmap_project, monkeypatch):
+    monkeypatch.setattr("kernelyard.splat_raster._captures.colmap._tidied", int)
+    with pytest.raises(ValueError, match=r"^invalid literal"):
+        load_capture(colmap_project)
 
 
 def test_nerfstudios_points(colmap_project, still_life):
@@ -252,9 +265,10 @@ def test_a_cut_off_binary_model(colmap_project, kind, share):
     ("file", "old", "new", "message"),
     [
         ("sparse/0/cameras.txt", b"PINHOLE", b"PIN", "sparse/0: its files are damaged"),
-        ("sparse/0/cameras.txt", b"\n6 ", b"\n7 ", "sparse/0: its files are damaged"),
+        ("sparse/0/cameras.txt", b"\n6 ", b"\n7 ", "do not agree: Camera with ID 6"),
         ("sparse/0/cameras.txt", b"64 48", b"64 64", "png: it is 64x48, but its camera is 64x64"),
         ("sparse/0/cameras.txt", b"60 60", b"0 60", "png: its camera's parameters"),
+        ("sparse/0/images.txt", b"04.png", b"\xe9.png", "the name of its image 6 is not UTF-8"),
         ("images/04.png", b"PNG", b"GIF", "04.png: it is not a picture"),
         ("transforms.json", b"}]}", b"", "transforms.json: it is not valid JSON"),
         ("transforms.json", b'"frames"', b'"views"', "a list of 'frames'"),

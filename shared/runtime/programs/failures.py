@@ -3,6 +3,7 @@
 import dis
 import errno
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -46,6 +47,20 @@ def _is_deliberate(error: BaseException) -> bool:
         return False
     instruction = dis.opname[place.tb_frame.f_code.co_code[place.tb_lasti]]
     return instruction == "RAISE_VARARGS" or ("._ops." in module and "CALL" in instruction)
+
+
+@contextmanager
+def blaming(place: object) -> Iterator[None]:
+    """Puts `place`, such as a file, in front of the message of a check that fails in the block.
+
+    Any other ValueError is a bug of ours, and passes as it is.
+    """
+    try:
+        yield
+    except ValueError as error:
+        if not _is_deliberate(error):
+            raise
+        raise ValueError(f"{place}: {error}") from None
 
 
 def describe(error: Exception, *, files: list[Path], extra: str, less_memory: str) -> str:

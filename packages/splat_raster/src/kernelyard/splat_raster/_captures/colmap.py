@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._runtime import blaming
 from .colmap_library import require_pycolmap
 from .folders import Finder, pictures_in
 from .renderings import is_rendering
@@ -126,6 +127,8 @@ def _reconstruction(folder: Path) -> Any:
         except (ValueError, LookupError, RuntimeError) as error:
             # Its messages start with a place in its sources, in brackets.
             reason = " ".join(str(error).split("] ")[-1].split())[:200]
+            # A model without a file of rigs gets one for each camera, under the camera's number.
+            reason = reason.replace("Rig with ID", "Camera with ID")
             raise ValueError(f"its files are damaged, or do not agree: {reason}") from None
 
 
@@ -143,7 +146,10 @@ def _shot(model: Any, image: Any, finder: Finder, images: Path) -> Shot:
     pose.rotation.normalize()
     viewmat = torch.eye(4, dtype=torch.float64)
     viewmat[:3] = torch.tensor(pose.matrix())
-    name = image.name.replace(_SPACE_STAND_IN, " ")
+    try:
+        name = image.name.replace(_SPACE_STAND_IN, " ")
+    except UnicodeDecodeError:
+        raise ValueError(f"the name of its image {image.image_id} is not UTF-8") from None
     return Shot(name, finder.pictures(images, name), lens, viewmat)
 
 
@@ -158,11 +164,9 @@ def _unposed(shots: list[Shot], images: Path) -> list[Path]:
 def read(folder: Path, images: Path) -> Survey:
     """Reads the model in `folder`, whose pictures are named from the folder `images`."""
     finder = Finder()
-    try:
+    with blaming(folder):
         model = _reconstruction(folder)
         shots = [_shot(model, image, finder, images) for image in model.images.values()]
-    except ValueError as error:
-        raise ValueError(f"{folder}: {error}") from None
     unposed = _unposed(shots, images)
     note_left_out(images, [file.name for file in unposed], "for having no pose")
     own_files = [folder / f"{kind}{model_suffix(folder)}" for kind in _KINDS]

@@ -61,7 +61,10 @@ def _crop_inside(inside: Tensor) -> tuple[slice, slice]:
 
 
 def _colmap_camera(lens: Lens) -> Any:
-    camera = require_pycolmap().Camera(
+    pycolmap = require_pycolmap()
+    if lens.model not in pycolmap.CameraModelId.__members__:
+        raise ValueError(f"its camera's model, {lens.model!r:.40}, is not one of COLMAP's")
+    camera = pycolmap.Camera(
         model=lens.model, width=lens.width, height=lens.height, params=lens.parameters
     )
     if not camera.verify_params() or camera.is_spherical():

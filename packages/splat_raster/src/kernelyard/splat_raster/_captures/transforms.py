@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._formats.ply import read_tables
+from .._runtime import blaming
 from .folders import Finder, with_slashes
 from .pictures import size_of
 from .shots import Lens, Shot, Survey
@@ -70,6 +72,7 @@ def _lens(frame: Frame, picture: Path) -> Lens:
     pinhole = fx or either, fy or either, cx, cy
 
     model = _FISHEYE if frame.get("is_fisheye") else frame.get("camera_model") or "OPENCV"
+    model = str(model).upper()
     if model not in (*_PINHOLES, _FISHEYE):
         raise ValueError(f"camera_model: expected a pinhole or {_FISHEYE}, got {model!r:.40}")
     k1, k2, k3, k4, p1, p2 = _distortion(frame)
@@ -84,7 +87,8 @@ def _lens(frame: Frame, picture: Path) -> Lens:
 def matrix_of(frame: Frame, key: str) -> Tensor:
     """The upper three rows of the 4x4 or 3x4 matrix under this key, in float64."""
     try:
-        matrix = torch.tensor(frame[key], dtype=torch.float64).view(-1, 4)
+        # NumPy, unlike torch, also takes numbers that are written as text.
+        matrix = torch.from_numpy(np.array(frame[key], dtype=np.float64)).view(-1, 4)
     except (KeyError, TypeError, ValueError, RuntimeError, OverflowError):
         matrix = torch.empty(0)
     if len(matrix) not in (3, 4) or not matrix.isfinite().all():
@@ -112,14 +116,11 @@ def _points(file: Path) -> tuple[Tensor | None, Tensor | None]:
     if not file.is_file():
         warnings.warn(f"{file} is missing, so training starts from random points", stacklevel=2)
         return None, None
-    with file.open("rb") as stream:
-        try:
-            if not (table := read_tables(stream, ["vertex"]).get("vertex")):
-                raise ValueError("it has no 'vertex' element")
-            channels = ["red", "green", "blue"] if "red" in table.names else []
-            points, colors = table.columns(["x", "y", "z"], channels)
-        except ValueError as error:
-            raise ValueError(f"{file.name}: {error}") from None
+    with file.open("rb") as stream, blaming(file.name):
+        if not (table := read_tables(stream, ["vertex"]).get("vertex")):
+            raise ValueError("it has no 'vertex' element")
+        channels = ["red", "green", "blue"] if "red" in table.names else []
+        points, colors = table.columns(["x", "y", "z"], channels)
     if not colors.numel():
         return points, None
     return points, colors / 255 if colors.max() > 1 else colors
@@ -152,13 +153,11 @@ def _shot(frame: Frame, finder: Finder, folder: Path, held_out: bool) -> Shot:
 def read(file: Path, *, held_out: bool = False) -> Survey:
     """Reads one file. `held_out` marks its frames as the capture's own test views."""
     finder, shots = Finder(), []
-    where = ""  # the frame that an error is about
-    try:
+    with blaming(file):
         document = parsed(file)
         for number, frame in enumerate(document["frames"]):
-            where = f"frame {number}: "
-            shots.append(_shot(document | frame, finder, file.parent, held_out))
-        where = ""
+            with blaming(f"frame {number}"):
+                shots.append(_shot(document | frame, finder, file.parent, held_out))
         if any(frame.get("mask_path") for frame in document["frames"]):
             warnings.warn(f"{file}: its masks are not used", stacklevel=2)
         cloud = document.get("ply_file_path")
@@ -166,5 +165,3 @@ def read(file: Path, *, held_out: bool = False) -> Survey:
             return Survey(shots, sources=[file, *finder.absent])
         cloud_file = finder.file(file.parent, cloud)
         return Survey(shots, *_points(cloud_file), sources=[file, cloud_file, *finder.absent])
-    except ValueError as error:
-        raise ValueError(f"{file}: {where}{error}") from None

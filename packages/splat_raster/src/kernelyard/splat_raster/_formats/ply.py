@@ -88,7 +88,10 @@ class _Element(NamedTuple):
 
 def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
     """Returns the encoding and the elements, and leaves the file at the first row."""
-    if file.readline(16).removeprefix(_BYTE_ORDER_MARK).strip() != b"ply":
+    first_line = file.readline(16).removeprefix(_BYTE_ORDER_MARK).strip()
+    if first_line.startswith(b"ply\r"):
+        raise ValueError("its lines end in bare carriage returns, which PLY readers do not take")
+    if first_line != b"ply":
         raise ValueError("not a PLY file: it does not start with 'ply'")
     encoding, elements = None, list[_Element]()
     while (line := file.readline(_MAX_HEADER)) and file.tell() <= _MAX_HEADER:
