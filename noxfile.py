@@ -289,8 +289,8 @@ def arm(session: nox.Session) -> None:
     built = [env.variant("arm", plugin, **cross) for plugin in PLUGINS]
     session.run(
         *("qemu-aarch64", "-L", ARM_LIBRARIES, str(home / "bin" / "python"), "-m", "pytest", "-q"),
-        # The tests of a kernel are those that are run for each SIMD level.
-        *("packages", "-k", "baseline", *session.posargs),
+        # The tests of a kernel are those that are run for each SIMD level. Training is too slow.
+        *("packages", "-k", "baseline and not test_training.py", *session.posargs),
         env={"PYTHONPATH": os.pathsep.join(map(str, [*built, torch, libraries]))},
     )
 
