@@ -53,6 +53,21 @@ def with_carriage_returns(root):
     edit(root / "sparse/0/points3D.txt", b"\n", b"\r")
 
 
+def with_broken_errors_and_tracks(root):
+    edit(root / "sparse/0/points3D.txt", b" 0.5\n", b" -nan(ind) 3 17 99 0\n")
+
+
+def with_points_in_a_ply(root):
+    rows = [
+        line.split()[1:7] for line in (root / "sparse/0/points3D.txt").read_text().splitlines()
+    ][1:]
+    names = ["x", "y", "z", "red", "green", "blue"]
+    header = ["ply", "format ascii 1.0", f"element vertex {len(rows)}"]
+    lines = [*header, *(f"property float {name}" for name in names), "end_header"]
+    (root / "sparse/0/points3D.ply").write_text("\n".join([*lines, *map(" ".join, rows)]))
+    (root / "sparse/0/points3D.txt").write_text("")
+
+
 def with_spaces(root):
     for file in sorted((root / "images").iterdir()):
         file.rename(file.with_name(f"café 1 ({file.stem}).png"))
@@ -85,6 +100,8 @@ def tagged_upright(root):
         as_binary,
         from_windows,
         with_carriage_returns,
+        with_broken_errors_and_tracks,
+        with_points_in_a_ply,
         with_spaces,
         beside_a_scrap,
         under_colmap,
@@ -97,6 +114,13 @@ def test_colmap_as_people_have_it(colmap_project, still_life, change):
     assert_same_views(capture, still_life)
     assert_near(capture.points, still_life.points)
     assert_near(capture.colors, still_life.colors, 5e-3)
+
+
+@pytest.mark.parametrize(("kind", "count"), [("images", 9), ("points3D", 200)])
+def test_a_text_model_that_lists_less_than_it_states(colmap_project, kind, count):
+    edit(colmap_project / f"sparse/0/{kind}.txt", b"a comment", b"Number of them: %d" % (count + 1))
+    with pytest.warns(UserWarning, match=f"{kind}.txt lists {count} of the {count + 1} that"):
+        load_capture(colmap_project)
 
 
 def test_a_model_without_points_says_so(colmap_project):
@@ -181,7 +205,7 @@ def test_a_matrix_may_be_written_as_text(colmap_project, still_life):
 
 
 def test_a_bug_in_a_reader_is_not_blamed_on_the_file(colmap_project, monkeypatch):
-    monkeypatch.setattr("kernelyard.splat_raster._captures.colmap._tidied", int)
+    monkeypatch.setattr("kernelyard.splat_raster._captures.colmap._tidied", lambda *_: int("x"))
     with pytest.raises(ValueError, match=r"^invalid literal"):
         load_capture(colmap_project)
 
@@ -216,9 +240,9 @@ def test_a_blender_set(tmp_path, still_life):
     assert len(Trainer(capture).gaussians.means) == 100_000
 
 
-def radial(x, y, k1, k2, p1, p2):
+def radial(x, y, k1, k2, p1, p2, k3=0, k4=0):
     r2 = x * x + y * y
-    gain = 1 + k1 * r2 + k2 * r2 * r2
+    gain = 1 + k1 * r2 + k2 * r2**2 + k3 * r2**3 + k4 * r2**4
     return (
         x * gain + 2 * p1 * x * y + p2 * (r2 + 2 * x * x),
         y * gain + p1 * (r2 + 2 * y * y) + 2 * p2 * x * y,
@@ -232,17 +256,22 @@ def fisheye(x, y, k1, k2, p1, p2):
 
 
 @pytest.mark.parametrize(
-    ("model", "lens", "k1"),
-    [("OPENCV", radial, 0.3), ("OPENCV", radial, -0.2), ("OPENCV_FISHEYE", fisheye, 0.1)],
+    ("model", "lens", "terms"),
+    [
+        ("OPENCV", radial, {"k1": 0.3}),
+        ("OPENCV", radial, {"k1": -0.2}),
+        ("OPENCV", radial, {"k1": -0.2, "k3": -1, "k4": 4}),
+        ("OPENCV_FISHEYE", fisheye, {"k1": 0.1}),
+    ],
 )
-def test_distortion_is_removed(tmp_path, still_life, model, lens, k1):
+def test_distortion_is_removed(tmp_path, still_life, model, lens, terms):
     """The picture's red and green are its own coordinates."""
     x, y = np.meshgrid(np.arange(64), np.arange(48))
     (tmp_path / "images").mkdir()
     Image.fromarray(np.dstack([4 * x + 2, 4 * y + 2, 0 * x]).astype("u1")).save(
         tmp_path / "images/01.png"
     )
-    terms = {"k1": k1, "k2": 0.05, "p1": 0.02, "p2": -0.03}
+    terms = terms | {"k2": 0.05, "p1": 0.02, "p2": -0.03}
     write_transforms(tmp_path, still_life.train[:1], camera_model=model, **terms, **INTRINSICS)
     ((_, image, camera),) = load_capture(tmp_path).train
     x, y = torch.meshgrid(torch.arange(camera.width), torch.arange(camera.height), indexing="xy")
@@ -292,6 +321,14 @@ def test_folders_that_are_no_capture(tmp_path):
     for number in range(3):
         Image.new("RGB", (64, 48)).save(tmp_path / f"{number}.jpg")
     with pytest.raises(ValueError, match="no poses were found"):
+        load_capture(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["transforms_undistorted.json", "cameras.xml"])
+def test_poses_that_are_not_read_are_mentioned(tmp_path, name):
+    Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg")
+    (tmp_path / name).touch()
+    with pytest.warns(UserWarning, match=name), pytest.raises(ValueError, match="takes three"):
         load_capture(tmp_path)
 
 

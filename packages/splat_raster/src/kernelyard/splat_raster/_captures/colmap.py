@@ -16,6 +16,7 @@ from torch import Tensor
 from .._runtime import blaming
 from .colmap_library import require_pycolmap
 from .folders import Finder, pictures_in
+from .points import read_points
 from .renderings import is_rendering
 from .shots import Lens, Shot, Survey, note_left_out
 
@@ -27,6 +28,10 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _SPACE_STAND_IN = "\x01"
 # An image's line in images.txt: its id and eight more numbers, and then its name.
 _IMAGE_LINE = re.compile(rb"^(?P<numbers>[0-9]+ (?:\S+ ){8})(?P<name>.*\.[A-Za-z]+)", re.MULTILINE)
+# A point's line in points3D.txt: its id, position and colour, and then its error and its track.
+_POINT_LINE = re.compile(rb"^(?P<used>[0-9]+ +(?:\S+ +){6})\S.*", re.MULTILINE)
+_STATED_COUNT = re.compile(rb"^# Number of \w+: ([0-9]{1,12})", re.MULTILINE)
+_HEADER_BYTES = 1000
 
 # The fixed parts of the binary files' records.
 _COUNT = struct.Struct("<Q")
@@ -90,11 +95,12 @@ def require_whole(kind: str, data: bytes) -> None:
         raise ValueError(f"{kind}.bin is cut off or damaged")
 
 
-def _tidied(text: bytes) -> bytes:
+def _tidied(kind: str, text: bytes) -> bytes:
     """Rewrites a text file as pycolmap needs it: with Unix's line ends, and without tabs.
 
     pycolmap also ends a name at its first space, though COLMAP writes such names. Those spaces get
-    a stand-in, which `read` turns back.
+    a stand-in, which `read` turns back. Points lose their errors and tracks. Those are not used,
+    and exporters often leave them unreadable or at odds with the images.
     """
 
     def hide_spaces(line: re.Match[bytes]) -> bytes:
@@ -102,6 +108,8 @@ def _tidied(text: bytes) -> bytes:
 
     text = text.removeprefix(_BYTE_ORDER_MARK).replace(b"\t", b" ")
     text = re.sub(rb"\r\n?", b"\n", text)
+    if kind == "points3D":
+        return _POINT_LINE.sub(rb"\g<used>0", text)
     return _IMAGE_LINE.sub(hide_spaces, text) + b"\n\n"  # the last image needs its second line
 
 
@@ -120,7 +128,7 @@ def _reconstruction(folder: Path) -> Any:
             if suffix == ".bin":
                 require_whole(kind, data)
             else:
-                data = _tidied(data)
+                data = _tidied(kind, data)
             Path(copies, file.name).write_bytes(data)
         try:
             return require_pycolmap().Reconstruction(copies)
@@ -130,6 +138,16 @@ def _reconstruction(folder: Path) -> Any:
             # A model without a file of rigs gets one for each camera, under the camera's number.
             reason = reason.replace("Rig with ID", "Camera with ID")
             raise ValueError(f"its files are damaged, or do not agree: {reason}") from None
+
+
+def _note_shortfall(file: Path, count: int) -> None:
+    """A text file that is cut between lines still parses. It may also be trimmed on purpose."""
+    if file.is_file():
+        with file.open("rb") as stream:
+            stated = _STATED_COUNT.search(stream.read(_HEADER_BYTES))
+        if stated and count < int(stated[1]):
+            message = f"{file} lists {count} of the {int(stated[1])} that it states; is it cut off?"
+            warnings.warn(message, stacklevel=2)
 
 
 def _points(model: Any) -> tuple[Tensor, Tensor]:
@@ -167,10 +185,17 @@ def read(folder: Path, images: Path) -> Survey:
     with blaming(folder):
         model = _reconstruction(folder)
         shots = [_shot(model, image, finder, images) for image in model.images.values()]
+    if model_suffix(folder) == ".txt":
+        _note_shortfall(folder / "images.txt", len(shots))
+        _note_shortfall(folder / "points3D.txt", model.num_points3D())
     unposed = _unposed(shots, images)
     note_left_out(images, [file.name for file in unposed], "for having no pose")
     own_files = [folder / f"{kind}{model_suffix(folder)}" for kind in _KINDS]
     sources = [*own_files, *unposed, *finder.absent]
+    # People with known poses and a scanned cloud leave the model's own points empty.
+    if not model.num_points3D() and (cloud := folder / "points3D.ply").is_file():
+        with blaming(folder):
+            return Survey(shots, *read_points(cloud), sources=[*sources, cloud])
     if not model.num_points3D():
         warnings.warn(f"{folder} has no points, so training starts from random ones", stacklevel=2)
         return Survey(shots, sources=sources)

@@ -78,6 +78,17 @@ def _bare_photographs(path: Path) -> list[Path]:
     return next(filter(None, listings), [])
 
 
+def _note_unread_poses(path: Path) -> None:
+    """Found poses have coordinates of their own, which a user who has poses would not expect."""
+    if names := sorted(file.name for file in path.glob("transforms*.json")):
+        warnings.warn(
+            f"{path}: {names[0]} is read only if you name it as the capture", stacklevel=2
+        )
+    elif names := sorted(file.name for file in path.glob("*.xml")):
+        message = f"any poses in {names[0]} are not read; export them for COLMAP to use them"
+        warnings.warn(f"{path}: {message}", stacklevel=2)
+
+
 def _read(path: Path) -> Survey:
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, "there is no such file or folder", str(path))
@@ -95,6 +106,7 @@ def _read(path: Path) -> Survey:
     if model := _model_under(path / "colmap" / "sparse") or _model_under(path):
         return colmap.read(model, _images_for(model))
     if files := _bare_photographs(path):
+        _note_unread_poses(path)
         return Survey([], unposed=files)
     raise ValueError(f"{path}: it holds no COLMAP model, no transforms.json and no photographs")
 

@@ -1,13 +1,15 @@
 """Removing a lens's distortion."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .colmap_library import require_pycolmap
-from .shots import Lens, Size
+from .shots import FOUR_RADIAL_TERMS, Lens, Size
 
 
 class Pinhole(NamedTuple):
@@ -60,7 +62,25 @@ def _crop_inside(inside: Tensor) -> tuple[slice, slice]:
     return slice(top, bottom), slice(left, right)
 
 
-def _colmap_camera(lens: Lens) -> Any:
+def _through_four_radial_terms(lens: Lens, rays: Tensor) -> Tensor:
+    """Brown and Conrady's model, with OpenCV's order of the two tangential terms."""
+    fx, fy, cx, cy, k1, k2, k3, k4, p1, p2 = lens.parameters
+    x, y, _ = rays.unbind(1)
+    r2 = x * x + y * y
+    gain = 1 + r2 * (k1 + r2 * (k2 + r2 * (k3 + r2 * k4)))
+    bent_x = x * gain + 2 * p1 * x * y + p2 * (r2 + 2 * x * x)
+    bent_y = y * gain + 2 * p2 * x * y + p1 * (r2 + 2 * y * y)
+    return torch.stack([fx * bent_x + cx, fy * bent_y + cy], 1)
+
+
+def _optics(lens: Lens) -> tuple[Tensor, Callable[[Tensor], Tensor] | None]:
+    """The lens's intrinsics. If it distorts, also its map from rays [N, 3] to pixels [N, 2]."""
+    if not lens.needs_pycolmap():
+        fx, fy, cx, cy = lens.parameters[:4]
+        intrinsics = torch.tensor([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], dtype=torch.float64)
+        distorts = lens.model == FOUR_RADIAL_TERMS
+        return intrinsics, partial(_through_four_radial_terms, lens) if distorts else None
+
     pycolmap = require_pycolmap()
     if lens.model not in pycolmap.CameraModelId.__members__:
         raise ValueError(f"its camera's model, {lens.model!r:.40}, is not one of COLMAP's")
@@ -69,7 +89,10 @@ def _colmap_camera(lens: Lens) -> Any:
     )
     if not camera.verify_params() or camera.is_spherical():
         raise ValueError(f"its {lens.model} camera is not a perspective one, or lacks parameters")
-    return camera
+    intrinsics = torch.tensor(camera.calibration_matrix())
+    if camera.is_perspective_pinhole() and camera.is_undistorted():
+        return intrinsics, None
+    return intrinsics, lambda rays: torch.tensor(camera.img_from_cam(rays.numpy()))
 
 
 def pinhole_for(lens: Lens, size: Size) -> Pinhole:
@@ -77,24 +100,18 @@ def pinhole_for(lens: Lens, size: Size) -> Pinhole:
 
     It keeps the lens's focal length, so that the picture's centre keeps its detail.
     """
-    if lens.is_plain():
-        fx, fy, cx, cy = lens.parameters[:4]
-        camera, matrix = None, [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]
-    else:
-        camera = _colmap_camera(lens)
-        matrix = camera.calibration_matrix()
-    intrinsics = torch.tensor(matrix, dtype=torch.float64)
+    intrinsics, project = _optics(lens)
     if not all(map(math.isfinite, lens.parameters)) or intrinsics.diag().min() <= 0:
         raise ValueError(f"its camera's parameters are not usable: {lens.parameters}")
     full_size = torch.tensor([lens.width, lens.height], dtype=torch.float64)
     intrinsics[:2] *= (torch.tensor(size) / full_size)[:, None]
-    if camera is None or (camera.is_perspective_pinhole() and camera.is_undistorted()):
+    if project is None:
         return Pinhole(intrinsics.float(), *size, sources=None)
 
     # Each of the pinhole's pixels has a ray, which the lens sends to a place in the photograph.
     x, y = torch.meshgrid(*(torch.arange(side).double() + 0.5 for side in size), indexing="xy")
     rays = torch.stack([x, y, torch.ones_like(x)], 2) @ intrinsics.inverse().T
-    places = torch.tensor(camera.img_from_cam(rays.flatten(0, 1).numpy())).view(*x.shape, 2)
+    places = project(rays.flatten(0, 1)).view(*x.shape, 2)
     sources = 2 * places / full_size - 1
     rows, columns = _crop_inside((sources.abs() <= 1).all(2))
     intrinsics[:2, 2] -= torch.tensor([columns.start, rows.start])

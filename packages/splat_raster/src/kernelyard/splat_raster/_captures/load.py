@@ -61,7 +61,7 @@ def read_capture(path: Path, found: Survey, shots: Sequence[Shot], reading: Read
     """Reads the pictures of `shots`, which are already split. The points are those of `found`."""
     from .pictures import views_of
 
-    if any(shot.files and not shot.lens.is_plain() for shot in shots):
+    if any(shot.files and shot.lens.needs_pycolmap() for shot in shots):
         require_pycolmap(f"{path}: removing its lens distortion")  # before any thread wants it
     by_name = sorted(shots, key=lambda shot: shot.name)
     loaded = views_of(path, by_name, reading.downscale, reading.background)

@@ -10,20 +10,24 @@ from torch import Tensor
 
 from .._runtime import some_of
 
+# Metashape's and RealityCapture's lens, which COLMAP lacks: fx, fy, cx, cy, k1 to k4, p1 and p2.
+FOUR_RADIAL_TERMS = "FOUR_RADIAL_TERMS"
+
 Size = tuple[int, int]  # width and height
 
 
 class Lens(NamedTuple):
-    """A camera's intrinsics and distortion, in the terms of one of COLMAP's models."""
+    """A camera's intrinsics and distortion, in one of COLMAP's models or `FOUR_RADIAL_TERMS`."""
 
     model: str
     width: int
     height: int
     parameters: tuple[float, ...]
 
-    def is_plain(self) -> bool:
-        """Whether it is a transforms.json's lens with no distortion, which needs no pycolmap."""
-        return self.model == "FULL_OPENCV" and self.parameters[4:] == (0,) * 8
+    def needs_pycolmap(self) -> bool:
+        """A transforms.json's lens does not, if it has no distortion or four radial terms."""
+        is_plain = self.model == "FULL_OPENCV" and self.parameters[4:] == (0,) * 8
+        return not is_plain and not (self.model == FOUR_RADIAL_TERMS and len(self.parameters) == 10)
 
 
 class Shot(NamedTuple):

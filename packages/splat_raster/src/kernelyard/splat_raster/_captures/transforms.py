@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._formats.ply import read_tables
 from .._runtime import blaming
 from .folders import Finder, with_slashes
 from .pictures import size_of
-from .shots import Lens, Shot, Survey
+from .points import read_points
+from .shots import FOUR_RADIAL_TERMS, Lens, Shot, Survey
 
 _MAX_BYTES = 2**28
 _PINHOLES = ("OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
@@ -79,7 +79,7 @@ def _lens(frame: Frame, picture: Path) -> Lens:
     if model == _FISHEYE:
         return Lens(_FISHEYE, width, height, (*pinhole, k1, k2, k3, k4))
     if k4:
-        raise ValueError("k4: only a fisheye has one")
+        return Lens(FOUR_RADIAL_TERMS, width, height, (*pinhole, k1, k2, k3, k4, p1, p2))
     # Only this model of COLMAP's has k3. Its last three terms are a denominator's.
     return Lens("FULL_OPENCV", width, height, (*pinhole, k1, k2, p1, p2, k3, 0.0, 0.0, 0.0))
 
@@ -109,21 +109,6 @@ def _viewmat(frame: Frame) -> Tensor:
     viewmat[:3, :3] = axes.T
     viewmat[:3, 3] = -axes.T @ matrix[:, 3]
     return viewmat
-
-
-def _points(file: Path) -> tuple[Tensor | None, Tensor | None]:
-    """The points of a PLY, and their colours in 0..1 if it has any."""
-    if not file.is_file():
-        warnings.warn(f"{file} is missing, so training starts from random points", stacklevel=2)
-        return None, None
-    with file.open("rb") as stream, blaming(file.name):
-        if not (table := read_tables(stream, ["vertex"]).get("vertex")):
-            raise ValueError("it has no 'vertex' element")
-        channels = ["red", "green", "blue"] if "red" in table.names else []
-        points, colors = table.columns(["x", "y", "z"], channels)
-    if not colors.numel():
-        return points, None
-    return points, colors / 255 if colors.max() > 1 else colors
 
 
 def parsed(file: Path) -> dict[str, Any]:
@@ -164,4 +149,4 @@ def read(file: Path, *, held_out: bool = False) -> Survey:
         if not cloud or not isinstance(cloud, str):
             return Survey(shots, sources=[file, *finder.absent])
         cloud_file = finder.file(file.parent, cloud)
-        return Survey(shots, *_points(cloud_file), sources=[file, cloud_file, *finder.absent])
+        return Survey(shots, *read_points(cloud_file), sources=[file, cloud_file, *finder.absent])
