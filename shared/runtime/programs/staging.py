@@ -78,7 +78,7 @@ def staging(target: Path) -> Iterator[Path]:
     with ExitStack() as cleanup:
         with uninterrupted():
             folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=near))
-            lock = FileLock(_lock_file(folder), thread_local=False)
+            lock = FileLock(_lock_file(folder))
             cleanup.callback(_remove, folder, lock)
         with suppress(*_CANNOT_LOCK):
             lock.acquire()
