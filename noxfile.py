@@ -22,7 +22,7 @@ PLUGINS = sorted(path.parent.name for path in Path("packages").glob("*/pyproject
 each_plugin = nox.parametrize("plugin", PLUGINS, ids=PLUGINS)
 
 LINTERS = ["ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18"]
-PYAV = "av>=18; python_version >= '3.11'"  # without it, the tests of video files skip
+PYAV = "av>=17.1"
 TEST_TOOLS = [
     "pytest>=8.4",
     "pytest-xdist>=3.6",
@@ -375,6 +375,36 @@ def portability(session: nox.Session) -> None:
     """Check the wheels of `build` for every architecture and on the oldest and newest torch."""
     env = Environment(session, *TEST_TOOLS, *BUILD_TOOLS, "nvidia-cuda-cuobjdump")
     env.module("pytest", "-q", "--portability", "tests/test_portability.py", *session.posargs)
+
+
+def oldest_requirements() -> list[str]:
+    """Every dependency and extra of every plugin, pinned to the lowest version that it allows."""
+    pins = set()
+    for plugin in PLUGINS:
+        project = nox.project.load_toml(f"packages/{plugin}/pyproject.toml")["project"]
+        for group in project["dependencies"], *project["optional-dependencies"].values():
+            pins |= {requirement.replace(">=", "==", 1) for requirement in group}
+    return sorted(pins)
+
+
+@nox.session
+def oldest(session: nox.Session) -> None:
+    """Test CPU builds on Python 3.10, with the oldest version of each library that is allowed."""
+    tools, folder = Environment(session, "uv", torch=False), Path(".nox", "oldest").resolve()
+    tools.module("uv", "venv", "--quiet", "--allow-existing", "--python=3.10", str(folder))
+    python = str(folder / "bin" / "python")
+    install = ("uv", "pip", "install", "--quiet", f"--python={python}")
+    for_tests = ("nox", "pip", "pytest>=8.4", "scikit-image", *BUILD_TOOLS)
+    tools.module(*install, *oldest_requirements(), *for_tests)
+    plugins = (f"./packages/{plugin}" for plugin in PLUGINS)
+    tools.module(*install, "--no-deps", "--reinstall", *plugins, KERNELYARD_CUDA="0")
+    # The other files in tests/ are about building, which none of these libraries takes part in.
+    building = ("fake_gpu", "install", "modules", "portability", "rebuilding", "toolkit")
+    left_out = [f"--ignore=tests/test_{name}.py" for name in building]
+    # The oldest Pillow cannot write the files that these tests read.
+    writing = ("test_further_pictures", "test_a_transparent_level_shows_the_background[uint16")
+    left_out += [f"--deselect=tests/test_pictures.py::{name}" for name in writing]
+    session.run(python, "-m", "pytest", "-q", *left_out, *session.posargs)
 
 
 @nox.session
