@@ -345,7 +345,7 @@ def wheel_compilers(session: nox.Session) -> dict[str, str]:
         return {}
     home = from_conda_forge(session, *WHEEL_COMPILERS)
     # conda's g++ would make each module look for libraries in this folder, on any machine.
-    for specs in home.glob("lib/gcc/*/*/specs"):
+    for specs in home.glob("lib/gcc/*/*/*specs"):
         text = specs.read_text()
         specs.unlink()  # it may be a hard link into conda's cache
         specs.write_text(text.replace(f"-rpath {home / 'lib'}", ""))
