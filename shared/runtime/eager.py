@@ -6,6 +6,7 @@ from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .torch_internals import may_be_compiling
 
@@ -22,6 +23,8 @@ def eager(function: Callable[P, T]) -> Callable[P, T]:
         nonlocal disabled
         if not may_be_compiling():
             return function(*arguments, **options)
+        if is_dynamo_compiling():  # it would lose the assignment below, at its graph break
+            return torch.compiler.disable(function)(*arguments, **options)
         if disabled is None:
             disabled = torch.compiler.disable(function)
         return disabled(*arguments, **options)
