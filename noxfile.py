@@ -4,10 +4,13 @@ The sessions share one environment under .nox/, so that torch is installed at mo
 share one folder of objects too, so that each C++ or CUDA file is compiled only when it changes.
 """
 
+import atexit
+import contextlib
 import hashlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,7 +19,7 @@ from pathlib import Path
 import nox
 
 nox.options.default_venv_backend = "none"
-nox.options.sessions = ["lint", "typecheck", "test", "integration"]
+nox.options.sessions = ["head_start", "lint", "typecheck", "test", "integration"]
 
 PLUGINS = sorted(path.parent.name for path in Path("packages").glob("*/pyproject.toml"))
 each_plugin = nox.parametrize("plugin", PLUGINS, ids=PLUGINS)
@@ -198,7 +201,7 @@ def typecheck(session: nox.Session) -> None:
 
 @nox.session(venv_backend="venv")
 def precompile(session: nox.Session) -> None:
-    """Compile what `test` and `integration` will need. Safe to run while they do, as CI does."""
+    """Compile what `test` and `integration` will need. It is safe to run while they do."""
     session.install("--quiet", *BUILD_TOOLS)
     kept = {"KERNELYARD_BUILD_DIR": str(OBJECTS), "TORCH_CUDA_ARCH_LIST": one_architecture()}
     for cpu_only in ({}, {"KERNELYARD_CUDA": "0"}):
@@ -206,6 +209,26 @@ def precompile(session: nox.Session) -> None:
             with tempfile.TemporaryDirectory() as unused, session.chdir(f"packages/{plugin}"):
                 command = ("setup.py", "--quiet", "build_ext", f"--build-lib={unused}")
                 session.run("python", *command, env=kept | cpu_only)
+
+
+@nox.session
+def head_start(session: nox.Session) -> None:
+    """Run `precompile` in the background, on the core that pip, the linters and mypy leave idle.
+
+    That only fills the folder of objects. The other sessions still run every build, and report any
+    that fails.
+    """
+    Path(".nox").mkdir(exist_ok=True)
+    command = ["nice", "-n", "19", sys.executable, "-m", "nox", "-s", "precompile"]
+    with Path(".nox", "precompile.log").open("w") as log:
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, preexec_fn=os.setpgrp
+        )
+
+    @atexit.register
+    def end_its_compilers() -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGTERM)
 
 
 @nox.session

@@ -53,6 +53,7 @@ def in_a_graph(function):
 
 def in_every_order(plugins):
     """Each in a child that has imported only torch."""
+    torch.testing.assert_close(torch.ones(1), torch.ones(1))  # or each child pays for its imports
     for order in itertools.permutations(plugins):
         if not (child := os.fork()):
             for plugin in order:

@@ -77,5 +77,7 @@ def test_shell(page, clone):
                 listed = run(sys.executable, "-m", "nox", *options, "--list", "--json", cwd=clone)
                 assert json.loads(listed)
             case _:
-                run("sh", "-c", command, cwd=clone, PATH=path)
+                said = run("sh", "-c", command, cwd=clone, PATH=path)
+                if "examples.classify" in words:  # the published recipe
+                    assert float(re.search(r"test accuracy ([\d.]+)%", said)[1]) >= 97
                 assert "-o" not in words or (clone / words[words.index("-o") + 1]).exists()

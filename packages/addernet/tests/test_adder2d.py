@@ -12,6 +12,21 @@ from kernelyard_testing.contract import Case, OperatorContract
 
 TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-12}
 
+# The reference takes far longer than the kernels, so the back ends of a case share its results.
+_EXPECTED = {}
+sharing_references = pytest.mark.xdist_group("adder references")
+
+
+def expected_results(x, w, b, g, eta, window):
+    key = repr([eta, window, *((t.shape, t.sum().item()) for t in (x, w, b, g))])
+    if key not in _EXPECTED:
+        _EXPECTED[key] = (
+            reference.adder2d(x, w, b, **window),
+            reference.input_gradient(g, x, w, **window),
+            reference.weight_gradient(g, x, w, eta=eta, **window),
+        )
+    return _EXPECTED[key]
+
 
 def check(device, batch, channels, filters, size, kernel, dtype=torch.float32, eta=None, **window):
     x = torch.randn(batch, channels, *size, dtype=dtype)
@@ -22,9 +37,9 @@ def check(device, batch, channels, filters, size, kernel, dtype=torch.float32, e
     gx, gw, gb = torch.autograd.grad(y, inputs, g.to(device))
     x, w, b, g = map(for_reference, (*inputs, g))
     assert y.dtype == dtype
-    assert_near(y, reference.adder2d(x, w, b, **window), TOLERANCE[dtype])
-    assert_near(gx, reference.input_gradient(g, x, w, **window), TOLERANCE[dtype])
-    assert_near(gw, reference.weight_gradient(g, x, w, eta=eta, **window), TOLERANCE[dtype])
+    expected = expected_results(x, w, b, g, eta, window)
+    for actual, wanted in zip((y, gx, gw), expected, strict=True):
+        assert_near(actual, wanted, TOLERANCE[dtype])
     assert_near(gb, g.sum((0, 2, 3)), 10 * TOLERANCE[dtype])
 
 
@@ -62,6 +77,7 @@ def test_every_tile_shape(backend, filters, channels, kernel):
     check(backend, 3, channels, filters, (7, 6), (kernel, kernel), padding=kernel // 2)
 
 
+@sharing_references
 @pytest.mark.parametrize("seed", range(40))
 def test_3x3_layers(backend, seed):
     draw = random.Random(seed)
@@ -80,6 +96,7 @@ def test_3x3_layers(backend, seed):
     )
 
 
+@sharing_references
 @pytest.mark.parametrize("seed", range(24))
 def test_1x1_layers(backend, seed):
     draw = random.Random(seed)
