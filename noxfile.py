@@ -115,7 +115,9 @@ class Environment:
             (site / "reused-torch.pth").write_text(reused[1] + "\n")
         elif torch:
             requirements += (named or "torch",)
-        self.pip_once(digest(requirements), "", *requirements)
+        # Most modules of these libraries are never imported, so compiling them all is wasted.
+        lazily = [] if sys.dont_write_bytecode else ["--no-compile"]
+        self.pip_once(digest(requirements), "", *lazily, *requirements)
 
     def pip_once(self, name: str, state: str, *arguments: str, **env: str) -> None:
         """Runs `pip install`, unless the last run of this name was for the same state."""
