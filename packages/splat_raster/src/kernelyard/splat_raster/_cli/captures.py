@@ -14,6 +14,7 @@ from .._records.record import read_record
 from .._records.store import Found, find_record
 from .._runtime import FileError, some_of
 from .options import beside
+from .reading import reading_from
 
 
 def add_record_options(parser: ArgumentParser) -> None:
@@ -40,7 +41,7 @@ class SceneCapture:
 
     def __init__(self, options: Namespace) -> None:
         self._options = options
-        self._reading = Reading.checked(options.downscale, options.holdout, options.background)
+        self._reading = reading_from(options)
         self._survey = open_capture(options.capture)
         self._found = _record(options)
         self.files = [*self._survey.files(), *([self._found.file] if self._found else [])]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from .._captures.capture import Capture
-from .._captures.load import Reading, open_capture, read_capture, split, with_poses
+from .._captures.load import open_capture, read_capture, split, with_poses
 from .._plugin import command_device
 from .._records.record import Entry, Record
 from .._records.store import record_beside, save_with_record
@@ -17,6 +17,7 @@ from .._training.recipe import DEFAULTS, STRATEGY_NAMES, Recipe
 from .._training.run import CHECKPOINT_SECONDS, train
 from .._viewing.orbit import along_cameras
 from .options import SCENE_HELP, add_capture, add_common, add_json, beside, require_writable_scene
+from .reading import reading_from
 from .report import report
 
 SUMMARY = "fit a scene to photographs"
@@ -92,7 +93,7 @@ class _Outputs(NamedTuple):
 
 def _read(options: Namespace, outputs: _Outputs) -> tuple[Capture, Record]:
     """Reads the capture, and records how while its files are as they were read."""
-    reading = Reading.checked(options.downscale, options.holdout, options.background)
+    reading = reading_from(options)
     found = open_capture(options.capture)
     require_apart(inputs=found.files(), outputs=outputs)
     found = with_poses(found, outputs.poses)

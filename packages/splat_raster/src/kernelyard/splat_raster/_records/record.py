@@ -1,4 +1,4 @@
-"""A scene's record of its training, and its file. docs/splat-training.md gives the format."""
+"""A scene's record of its training, and its file. docs/splat-captures.md gives the format."""
 
 import hashlib
 import json
