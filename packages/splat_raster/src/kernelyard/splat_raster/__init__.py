@@ -10,6 +10,7 @@ from ._rendering.render import render
 from ._rendering.stages import bin_tiles, project, rasterize, spherical_harmonics
 from ._runtime import allow_loading as _allow_loading
 from ._scene import Cameras, Gaussians
+from ._scene import MarkedGaussians as _MarkedGaussians
 from ._training.recipe import Recipe
 from ._training.run import train
 from ._training.trainer import Trainer
@@ -55,6 +56,7 @@ _allow_loading(
     Capture,
     Dialect,
     Gaussians,
+    _MarkedGaussians,
     Projection,
     Raster,
     Recipe,

@@ -1,17 +1,31 @@
 """What is rendered, and from where."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._runtime import names_wrong_types
+from ._runtime import TypeAndValueError, as_number, names_wrong_types
 
 FIRST_HARMONIC = 0.28209479177387814  # the spherical harmonic of degree 0: 1 / sqrt(4 pi)
 
 Device = torch.device | str
 Points = Tensor | Sequence[float] | Sequence[Sequence[float]]
+# Georeferenced coordinates are too large for float32, so they are measured from such a point.
+Origin = tuple[float, float, float]
+NO_ORIGIN: Origin = (0.0, 0.0, 0.0)
+
+
+def as_origin(origin: Sequence[float]) -> Origin:
+    fault = f"origin: expected three finite numbers, got {origin!r:.60}"
+    if isinstance(origin, str) or not isinstance(origin, (Sequence, Tensor)) or len(origin) != 3:
+        raise TypeAndValueError(fault)
+    x, y, z = (float(as_number("origin", part)) for part in origin)
+    if not all(map(math.isfinite, (x, y, z))):
+        raise ValueError(fault)
+    return x, y, z
 
 
 class Gaussians(NamedTuple):
@@ -36,16 +50,58 @@ class Gaussians(NamedTuple):
     sh_rest: Tensor | None = None
     """[..., N, K', 3] further coefficients, for trainers that keep the first apart."""
     covars: Tensor | None = None
-    """[..., N, 3, 3], of which the top_rows triangle is read, or that triangle as [..., N, 6]."""
+    """[..., N, 3, 3], of which the upper triangle is read, or that triangle as [..., N, 6]."""
     log_scales: bool = False
     """Whether `scales` are natural logarithms."""
     logit_opacity: bool = False
     """Whether `opacities` are logits."""
 
+    @property
+    def antialiased(self) -> bool:
+        """Whether the scene was trained with antialiasing, and so is rendered with it."""
+        return False
+
+    @property
+    def origin(self) -> Origin:
+        """The point of the world that `means` are measured from."""
+        return NO_ORIGIN
+
+    def marked(
+        self, *, antialiased: bool | None = None, origin: Sequence[float] | None = None
+    ) -> "Gaussians":
+        """The same tensors with other marks. Files, `to` and `_replace` keep a scene's marks."""
+        marks = {
+            "antialiased": self.antialiased if antialiased is None else bool(antialiased),
+            "origin": self.origin if origin is None else as_origin(origin),
+        }
+        if marks == {"antialiased": False, "origin": NO_ORIGIN}:
+            return Gaussians(*self)
+        scene = MarkedGaussians(*self)
+        vars(scene).update(marks)
+        return scene
+
     @names_wrong_types
     def to(self, device: Device) -> "Gaussians":
         moved: list[Any] = [x.to(device) if isinstance(x, Tensor) else x for x in self]
         return Gaussians(*moved)
+
+
+class MarkedGaussians(Gaussians):
+    """Gaussians that have marks. Those that have none stay a plain named tuple, which is quicker
+    to make, and which `torch.compile` can follow."""
+
+    antialiased: bool = False
+    origin: Origin = NO_ORIGIN
+
+    def _replace(self, /, **changes: Any) -> "MarkedGaussians":
+        scene = super()._replace(**changes)
+        vars(scene).update(vars(self))
+        return scene
+
+    __replace__ = _replace
+
+    def to(self, device: Device) -> Gaussians:
+        return self._replace(**super().to(device)._asdict())
 
 
 class Cameras(NamedTuple):

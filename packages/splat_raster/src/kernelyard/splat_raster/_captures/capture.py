@@ -1,21 +1,70 @@
 """A capture, ready to train on."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .._scene import Cameras
+from .._scene import NO_ORIGIN, Cameras, Origin
 
 
-class View(NamedTuple):
-    """A photograph, and the pinhole camera that sees it."""
-
+class _ViewFields(NamedTuple):
     name: str
     image: Tensor
     """[height, width, 3] uint8"""
     camera: Cameras
     """One camera, with no leading axes."""
+
+
+class View(_ViewFields):
+    """A photograph, and the camera that sees it.
+
+    It unpacks as (name, image, camera). The other attributes are given by keyword.
+    """
+
+    alpha: Tensor | None = None
+    """[height, width] uint8: how much of each pixel the subject covers. The rest is empty space,
+    where `image` shows the capture's background."""
+    mask: Tensor | None = None
+    """[height, width] bool: the pixels that count. Training and scores ignore the others."""
+    origin: Origin = NO_ORIGIN
+    """The point of the capture's world that the camera's pose is measured from."""
+    # Reads the whole capture again by the rules of format 1 checkpoints. `load_capture` sets it.
+    _read_as_format_1: "Callable[[], Capture] | None" = None
+
+    def __new__(
+        cls,
+        name: str,
+        image: Tensor,
+        camera: Cameras,
+        *,
+        alpha: Tensor | None = None,
+        mask: Tensor | None = None,
+        origin: Origin = NO_ORIGIN,
+    ) -> "View":
+        view = super().__new__(cls, name, image, camera)
+        view.alpha, view.mask, view.origin = alpha, mask, origin
+        return view
+
+    def _replace(self, /, **changes: Any) -> "View":
+        """An image of another size drops the alpha and the mask, unless they are replaced too."""
+        names = ("alpha", "mask", "origin")
+        attributes: dict[str, Any] = {name: changes.pop(name) for name in names if name in changes}
+        view = super()._replace(**changes)
+        vars(view).update(vars(self))
+        if getattr(view.image, "shape", ())[:2] != getattr(self.image, "shape", ())[:2]:
+            view.alpha = view.mask = None
+        vars(view).update(attributes)
+        return view
+
+    __replace__ = _replace
+
+    def _let_go(self) -> None:
+        """Tells a view that its pixels are not needed for a while, so they may leave memory."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the view alone, and not the way back to its files."""
+        return {"alpha": self.alpha, "mask": self.mask, "origin": self.origin}
 
 
 class Capture(NamedTuple):
@@ -25,7 +74,7 @@ class Capture(NamedTuple):
     test: Sequence[View] = ()
     """Held out from training."""
     points: Tensor | None = None
-    """[P, 3] to start from."""
+    """[P, 3] to start from, measured from the views' `origin`."""
     colors: Tensor | None = None
     """[P, 3] of those points, in 0..1."""
     background: tuple[float, float, float] = (0, 0, 0)
