@@ -1,8 +1,8 @@
-"""The capture that `eval` and `render` hold a scene against: by default, as it was at training."""
+"""The commands' captures: as `train` records one, and as `eval` and `render` read it again."""
 
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,11 +10,30 @@ from .._captures.capture import Capture
 from .._captures.load import Reading, open_capture, read_capture, split, with_poses
 from .._captures.shots import Shot
 from .._records.matching import match
-from .._records.record import read_record
+from .._records.record import Entry, Record, read_record
 from .._records.store import Found, find_record
-from .._runtime import FileError, some_of
+from .._runtime import FileError, require_apart, some_of
 from .options import beside
 from .reading import reading_from
+
+
+def read_for_training(
+    options: Namespace, *, outputs: Sequence[Path], poses: Path
+) -> tuple[Capture, Record]:
+    """Reads the capture, and records how while its files are as they were read.
+
+    Args:
+        outputs: all that the run writes, which must be none of the capture's files.
+        poses: the folder that keeps the poses found for bare photographs.
+    """
+    reading = reading_from(options)
+    found = open_capture(options.capture)
+    require_apart(inputs=found.files(), outputs=outputs)
+    found = with_poses(found, poses)
+    shots = split(found.shots, reading.holdout)
+    capture = read_capture(options.capture, found, shots, reading)
+    entries = [Entry.of(shot) for shot in shots if shot.files]
+    return capture, Record(reading.downscale, reading.background, entries)
 
 
 def add_record_options(parser: ArgumentParser) -> None:

@@ -7,17 +7,14 @@ from typing import NamedTuple
 
 import torch
 
-from .._captures.capture import Capture
-from .._captures.load import open_capture, read_capture, split, with_poses
 from .._plugin import command_device
-from .._records.record import Entry, Record
 from .._records.store import record_beside, save_with_record
-from .._runtime import launched, require_apart, require_libraries, require_writable, uninterrupted
+from .._runtime import launched, require_libraries, require_writable, uninterrupted
 from .._training.recipe import DEFAULTS, STRATEGY_NAMES, Recipe
 from .._training.run import CHECKPOINT_SECONDS, train
 from .._viewing.orbit import along_cameras
+from .captures import read_for_training
 from .options import SCENE_HELP, add_capture, add_common, add_json, beside, require_writable_scene
-from .reading import reading_from
 from .report import report
 
 SUMMARY = "fit a scene to photographs"
@@ -91,18 +88,6 @@ class _Outputs(NamedTuple):
         return outputs
 
 
-def _read(options: Namespace, outputs: _Outputs) -> tuple[Capture, Record]:
-    """Reads the capture, and records how while its files are as they were read."""
-    reading = reading_from(options)
-    found = open_capture(options.capture)
-    require_apart(inputs=found.files(), outputs=outputs)
-    found = with_poses(found, outputs.poses)
-    shots = split(found.shots, reading.holdout)
-    capture = read_capture(options.capture, found, shots, reading)
-    entries = [Entry.of(shot) for shot in shots if shot.files]
-    return capture, Record(reading.downscale, reading.background, entries)
-
-
 def run(options: Namespace) -> None:
     require_libraries("train", "tqdm", extra="train")  # before the long search for poses
     outputs = _Outputs.checked(options.output)
@@ -112,7 +97,7 @@ def run(options: Namespace) -> None:
     with launched(command_device(options.device)) as (ranks, device):
         recipe = _recipe(options, ranks.count)
         with ranks.first_ahead(device):  # it may have poses to find, which the others then read
-            capture, record = _read(options, outputs)
+            capture, record = read_for_training(options, outputs=outputs, poses=outputs.poses)
         start = time.monotonic()
         gaussians = train(
             capture,
