@@ -6,7 +6,7 @@ import io
 import pytest
 import torch
 
-from kernelyard.splat_raster import Gaussians, View
+from kernelyard.splat_raster import Cameras, Gaussians, View, project, render
 
 
 def stored_and_loaded(value):
@@ -42,3 +42,17 @@ def test_a_scene_keeps_its_marks():
     for origin in ((1, 2), "xyz", (1, 2, float("nan"))):
         with pytest.raises(ValueError, match="origin: expected"):
             plain.marked(origin=origin)
+
+
+def test_rendering_obeys_the_antialiasing_mark(make_world, device):
+    world = make_world(device=device)
+    camera = Cameras(world.pop("viewmats"), world.pop("Ks"), 37, 21)
+    plain = Gaussians(**world)
+    marked = plain.marked(antialiased=True)
+    with_it, without = render(plain, camera, antialiased=True).colors, render(plain, camera).colors
+    assert not torch.equal(with_it, without)
+    assert torch.equal(render(marked, camera).colors, with_it)
+    assert torch.equal(render(marked, camera, antialiased=False).colors, without)
+    assert torch.equal(
+        project(marked, camera).opacities, project(plain, camera, antialiased=True).opacities
+    )

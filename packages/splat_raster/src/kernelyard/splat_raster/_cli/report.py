@@ -22,7 +22,7 @@ def report(
     capture: Capture,
     *,
     trained_on: Collection[str] | None,
-    antialiased: bool,
+    antialiased: bool | None,
     comparison: Path | None,
     as_json_with: Mapping[str, object] | None,
 ) -> None:

@@ -20,7 +20,7 @@ from .._ops.options import (
     ProjectionRules,
 )
 from .._runtime import as_int, as_number, dtype_name, require_same_device, require_tensors
-from .._scene import Cameras, Gaussians
+from .._scene import Cameras, Gaussians, MarkedGaussians
 from .._types import Projection
 
 MAX_DEGREE = 4
@@ -128,7 +128,7 @@ def project_packed(
     cameras: Cameras,
     *,
     sh_degree: int | None = None,
-    antialiased: bool = False,
+    antialiased: bool | None = False,
     blur: float = BLUR,
     min_radius: float = 0.0,
     bare_compensation: bool = False,
@@ -144,6 +144,9 @@ def project_packed(
     viewmats, intrinsics, width, height, model, near, far = cameras
     if means is None or viewmats is None or intrinsics is None:
         require_tensors(means=means, viewmats=viewmats, Ks=intrinsics)
+
+    if antialiased is None:
+        antialiased = isinstance(gaussians, MarkedGaussians) and gaussians.antialiased
 
     # Harmonics and colours of three channels go into the packed rows. Other colours stay apart.
     packed_colors, features, degree = None, None, PLAIN_COLORS

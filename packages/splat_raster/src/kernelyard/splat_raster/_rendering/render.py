@@ -30,7 +30,7 @@ def render(
     background: Tensor | None = None,
     sh_degree: int | None = None,
     depth: Depth = None,
-    antialiased: bool = False,
+    antialiased: bool | None = None,
     blur: float = BLUR,
     min_radius: float = 0.0,
     max_alpha: float = GSPLAT.max_alpha,
@@ -46,7 +46,8 @@ def render(
         background: [D], or [..., C, D]. Black by default.
         sh_degree: 0 to 4; by default, the highest that the coefficients allow.
         depth: "accumulated" blends depths like a colour, and "expected" divides that by alpha.
-        antialiased: whether to dim each Gaussian by as much as the blur has spread it.
+        antialiased: whether to dim each Gaussian by as much as the blur has spread it. By
+            default, as the scene is marked.
         blur: added to the diagonal of each covariance on the screen, in square pixels.
         min_radius: culls Gaussians whose radii are both this many pixels or fewer.
         max_alpha: the cap on one Gaussian's alpha.

@@ -16,7 +16,7 @@ def project(
     cameras: Cameras,
     *,
     sh_degree: int | None = None,
-    antialiased: bool = False,
+    antialiased: bool | None = None,
     blur: float = BLUR,
     min_radius: float = 0.0,
 ) -> Projection:

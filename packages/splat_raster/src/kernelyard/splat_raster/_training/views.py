@@ -61,7 +61,7 @@ def evaluate(
     views: Sequence[View],
     *,
     background: Sequence[float] = (0, 0, 0),
-    antialiased: bool = False,
+    antialiased: bool | None = None,
 ) -> Scores:
     """Renders each view on the Gaussians' device, and compares it with its photograph."""
     if not isinstance(gaussians, Gaussians):
