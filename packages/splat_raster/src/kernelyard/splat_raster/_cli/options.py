@@ -1,6 +1,6 @@
 """The options that several subcommands share, and the files that they name."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
 from .._runtime import require_writable
@@ -28,7 +28,7 @@ def add_common(parser: ArgumentParser) -> None:
 
 def add_antialiased(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--antialiased", action="store_true", help="for scenes that were trained so"
+        "--antialiased", action=BooleanOptionalAction, help="by default, as the scene is marked"
     )
 
 

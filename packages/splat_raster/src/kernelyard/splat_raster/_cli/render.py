@@ -11,7 +11,7 @@ from torch import Tensor
 from .._captures.capture import View
 from .._formats.files import load
 from .._plugin import command_device
-from .._rendering.pictures import as_bytes, picture
+from .._rendering.pictures import as_bytes, camera_for, picture
 from .._runtime import as_int, require_apart, require_writable
 from .._scene import Cameras, Gaussians
 from .._viewing.orbit import Orbit, along_cameras, around_scene
@@ -89,7 +89,7 @@ def _choose_orbit(options: Namespace, gaussians: Gaussians, source: SceneCapture
     if source:
         capture, _ = source.load(with_new_pictures=False)
         views = capture.train or capture.test
-        return along_cameras(gaussians, [view.camera for view in views])
+        return along_cameras(gaussians, [camera_for(gaussians, v.camera, v.origin) for v in views])
     saved = beside(options.scene, ".orbit.json")
     return Orbit.load(saved) if saved.is_file() else around_scene(gaussians, up=None)
 
@@ -127,7 +127,7 @@ def run(options: Namespace) -> None:
     if to_folder and source:
         capture, _ = source.load(with_new_pictures=True)
         views = sorted([*capture.train, *capture.test], key=lambda view: view.name)
-        save_folder(_file_stems(views), [view.camera for view in views])
+        save_folder(_file_stems(views), [camera_for(gaussians, v.camera, v.origin) for v in views])
         return
 
     require_apart(inputs=inputs, outputs=[output])

@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from . import stored
+from .marks import as_comments
 from .plain_ply import numbered, rest_columns, rest_names
 from .ply import Layout, Table, write_header, write_rows
+from .precision import note_coarse_positions
 from .stored import Stored
 
-_CHUNK = 256
+_CHUNK = 256  # it divides the rows of a block
 _WORDS = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 _POSITION_AXES = ("x", "y", "z")
 _SCALE_AXES = ("scale_x", "scale_y", "scale_z")
@@ -27,7 +29,6 @@ _RGBA_BITS = (8, 8, 8, 8)
 _ROTATION_BITS = (10, 10, 10)  # the three smallest components; the top two bits name the largest
 _LARGEST_SHIFT = sum(_ROTATION_BITS)
 _HARMONIC_LIMIT = 4  # a byte spans from minus this to plus this
-_MORTON_BITS = 20  # for each axis
 
 
 def _field_maxima(bits: tuple[int, ...]) -> Tensor:
@@ -82,19 +83,6 @@ def read(chunks: Table, vertices: Table, rest: Table | None) -> Stored:
     )
 
 
-def _morton_order(means: Tensor) -> Tensor:
-    """An order that keeps neighbours together, so that a chunk's ranges are small.
-
-    It goes by the ranks of the coordinates, since one far floater would take most of the bits.
-    """
-    ranks = means.argsort(dim=0, stable=True).argsort(dim=0)
-    cells = (ranks << _MORTON_BITS) // max(1, len(means))
-    spread = torch.zeros_like(cells)  # each bit of a cell, with two zeros after it
-    for bit in range(_MORTON_BITS):
-        spread |= ((cells >> bit) & 1) << (3 * bit)
-    return stored.packed(spread, 1, 1, 1).argsort(stable=True)
-
-
 def _in_chunks(values: Tensor) -> tuple[Tensor, Tensor]:
     """For values [N, 3]: each chunk's low and high ends [chunks, 6], and the values' fractions."""
     count, chunks = len(values), math.ceil(len(values) / _CHUNK)
@@ -105,9 +93,8 @@ def _in_chunks(values: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([low, high], 1), fractions.nan_to_num(0)
 
 
-def write(file: BinaryIO, scene: Stored) -> None:
-    scene = scene.for_quantising(degree=3)
-    scene = scene.rows(_morton_order(scene.means))
+def _encode(scene: Stored) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows of the elements "chunk", "vertex" and "sh"."""
     position_ranges, positions = _in_chunks(scene.means)
     scale_ranges, scales = _in_chunks(scene.scales)
     colour_ranges, rgb = _in_chunks(stored.as_rgb(scene.sh))
@@ -120,6 +107,15 @@ def write(file: BinaryIO, scene: Stored) -> None:
     ]
     ranges = torch.cat([position_ranges, scale_ranges, colour_ranges], 1)
     levels = (rest_columns(scene.sh) + _HARMONIC_LIMIT) * (255 / (2 * _HARMONIC_LIMIT))
+    return ranges, torch.stack(words, 1), stored.as_bytes(levels)
+
+
+def write(file: BinaryIO, scene: Stored) -> None:
+    scene = scene.for_quantising(degree=3)
+    order = stored.morton_order(scene.means)
+    ranges, words, levels = map(torch.cat, zip(*map(_encode, scene.blocks(order)), strict=True))
+    steps = ((ranges[:, 3:6] - ranges[:, :3]) / _field_maxima(_VECTOR_BITS)).amax(1)
+    note_coarse_positions(scene, steps[order.argsort() // _CHUNK])
 
     range_names = []
     for axes in (_POSITION_AXES, _SCALE_AXES, _COLOUR_AXES):
@@ -132,7 +128,7 @@ def write(file: BinaryIO, scene: Stored) -> None:
     }
     if harmonics:
         elements["sh"] = Layout(count, "uchar", numbered("f_rest", harmonics))
-    write_header(file, elements)
+    write_header(file, elements, as_comments(scene.marks))
     write_rows(file, ranges, "<f4")
-    write_rows(file, torch.stack(words, 1), "<u4")
-    write_rows(file, stored.as_bytes(levels), "u1")
+    write_rows(file, words, "<u4")
+    write_rows(file, levels, "u1")

@@ -1,56 +1,84 @@
-"""The table of scene formats, and which of them a file has or is to get."""
+"""The table of scene formats, and reading or writing a file through it."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from .._runtime import blaming, replacing, some_of
 from . import compressed_ply, plain_ply, splat, spz
-from .ply import read_tables
+from .marks import Marks, from_comments
+from .ply import read_ply
+from .source import Source
 from .stored import Stored
-
-_SNIFFED_BYTES = 8
 
 
 class Format(NamedTuple):
-    """One kind of scene file. `read` raises ValueError for a file that is damaged."""
+    """One kind of scene file."""
 
-    endings: tuple[str, ...]
-    """Of the names that it is written under, in lower case."""
-    sniff: Callable[[bytes, str], bool]
-    """Whether to read a file as this format, given its first bytes and its name in lower case."""
-    read: Callable[[BinaryIO], Stored]
-    write: Callable[[BinaryIO, Stored], None]
+    name: str
+    sniff: Callable[[Source], bool]
+    """Whether to read a file as this format. It may move the file's position."""
+    read: Callable[[Source], Stored]
+    """It raises ValueError for a file that is damaged."""
+    endings: tuple[str, ...] = ()
+    """Of the names that it is written under, in lower case. A format that is only read has none."""
+    write: Callable[[BinaryIO, Stored], None] | None = None
+    marks: Collection[str] = Marks._fields
+    """The names of those that it can hold."""
 
 
-def _is_ply(start: bytes, _name: str) -> bool:
-    return start.startswith(b"ply")
+class Loaded(NamedTuple):
+    scene: Stored
+    format_name: str
+    files: list[Path]
+    """All that the scene was read from."""
 
 
-def _is_splat(start: bytes, name: str) -> bool:
+def _is_ply(source: Source) -> bool:
+    return source.start.startswith(b"ply")
+
+
+def _is_splat(source: Source) -> bool:
     """A `.splat` has no header, so it goes by its name, unless it is plainly a misnamed PLY."""
-    return name.endswith(".splat") and not start.startswith((b"ply\n", b"ply\r\n"))
+    return source.name.endswith(".splat") and not source.start.startswith((b"ply\n", b"ply\r\n"))
 
 
-def _is_spz(start: bytes, _name: str) -> bool:
-    return start.startswith((spz.MAGIC, spz.GZIP_MAGIC))
+def _is_spz(source: Source) -> bool:
+    return source.start.startswith((spz.MAGIC, spz.GZIP_MAGIC))
 
 
-def _read_ply(file: BinaryIO) -> Stored:
+def _read_ply(source: Source) -> Stored:
     """Reads a PLY of either kind: only its elements tell which it is."""
-    tables = read_tables(file, ("chunk", "vertex", "sh"))
+    tables, comments, other_elements = read_ply(source.file, ("chunk", "vertex", "sh"))
     if "vertex" not in tables:
         raise ValueError("not a file of Gaussians: it has no 'vertex' element")
+    marks = from_comments(comments)
     if "chunk" in tables:
-        return compressed_ply.read(tables["chunk"], tables["vertex"], tables.get("sh"))
-    return plain_ply.read(tables["vertex"])
+        scene = compressed_ply.read(tables["chunk"], tables["vertex"], tables.get("sh"))
+        scene = scene._replace(marks=marks)
+    else:
+        scene = plain_ply.read(tables["vertex"], marks)
+    if scene.marks.origin != marks.origin:
+        source.note(f"float32 cannot hold its positions, so their origin is {scene.marks.origin}")
+    unread = [name for table in tables.values() for name in table.unread()]
+    if dropped := [name for name in unread if name not in plain_ply.NORMALS]:
+        source.note(f"these properties are not read: {', '.join(dropped):.400}")
+    if other_elements:
+        source.note(f"these elements are not read: {some_of(other_elements)}")
+    return scene
 
+
+_PLY = Format("PLY", _is_ply, _read_ply, (".ply",), plain_ply.write)
+_SPZ = Format("SPZ", _is_spz, spz.read, (".spz",), spz.write_version_3, marks=["antialiased"])
 
 # The first match counts. The first bytes of a `.splat` are a coordinate, which can look like any
 # format's mark, so it is sniffed first. ".compressed.ply" comes before ".ply", which also fits it.
 FORMATS = (
-    Format((".splat",), _is_splat, splat.read, splat.write),
-    Format((".compressed.ply",), _is_ply, _read_ply, compressed_ply.write),
-    Format((".ply",), _is_ply, _read_ply, plain_ply.write),
-    Format((".spz",), _is_spz, spz.read, spz.write),
+    Format("splat", _is_splat, splat.read, (".splat",), splat.write, marks=[]),
+    Format("PLY", _is_ply, _read_ply, (".compressed.ply",), compressed_ply.write),
+    _PLY,
+    _SPZ,
 )
 
 
@@ -63,13 +91,32 @@ def format_named(name: str) -> Format:
     raise ValueError(f"{name}: expected a name that ends in {', '.join(endings)}")
 
 
-def read(file: BinaryIO, name: str) -> Stored:
-    """Reads a file as what it holds, even if its name says otherwise."""
-    start, name = file.read(_SNIFFED_BYTES), name.lower()
-    file.seek(0)
+def _format_of(source: Source) -> Format:
     for candidate in FORMATS:
-        if candidate.sniff(start, name):
-            return candidate.read(file)
-    if name.endswith(".spz"):
+        matches = candidate.sniff(source)
+        source.file.seek(0)
+        if matches:
+            return candidate
+    if source.name.endswith(".spz"):
         raise ValueError("not an .spz file: it starts with neither gzip's mark nor 'NGSP'")
-    return _read_ply(file)  # it allows a byte order mark before "ply", and names what is wrong
+    return _PLY  # its reader allows a byte order mark before "ply", and names what is wrong
+
+
+def read_scene(path: Path, *, spz_axes: str | None = None) -> Loaded:
+    """Reads a file as what it holds, even if its name says otherwise."""
+    with path.open("rb") as file, blaming(path):
+        source = Source(path, file, spz_axes=spz_axes)
+        found = _format_of(source)
+        if spz_axes and found is not _SPZ:
+            source.note(f"it is no .spz, so the axes {spz_axes} are not applied")
+        return Loaded(found.read(source), found.name, source.files)
+
+
+def write_scene(path: Path, scene: Stored, *, spz_version: int) -> None:
+    chosen = format_named(str(path))
+    write = spz.write_version_4 if chosen is _SPZ and spz_version == 4 else chosen.write
+    assert write is not None
+    for loss in scene.marks.losses(held=chosen.marks):
+        warnings.warn(f"{path.name} cannot hold {loss}", stacklevel=3)
+    with replacing(path) as unfinished, unfinished.open("wb") as file:
+        write(file, scene)

@@ -3,13 +3,19 @@
 import math
 from typing import BinaryIO
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from .._scene import as_origin
+from .marks import Marks, as_comments
 from .ply import Layout, Table, write_header, write_rows
-from .stored import LEAST_LOG_SCALE, Stored
+from .precision import origin_for
+from .stored import LEAST_LOG_SCALE, Stored, as_dc
 
-_BLOCK_ROWS = 2**14  # written at a time, so that the whole scene is never copied
+NORMALS = ["nx", "ny", "nz"]  # trainers write zeros there
+_POSITION = ["x", "y", "z"]
+_COLOUR = ["red", "green", "blue"]
 
 
 def numbered(prefix: str, count: int) -> list[str]:
@@ -36,31 +42,56 @@ def rest_columns(sh: Tensor) -> Tensor:
     return sh[:, 1:].mT.flatten(1)
 
 
-def read(vertices: Table) -> Stored:
+def _colours(vertices: Table) -> Tensor:
+    """[N, 3] in 0..1, from whole numbers that fill their type, or from floats."""
+    (rgb,) = vertices.columns(_COLOUR)
+    kind = vertices.type_of("red")
+    if kind.kind == "u" and kind.itemsize <= 2:
+        return rgb / np.iinfo(kind).max
+    # Writers that know only floats or ints put bytes' values in them too.
+    is_in_bytes = kind.kind != "f" or bool((rgb > 2).any())
+    return rgb / 255 if is_in_bytes else rgb
+
+
+def _with_double_positions(scene: Stored, vertices: Table) -> Stored:
+    """Moves the origin to a georeferenced scene, whose detail float32 would round away."""
+    (means,) = vertices.columns(_POSITION, dtype=np.float64)
+    shift = origin_for(means, scene.scales)
+    origin = as_origin((shift + shift.new_tensor(scene.marks.origin)).tolist())
+    return scene._replace(means=(means - shift).float(), marks=scene.marks._replace(origin=origin))
+
+
+def read(vertices: Table, marks: Marks) -> Stored:
     if not any(name.startswith(("rot_", "scale_")) for name in vertices.names):
         raise ValueError(
             "a plain point cloud or mesh, not Gaussians: it has no rot_0, rot_1 or scales"
         )
     flat = "scale_2" not in vertices.names  # as 2D Gaussian splatting writes them
+    has_plain_colours = "f_dc_0" not in vertices.names and "red" in vertices.names
     means, quats, scales, opacities, sh = vertices.columns(
-        ["x", "y", "z"],
+        _POSITION,
         numbered("rot", 4),
         numbered("scale", 2 if flat else 3),
         ["opacity"],
-        numbered("f_dc", 3) + rest_names(vertices),
+        (_COLOUR if has_plain_colours else numbered("f_dc", 3)) + rest_names(vertices),
     )
     if flat:
         scales = torch.nn.functional.pad(scales, (0, 1), value=LEAST_LOG_SCALE)
-    return Stored(means, quats, scales, opacities[:, 0], sh.unflatten(1, (-1, 3)))
+    if has_plain_colours:
+        sh[:, :3] = as_dc(_colours(vertices))[:, 0]
+    scene = Stored(means, quats, scales, opacities[:, 0], sh.unflatten(1, (-1, 3)), marks)
+    has_doubles = vertices.type_of("x").itemsize == 8
+    return _with_double_positions(scene, vertices) if has_doubles else scene
 
 
 def write(file: BinaryIO, scene: Stored) -> None:
     """Writes Inria's order of properties, with its zero normals: some viewers read by position."""
-    names = ["x", "y", "z", "nx", "ny", "nz", *numbered("f_dc", 3)]
+    names = [*_POSITION, *NORMALS, *numbered("f_dc", 3)]
     names += [*numbered("f_rest", 3 * scene.sh.shape[1] - 3), "opacity"]
     names += numbered("scale", 3) + numbered("rot", 4)
-    write_header(file, {"vertex": Layout(len(scene.means), "float", names)})
-    for first in range(0, len(scene.means), _BLOCK_ROWS):
-        means, quats, scales, opacities, sh = scene.rows(slice(first, first + _BLOCK_ROWS))
+    elements = {"vertex": Layout(len(scene.means), "float", names)}
+    write_header(file, elements, as_comments(scene.marks))
+    for block in scene.blocks():
+        means, quats, scales, opacities, sh = block.tensors()
         parts = [means, torch.zeros_like(means), sh[:, 0], rest_columns(sh), opacities[:, None]]
         write_rows(file, torch.cat([*parts, scales, quats], 1), "<f4")

@@ -45,11 +45,20 @@ class Table:
     def __init__(self, row: np.dtype[Any], rows: int, source: NDArray[Any] | tuple[BinaryIO, int]):
         self.names: tuple[str, ...] = row.names or ()
         self.rows, self._row, self._source = rows, row, source
+        self._read: set[str] = set()
+
+    def type_of(self, name: str) -> np.dtype[Any]:
+        return self._row[name]
+
+    def unread(self) -> list[str]:
+        """The properties that `columns` has not been asked for."""
+        return [name for name in self.names if name not in self._read]
 
     def columns(self, *groups: Sequence[str], dtype: type = np.float32) -> list[Tensor]:
         """Reads a tensor [rows, len(group)] for each group of properties, all in one pass."""
         if missing := [name for group in groups for name in group if name not in self.names]:
             raise ValueError(f"it has no {', '.join(missing[:8])}")
+        self._read.update(*groups)
         results: list[NDArray[Any]] = [np.empty((self.rows, len(g)), dtype) for g in groups]
         places = {name: place for place, name in enumerate(self.names)}
         wanted = [
@@ -78,6 +87,13 @@ class Table:
             yield first, np.frombuffer(file.read(count * self._row.itemsize), self._row, count)
 
 
+class Ply(NamedTuple):
+    tables: dict[str, Table]
+    comments: list[str]
+    other_elements: list[str]
+    """The names of those that have rows, and were not asked for."""
+
+
 class _Element(NamedTuple):
     """An element as the header declares it."""
 
@@ -86,18 +102,20 @@ class _Element(NamedTuple):
     properties: dict[str, str | None]  # type codes; None for a list
 
 
-def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
-    """Returns the encoding and the elements, and leaves the file at the first row."""
+def _read_header(file: BinaryIO) -> tuple[str, list[_Element], list[str]]:
+    """Returns the encoding, the elements and the comments, and leaves the file at the first row."""
     first_line = file.readline(16).removeprefix(_BYTE_ORDER_MARK).strip()
     if first_line.startswith(b"ply\r"):
         raise ValueError("its lines end in bare carriage returns, which PLY readers do not take")
     if first_line != b"ply":
         raise ValueError("not a PLY file: it does not start with 'ply'")
-    encoding, elements = None, list[_Element]()
+    encoding, elements, comments = None, list[_Element](), list[str]()
     while (line := file.readline(_MAX_HEADER)) and file.tell() <= _MAX_HEADER:
         match line.decode("latin-1").split():
-            case [] | ["comment" | "obj_info", *_]:
+            case [] | ["obj_info", *_]:
                 pass
+            case ["comment", *words]:
+                comments.append(" ".join(words))
             case ["format", name, _] if name in _BYTE_ORDERS:
                 encoding = name
             case ["element", name, rows] if (
@@ -111,7 +129,7 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
             ):
                 elements[-1].properties[name] = _TYPES.get(kind[0])
             case ["end_header"] if encoding:
-                return encoding, elements
+                return encoding, elements, comments
             case _:
                 raise ValueError(f"cannot read this line of the header: {line.strip()[:60]!r}")
     raise ValueError(f"the header is cut off, or longer than {_MAX_HEADER} bytes")
@@ -134,7 +152,13 @@ def _read_text(file: BinaryIO, element: _Element, row: np.dtype[Any]) -> NDArray
 
 def read_tables(file: BinaryIO, names: Collection[str]) -> dict[str, Table]:
     """The tables of those named elements that the file has. Whatever follows them is not read."""
-    encoding, elements = _read_header(file)
+    return read_ply(file, names).tables
+
+
+def read_ply(file: BinaryIO, names: Collection[str]) -> Ply:
+    """As `read_tables`, with what else the header says."""
+    encoding, elements, comments = _read_header(file)
+    others = [element.name for element in elements if element.rows and element.name not in names]
     while elements and elements[-1].name not in names:
         elements.pop()
     start = file.tell()
@@ -160,11 +184,11 @@ def read_tables(file: BinaryIO, names: Collection[str]) -> dict[str, Table]:
             table = Table(row, element.rows, (file, file.tell()))
             file.seek(element.rows * row.itemsize, io.SEEK_CUR)
         tables[element.name] = table
-    return {name: table for name, table in tables.items() if name in names}
+    return Ply({name: tables[name] for name in tables if name in names}, comments, others)
 
 
-def write_header(file: BinaryIO, elements: Mapping[str, Layout]) -> None:
-    lines = ["ply", "format binary_little_endian 1.0"]
+def write_header(file: BinaryIO, elements: Mapping[str, Layout], comments: Sequence[str]) -> None:
+    lines = ["ply", "format binary_little_endian 1.0", *(f"comment {text}" for text in comments)]
     for element, layout in elements.items():
         lines.append(f"element {element} {layout.rows}")
         lines += [f"property {layout.type_name} {name}" for name in layout.properties]

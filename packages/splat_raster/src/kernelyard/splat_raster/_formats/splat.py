@@ -1,12 +1,12 @@
 """The `.splat` of web viewers: 32 bytes a Gaussian, with no header and no harmonics."""
 
-import io
 from typing import BinaryIO
 
 import numpy as np
 import torch
 
 from . import stored
+from .source import Source
 from .stored import Stored
 
 _ROW = np.dtype([("means", "<f4", 3), ("scales", "<f4", 3), ("rgba", "u1", 4), ("quats", "u1", 4)])
@@ -14,12 +14,12 @@ _SAMPLE_ROWS = 2**16
 _UNIT_TOLERANCE = 0.03  # of the length of a quaternion in bytes
 
 
-def read(file: BinaryIO) -> Stored:
-    count, spare = divmod(file.seek(0, io.SEEK_END), _ROW.itemsize)
+def read(source: Source) -> Stored:
+    file = source.file
+    count, spare = divmod(source.size, _ROW.itemsize)
     if spare:
         raise ValueError(f"cut off, or not a .splat: {spare} bytes follow {count} rows of 32")
     stored.require_count(count)
-    file.seek(0)
     # With no header, only its unit quaternions tell it from any other file. Half must be so.
     sample = np.frombuffer(file.read(_SAMPLE_ROWS * _ROW.itemsize), _ROW)["quats"] / 128 - 1
     of_unit_length = abs(np.linalg.norm(sample, axis=1) - 1) < _UNIT_TOLERANCE
@@ -43,10 +43,10 @@ def write(file: BinaryIO, scene: Stored) -> None:
     """Writes the Gaussians by falling volume times opacity, for viewers that draw as they load."""
     scene = scene.for_quantising(degree=0)
     log_weights = scene.scales.sum(1) + torch.nn.functional.logsigmoid(scene.opacities)
-    scene = scene.rows(log_weights.argsort(descending=True, stable=True))
-    rgba = torch.cat([stored.as_rgb(scene.sh), scene.opacities.sigmoid()[:, None]], 1)
-    rows = np.empty(len(rgba), _ROW)
-    rows["means"], rows["scales"] = scene.means.numpy(), scene.scales.exp().numpy()
-    rows["rgba"] = stored.as_bytes(255 * rgba).numpy()
-    rows["quats"] = stored.as_bytes(128 * scene.quats + 128).numpy()
-    file.write(rows.tobytes())
+    for block in scene.blocks(log_weights.argsort(descending=True, stable=True)):
+        rgba = torch.cat([stored.as_rgb(block.sh), block.opacities.sigmoid()[:, None]], 1)
+        rows = np.empty(len(rgba), _ROW)
+        rows["means"], rows["scales"] = block.means.numpy(), block.scales.exp().numpy()
+        rows["rgba"] = stored.as_bytes(255 * rgba).numpy()
+        rows["quats"] = stored.as_bytes(128 * block.quats + 128).numpy()
+        file.write(rows.tobytes())

@@ -1,7 +1,6 @@
 """Niantic's `.spz`: six arrays of bytes, under gzip (versions 2 and 3) or zstd (version 4)."""
 
 import gzip
-import io
 import math
 import struct
 import warnings
@@ -13,21 +12,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._runtime import some_of
 from . import stored
+from .axes import SPZ_AXES, in_other_axes
+from .marks import Marks
+from .precision import is_too_many, note_coarse_positions, too_small_for
+from .source import Source
 from .stored import Stored
 
 MAGIC = b"NGSP"
 GZIP_MAGIC = b"\x1f\x8b"
 _HEADER = struct.Struct("<4sIIBBBB")
-_ANTIALIASED = 1  # a bit of the header's flags
-_WRITTEN_VERSION = 3  # more readers know it than 4
+_HEADER_END = struct.Struct("<I12x")  # version 4 adds where its table of sizes starts
+_SIZES = struct.Struct("<QQ")  # of a stream, packed and raw
+_ANTIALIASED, _HAS_RECORDS = 1, 2  # bits of the header's flags
+_RECORD = struct.Struct("<II")  # a type and a length
+_AXES_RECORD = 0xADBE0003
+_USUAL_AXES = "rub"
+_ZSTD_LEVEL = 12
 
+_MAX_RECORD_BYTES = 2**20
 _MAX_INFLATION = 200  # real scenes shrink to no less than a tenth
 _ALWAYS_ALLOWED_BYTES = 2**24
 
 _POSITION_BITS = 24  # signed, in fixed point
 _SIGN_BIT = 2 ** (_POSITION_BITS - 1)
-_MAX_FRACTION_BITS = 12  # that are written
+_USUAL_FRACTION_BITS = 12
+_LEAST_LOG_SCALE, _SCALE_LEVELS = -10, 16  # a byte counts sixteenths from there
 _COLOUR_SCALE = 0.15
 _ROTATION_BITS = (2, 10, 10, 10)  # which component is the largest, then the other three
 _MAGNITUDE_BITS = 9  # of each of those three, below its sign
@@ -53,20 +64,6 @@ class _Header(NamedTuple):
         return [position, opacity, colour, scales, rotation, harmonics]
 
 
-def _other_axes(scene: Stored) -> Stored:
-    """Converts between this format's axes (right, up, back) and a PLY's, either way.
-
-    That is half a turn about x, which negates the harmonics that are odd in y and z together.
-    """
-    orders = [(n, m) for n in range(math.isqrt(scene.sh.shape[1])) for m in range(-n, n + 1)]
-    signs = scene.sh.new_tensor([(-1.0) ** (n + abs(m) + (m < 0)) for n, m in orders])
-    return scene._replace(
-        means=scene.means * scene.means.new_tensor([1, -1, -1]),
-        quats=scene.quats * scene.quats.new_tensor([1, 1, -1, -1]),
-        sh=scene.sh * signs[:, None],
-    )
-
-
 def _read_exactly(read: Callable[[int], bytes], size: int) -> bytes:
     data = read(size)
     if len(data) < size:
@@ -88,35 +85,67 @@ def _read_header(read: Callable[[int], bytes], file_size: int) -> _Header:
     return header
 
 
-def _gzip_arrays(file: BinaryIO, size: int) -> tuple[_Header, list[bytes]]:
+def _axes(source: Source, records: bytes) -> str:
+    """The axes of the file's arrays: as a record names them, or else as the caller does."""
+    axes, unknown, offset = None, set(), 0
+    while offset < len(records):
+        start = offset + _RECORD.size
+        kind, length = _RECORD.unpack(records[offset:start].ljust(_RECORD.size, b"\0"))
+        if (offset := start + length) > len(records):
+            raise ValueError("damaged: a record runs into the table of sizes")
+        if kind != _AXES_RECORD:
+            unknown.add(f"{kind:#010x}")
+            continue
+        number = int.from_bytes(records[start : start + 4], "little")
+        if length != 4 or number > len(SPZ_AXES):
+            raise ValueError(f"expected its record of axes to hold 0 to 8, got {number}")
+        axes = SPZ_AXES[number - 1] if number else None
+    if unknown:
+        source.note(f"these types of record are not read: {some_of(sorted(unknown))}")
+    if axes and source.spz_axes not in (None, axes):
+        source.note(f"it says that its axes are {axes}, so {source.spz_axes} is not applied")
+    return axes or source.spz_axes or _USUAL_AXES
+
+
+def _gzip_arrays(source: Source) -> tuple[_Header, bytes, list[bytes]]:
     """Versions 2 and 3: the header and the arrays are one gzip stream."""
     try:
-        with gzip.GzipFile(fileobj=file) as stream:
-            header = _read_header(stream.read, size)
+        with gzip.GzipFile(fileobj=source.file) as stream:
+            header = _read_header(stream.read, source.size)
             arrays = [_read_exactly(stream.read, header.gaussians * n) for n in header.widths()]
             stream.read(1)  # at the end, this compares the checksum
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"cut off or damaged: {error}") from None
-    return header, arrays
+    if header.flags & _HAS_RECORDS:
+        source.note("its records are not read, since it is older than version 4")
+    return header, b"", arrays
 
 
-def _zstd_arrays(file: BinaryIO, size: int) -> tuple[_Header, list[bytes]]:
-    """Version 4: a plain header, a table of sizes, and a stream for each array that has bytes."""
+def _zstd_arrays(source: Source) -> tuple[_Header, bytes, list[bytes]]:
+    """Version 4: a plain header, records, a table of sizes, and a stream for each array."""
     import zstandard
 
+    file, size = source.file, source.size
     header = _read_header(file.read, size)
     table_offset = int.from_bytes(_read_exactly(file.read, 4), "little")
+    records = b""
+    if header.flags & _HAS_RECORDS:
+        length = table_offset - file.seek(_HEADER.size + _HEADER_END.size)
+        if not 0 <= length <= _MAX_RECORD_BYTES:
+            raise ValueError(f"it claims {length} bytes of records; the limit is 1 MiB")
+        records = _read_exactly(file.read, length)
     file.seek(table_offset)
-    table = list(struct.iter_unpack("<QQ", _read_exactly(file.read, 16 * header.streams)))
+    table = list(_SIZES.iter_unpack(_read_exactly(file.read, _SIZES.size * header.streams)))
     lengths = [header.gaussians * width for width in header.widths()]
     if [raw for _, raw in table] != [length for length in lengths if length]:
         raise ValueError("damaged: its streams do not have the sizes that its header gives")
     streams = (_read_exactly(file.read, min(packed, size)) for packed, _ in table)
     unpack = zstandard.ZstdDecompressor().stream_reader
     try:
-        return header, [_read_exactly(unpack(next(streams)).read, n) if n else b"" for n in lengths]
+        arrays = [_read_exactly(unpack(next(streams)).read, n) if n else b"" for n in lengths]
     except zstandard.ZstdError as error:
         raise ValueError(f"damaged: {error}") from None
+    return header, records, arrays
 
 
 def _from_bytes(parts: Tensor) -> Tensor:
@@ -145,52 +174,103 @@ def _encode_rotations(quats: Tensor) -> Tensor:
     return _to_bytes(stored.packed(torch.cat([largest[:, None], others], 1), *_ROTATION_BITS), 4)
 
 
-def read(file: BinaryIO) -> Stored:
-    read_arrays = _zstd_arrays if file.read(len(MAGIC)) == MAGIC else _gzip_arrays
-    size = file.seek(0, io.SEEK_END)
-    file.seek(0)
-    header, arrays = read_arrays(file, size)
-    positions, opacities, colours, scales, rotations, rest = (
-        torch.tensor(np.frombuffer(array, np.uint8), device="cpu").view(header.gaussians, width)
-        for array, width in zip(arrays, header.widths(), strict=True)
-    )
-    if header.flags & _ANTIALIASED:
-        warnings.warn("the scene was trained with antialiasing; render it so", stacklevel=3)
+def _decode(arrays: list[Tensor], fraction_bits: int) -> Stored:
+    positions, opacities, colours, scales, rotations, rest = arrays
     unsigned = _from_bytes(positions.unflatten(1, (3, 3)))
     fixed = (unsigned ^ _SIGN_BIT) - _SIGN_BIT  # extends the sign
     sh = torch.cat([(colours.float() / 255 - 0.5) / _COLOUR_SCALE, rest.float() / 128 - 1], 1)
-    return _other_axes(
-        Stored(
-            means=fixed.float() / 2**header.fraction_bits,
-            quats=_decode_rotations(rotations),
-            scales=scales.float() / 16 - 10,
-            opacities=stored.as_logits(opacities[:, 0].float() / 255),
-            sh=sh.unflatten(1, (-1, 3)),
-        )
+    return Stored(
+        means=fixed.float() / 2**fraction_bits,
+        quats=_decode_rotations(rotations),
+        scales=scales.float() / _SCALE_LEVELS + _LEAST_LOG_SCALE,
+        opacities=stored.as_logits(opacities[:, 0].float() / 255),
+        sh=sh.unflatten(1, (-1, 3)),
     )
 
 
-def write(file: BinaryIO, scene: Stored) -> None:
-    scene = _other_axes(scene.for_quantising(degree=3))
-    count = len(scene.means)
-    reach = float(scene.means.abs().max()) if count else 0
-    integer_bits = math.ceil(math.log2(reach + 2))
-    fraction_bits = min(_MAX_FRACTION_BITS, _POSITION_BITS - 1 - integer_bits)
-    if fraction_bits < 0:
-        raise ValueError(f"means: .spz holds coordinates up to 2^23, got {reach:.3g}")
-    fixed = (scene.means.double() * 2**fraction_bits).round().clamp(max=_SIGN_BIT - 1).long()
-    arrays = [
-        _to_bytes(fixed, 3),
-        255 * scene.opacities.sigmoid(),
-        255 * (_COLOUR_SCALE * scene.sh[:, 0] + 0.5),
-        16 * (scene.scales + 10),
-        _encode_rotations(scene.quats),
-        128 * scene.sh[:, 1:] + 128,
+def read(source: Source) -> Stored:
+    read_arrays = _zstd_arrays if source.start.startswith(MAGIC) else _gzip_arrays
+    header, records, arrays = read_arrays(source)
+    axes = _axes(source, records)
+    tables = [
+        np.frombuffer(array, np.uint8).reshape(header.gaussians, width)
+        for array, width in zip(arrays, header.widths(), strict=True)
     ]
-    degree = math.isqrt(scene.sh.shape[1]) - 1
-    header = _Header(MAGIC, _WRITTEN_VERSION, count, degree, fraction_bits, flags=0, streams=0)
+
+    def decode(rows: slice) -> Stored:
+        parts = [torch.tensor(table[rows], device="cpu") for table in tables]
+        return in_other_axes(_decode(parts, header.fraction_bits), axes)
+
+    marks = Marks(antialiased=bool(header.flags & _ANTIALIASED))
+    return Stored.empty(header.gaussians, header.degree, marks).filled_by(decode)
+
+
+def _fraction_bits(scene: Stored) -> int:
+    """The usual number, or fewer to reach a far Gaussian, or more for a scene in small units."""
+    reach = float(scene.means.abs().max()) if len(scene.means) else 0
+    most = _POSITION_BITS - 1 - math.ceil(math.log2(reach + 2))
+    if most < 0:
+        raise ValueError(f"means: .spz holds coordinates up to 2^23, got {reach:.3g}")
+    bits = min(_USUAL_FRACTION_BITS, most)
+    return most if is_too_many(too_small_for(scene.scales, 2.0**-bits)) else bits
+
+
+def _note_clipped_scales(scene: Stored) -> None:
+    """A flat Gaussian's thickness may be clipped unseen, so the two larger scales decide."""
+    low, high = _LEAST_LOG_SCALE, _LEAST_LOG_SCALE + 255 / _SCALE_LEVELS
+    clipped = (scene.scales.median(1).values < low) | (scene.scales.amax(1) > high)
+    if is_too_many(clipped):
+        warnings.warn(
+            f"the format holds scales from {math.exp(low):.1e} to {math.exp(high):.0f}, so"
+            f" {int(clipped.sum())} of {len(clipped)} Gaussians change their size; use other"
+            " units, or another format",
+            stacklevel=2,
+        )
+
+
+def _encode(scene: Stored, version: int) -> tuple[_Header, list[bytes]]:
+    """The header, and those of the six arrays that have any bytes."""
+    scene = scene.for_quantising(degree=4 if version == 4 else 3)
+    fraction_bits = _fraction_bits(scene)
+    note_coarse_positions(scene, 2.0**-fraction_bits)
+    _note_clipped_scales(scene)
+
+    def encode(block: Stored) -> list[Tensor]:
+        means, quats, scales, opacities, sh = in_other_axes(block, _USUAL_AXES).tensors()
+        fixed = (means.double() * 2**fraction_bits).round().clamp(max=_SIGN_BIT - 1).long()
+        levels = [
+            _to_bytes(fixed, 3),
+            255 * opacities.sigmoid(),
+            255 * (_COLOUR_SCALE * sh[:, 0] + 0.5),
+            _SCALE_LEVELS * (scales - _LEAST_LOG_SCALE),
+            _encode_rotations(quats),
+            128 * sh[:, 1:] + 128,
+        ]
+        return [stored.as_bytes(array) for array in levels]
+
+    by_array = zip(*map(encode, scene.blocks()), strict=True)
+    arrays = [b"".join(part.numpy().tobytes() for part in parts) for parts in by_array]
+    flags = _ANTIALIASED if scene.marks.antialiased else 0
+    header = _Header(MAGIC, version, len(scene.means), scene.degree, fraction_bits, flags, 0)
+    return header, [array for array in arrays if array]
+
+
+def write_version_3(file: BinaryIO, scene: Stored) -> None:
+    header, arrays = _encode(scene, version=3)
     # With no name and no time in it, the same scene gives the same file.
     with gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0) as stream:
-        stream.write(_HEADER.pack(*header))
-        for array in arrays:
-            stream.write(stored.as_bytes(array).numpy().tobytes())
+        for part in (_HEADER.pack(*header), *arrays):
+            stream.write(part)
+
+
+def write_version_4(file: BinaryIO, scene: Stored) -> None:
+    import zstandard
+
+    header, arrays = _encode(scene, version=4)
+    compressor = zstandard.ZstdCompressor(level=_ZSTD_LEVEL, write_checksum=True)
+    streams = [compressor.compress(array) for array in arrays]
+    file.write(_HEADER.pack(*header._replace(streams=len(streams))))
+    file.write(_HEADER_END.pack(_HEADER.size + _HEADER_END.size))
+    for stream, array in zip(streams, arrays, strict=True):
+        file.write(_SIZES.pack(len(stream), len(array)))
+    file.writelines(streams)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -9,11 +10,14 @@ from torch import Tensor
 
 from .._runtime import require_shape, require_tensors
 from .._scene import FIRST_HARMONIC, Gaussians
+from .marks import Marks
 
 MAX_GAUSSIANS = 2**28
 _LEAST_OPACITY = 1e-6  # quantised opacities of 0 and 1 occur, and have no finite logit
 LEAST_LOG_SCALE = -20.0  # stands for a scale of 0
 _MAX_LOGIT = 100  # stands for an infinite one
+BLOCK_ROWS = 2**14  # worked on at a time, so that the whole scene is never copied
+_MORTON_BITS = 20  # for each axis
 
 
 class Stored(NamedTuple):
@@ -24,6 +28,32 @@ class Stored(NamedTuple):
     scales: Tensor
     opacities: Tensor
     sh: Tensor
+    marks: Marks = Marks()
+
+    @classmethod
+    def empty(cls, count: int, degree: int, marks: Marks) -> "Stored":
+        """Room for a scene, for `filled_by`."""
+        means, quats, scales, opacities, sh = (
+            torch.empty(count, *shape, dtype=torch.float32, device="cpu")
+            for shape in ([3], [4], [3], [], [(degree + 1) ** 2, 3])
+        )
+        return cls(means, quats, scales, opacities, sh, marks)
+
+    def filled_by(self, decode: Callable[[slice], "Stored"]) -> "Stored":
+        """Overwrites each run of rows with what `decode` gives for it."""
+        count = len(self.means)
+        for first in range(0, count, BLOCK_ROWS):
+            run = slice(first, min(first + BLOCK_ROWS, count))
+            for whole, part in zip(self.tensors(), decode(run).tensors(), strict=True):
+                whole[run] = part
+        return self
+
+    @property
+    def degree(self) -> int:
+        return math.isqrt(self.sh.shape[1]) - 1
+
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        return self.means, self.quats, self.scales, self.opacities, self.sh
 
     def gaussians(self) -> Gaussians:
         return Gaussians(
@@ -34,26 +64,42 @@ class Stored(NamedTuple):
             sh=self.sh,
             log_scales=True,
             logit_opacity=True,
-        )
+        ).marked(antialiased=self.marks.antialiased, origin=self.marks.origin)
 
     def rows(self, rows: Tensor | slice) -> "Stored":
-        return Stored(*(x[rows] for x in self))
+        means, quats, scales, opacities, sh = (x[rows] for x in self.tensors())
+        return Stored(means, quats, scales, opacities, sh, self.marks)
+
+    def blocks(self, order: Tensor | None = None) -> Iterator["Stored"]:
+        """Runs of the Gaussians, in their own order or this one. An empty scene has one run."""
+        for first in range(0, max(1, len(self.means)), BLOCK_ROWS):
+            run = slice(first, first + BLOCK_ROWS)
+            yield self.rows(run if order is None else order[run])
+
+    def finite(self) -> Tensor:
+        """[N]: whether all of a Gaussian's values are finite."""
+        return torch.cat(
+            [
+                torch.column_stack([*block.tensors()[:4], block.sh.flatten(1)]).isfinite().all(1)
+                for block in self.blocks()
+            ]
+        )
 
     def for_quantising(self, degree: int) -> "Stored":
         """The scene with unit quaternions, only finite Gaussians, and harmonics up to `degree`."""
         if self.sh.shape[1] > (degree + 1) ** 2:
-            warnings.warn(f"the format drops harmonics above degree {degree}", stacklevel=4)
+            warnings.warn(f"the format drops harmonics above degree {degree}", stacklevel=2)
         fitted = Stored(
             self.means,
             (self.quats.double() / self.quats.double().norm(dim=1, keepdim=True)).float(),
             self.scales.clamp(min=LEAST_LOG_SCALE),
             self.opacities.clamp(-_MAX_LOGIT, _MAX_LOGIT),
             self.sh[:, : (degree + 1) ** 2],
+            self.marks,
         )
-        finite_rows = [x.isfinite().unsqueeze(-1).flatten(1).all(1) for x in fitted]
-        kept = torch.stack(finite_rows).all(0)
+        kept = fitted.finite()
         if broken := int((~kept).sum()):
-            warnings.warn(f"{broken} Gaussians are not finite, and are left out", stacklevel=4)
+            warnings.warn(f"{broken} Gaussians are not finite, and are left out", stacklevel=2)
         return fitted.rows(kept) if broken else fitted
 
 
@@ -87,7 +133,8 @@ def as_stored(gaussians: Gaussians) -> Stored:
         raise ValueError("sh: expected at least one coefficient")
     if not gaussians.log_scales:
         scales = scales.abs().log().clamp(min=LEAST_LOG_SCALE)
-    return Stored(means, quats, scales, opacities, sh[:, : math.isqrt(sh.shape[1]) ** 2])
+    marks = Marks(antialiased=gaussians.antialiased, origin=gaussians.origin)
+    return Stored(means, quats, scales, opacities, sh[:, : math.isqrt(sh.shape[1]) ** 2], marks)
 
 
 def require_count(count: int) -> None:
@@ -145,3 +192,17 @@ def unpacked(words: Tensor, *bits: int) -> Tensor:
 def packed(fields: Tensor, *bits: int) -> Tensor:
     """Undoes `unpacked`."""
     return (fields.long() << _shifts(bits)).sum(1)
+
+
+def morton_order(means: Tensor) -> Tensor:
+    """An order that keeps neighbours together, so that their values pack well.
+
+    It goes by the ranks of the coordinates, since one far floater would take most of the bits.
+    """
+    codes = torch.zeros(len(means), dtype=torch.int64, device="cpu")
+    for axis, coordinates in enumerate(means.T):
+        ranks = coordinates.argsort(stable=True).argsort()
+        cells = (ranks << _MORTON_BITS) // max(1, len(means))
+        for bit in range(_MORTON_BITS):
+            codes |= ((cells >> bit) & 1) << (3 * bit + 2 - axis)
+    return codes.argsort(stable=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._captures.capture import View
 from .._captures.renderings import rendering_tags
-from .._rendering.pictures import as_bytes, picture
+from .._rendering.pictures import as_bytes, camera_for, picture
 from .._runtime import replacing
 from .._runtime.programs.frames import FrameFolder
 from .._runtime.programs.pictures import as_image
@@ -48,14 +48,18 @@ def save_video(path: Path, images: Iterable[Tensor], width: int, height: int) ->
 
 
 def side_by_side(
-    gaussians: Gaussians, views: Sequence[View], background: Sequence[float], antialiased: bool
+    gaussians: Gaussians,
+    views: Sequence[View],
+    background: Sequence[float],
+    antialiased: bool | None,
 ) -> Tensor:
     """A few evenly spaced views, one above another: each photograph, and then its rendering."""
     count = min(len(views), _MAX_COMPARED_VIEWS)
     rows = []
     for number in range(count):
         view = views[number * len(views) // count]
-        rendering = as_bytes(picture(gaussians, view.camera, background, antialiased))
+        camera = camera_for(gaussians, view.camera, view.origin)
+        rendering = as_bytes(picture(gaussians, camera, background, antialiased))
         rows.append(torch.cat([view.image, rendering], 1))
     width = max(row.shape[1] for row in rows)
     pad = torch.nn.functional.pad
