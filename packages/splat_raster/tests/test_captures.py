@@ -273,7 +273,7 @@ def test_distortion_is_removed(tmp_path, still_life, model, lens, terms):
     )
     terms = terms | {"k2": 0.05, "p1": 0.02, "p2": -0.03}
     write_transforms(tmp_path, still_life.train[:1], camera_model=model, **terms, **INTRINSICS)
-    ((_, image, camera),) = load_capture(tmp_path).train
+    ((_, image, camera),) = load_capture(tmp_path, fisheye="crop").train
     x, y = torch.meshgrid(torch.arange(camera.width), torch.arange(camera.height), indexing="xy")
     x, y = lens((x + 0.5 - camera.Ks[0, 2]) / 60, (y + 0.5 - camera.Ks[1, 2]) / 60, **terms)
     assert (image[..., :2] / 4 - torch.stack([60 * x + 34, 60 * y + 23], 2)).abs().max() < 0.5

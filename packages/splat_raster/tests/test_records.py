@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from argparse import ArgumentParser
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from PIL import Image
 
 from kernelyard.splat_raster.__main__ import main
 from kernelyard.splat_raster._captures import photographs
+from kernelyard.splat_raster._cli import eval as evaluation
+from kernelyard.splat_raster._cli.captures import SceneCapture
 
 pytest.importorskip("pycolmap")
 
@@ -70,6 +73,28 @@ def test_a_scene_keeps_its_record_under_any_name(command, trained):
     assert evaluated(Path("out/a.ply").rename("out/b.ply")) == trained
     assert command("convert out/b.ply other/c.spz") == (0, "")
     assert evaluated("other/c.spz")[:2] == trained[:2]
+
+
+def test_the_record_keeps_how_the_capture_was_read(command):
+    Path("cap/masks").mkdir()
+    for file in Path("cap/images").iterdir():
+        Image.fromarray(np.tri(48, 64, dtype=bool)).save(Path("cap/masks", file.name))
+    choices = "--masks invert --origin 1,2,0.5 --fisheye crop --transparency flatten"
+    command(f"train cap -o a.ply --steps 1 {choices}")
+
+    def reread(line):
+        parser = ArgumentParser()
+        evaluation.add_options(parser)
+        source = SceneCapture(parser.parse_args(f"a.ply cap {line}".split()))
+        view = source.load(with_new_pictures=False).capture.test[0]
+        return view.origin, bool(view.mask[0, -1])
+
+    assert reread("") == ((1, 2, 0.5), True)
+    assert reread("--masks use --origin 0,0,1") == ((0, 0, 1), False)
+    record = json.loads(Path("a.ply.record.json").read_text())
+    assert (record["fisheye"], record["transparency"]) == ("crop", "flatten")
+    status, notes = command("eval a.ply cap -o cap/masks/00.png")
+    assert (status, "masks/00.png" in notes) == (1, True)
 
 
 def test_explicit_options_win(command, trained):

@@ -1,7 +1,9 @@
 """A small capture to train splats on."""
 
+import json
 import math
 
+import numpy as np
 import torch
 from PIL import Image
 from scipy.spatial.transform import Rotation
@@ -41,3 +43,28 @@ def colmap_project(capture, root):
     for kind, content in lines.items():
         (model / f"{kind}.txt").write_text("\n".join(["# a comment", *content, ""]))
     return root
+
+
+def save_picture(file, picture, **options):
+    """Saves an array or a Pillow image, in a folder that need not be there yet."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    image = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
+    image.save(file, **options)
+
+
+def transforms_project(root, pictures, frame=lambda name: {}, **shared):
+    """A transforms.json of these arrays, by their paths. Camera n is at x = n and faces -z."""
+    frames = []
+    for number, (name, pixels) in enumerate(pictures.items()):
+        save_picture(root / name, pixels)
+        pose = [[1, 0, 0, number], [0, 1, 0, 0], [0, 0, 1, 3]]
+        size = dict(zip("hw", pixels.shape, strict=False))
+        frames.append({"file_path": name, "transform_matrix": pose, **size, **frame(name)})
+    (root / "transforms.json").write_text(json.dumps({"fl_x": 30, **shared, "frames": frames}))
+    return root
+
+
+def pattern(width, height, channels=3):
+    """A picture in which neighbouring pixels differ, and which is the same on every machine."""
+    y, x, channel = np.indices((height, width, channels))
+    return ((x * x + 7 * y * (channel + 1) + 40 * channel) % 256).astype(np.uint8)

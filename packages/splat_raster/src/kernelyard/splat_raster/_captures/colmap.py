@@ -153,8 +153,8 @@ def _note_shortfall(file: Path, count: int) -> None:
 def _points(model: Any) -> tuple[Tensor, Tensor]:
     """The model's points and their colours in 0..1, in the order of their ids."""
     listed = np.array([(*p.xyz, *p.color) for _, p in sorted(model.points3D.items())])
-    rows = torch.from_numpy(listed).float()
-    return rows[:, :3].contiguous(), rows[:, 3:] / 255
+    rows = torch.from_numpy(listed)
+    return rows[:, :3].contiguous(), rows[:, 3:].float() / 255
 
 
 def _shot(model: Any, image: Any, finder: Finder, images: Path) -> Shot:
@@ -195,7 +195,12 @@ def read(folder: Path, images: Path) -> Survey:
     # People with known poses and a scanned cloud leave the model's own points empty.
     if not model.num_points3D() and (cloud := folder / "points3D.ply").is_file():
         with blaming(folder):
-            return Survey(shots, *read_points(cloud), sources=[*sources, cloud])
+            return Survey(
+                shots,
+                *read_points(cloud),
+                sources=[*sources, cloud],
+                points_unread_by_format_1=True,
+            )
     if not model.num_points3D():
         warnings.warn(f"{folder} has no points, so training starts from random ones", stacklevel=2)
         return Survey(shots, sources=sources)

@@ -68,19 +68,24 @@ class Finder:
         return _only(self._by_name(parent).get(_folded(path.name), []), path) or same
 
     def scaled_folders(self, folder: Path) -> list[Path]:
-        """The folder, and if it is `images`, any `images_2`, `images_4` and so on beside it."""
+        """The folder, and if it is `images` or `masks`, any such as `images_2` beside it."""
         if folder not in self._scaled:
             found = self.respelled(folder)
-            beside = self._by_name(found.parent) if _folded(folder.name) == "images" else {}
+            kind = _folded(folder.name)
+            beside = self._by_name(found.parent) if kind in ("images", "masks") else {}
             others = [
-                paths[0] for name, paths in beside.items() if re.fullmatch(r"images_\d+", name)
+                paths[0] for name, paths in beside.items() if re.fullmatch(rf"{kind}_\d+", name)
             ]
             self._scaled[folder] = [found, *others]
         return self._scaled[folder]
 
-    def pictures(self, folder: Path, name: str) -> list[Path]:
-        """The picture that a capture in `folder` calls `name`, at each size that is on disk."""
-        for parts in self._readings(folder, name):
+    def pictures(self, folder: Path, name: str, *, home: str = "images") -> list[Path]:
+        """The picture that a capture in `folder` calls `name`, at each size that is on disk.
+
+        Args:
+            home: the subfolder in which such pictures usually lie.
+        """
+        for parts in self._readings(folder, name, home):
             # "images/a.png" may also be in images_2 or images_4.
             files = self._in_each_size(folder / parts[0], parts[1:]) if len(parts) > 1 else []
             if files := files or self._in_each_size(folder, parts):
@@ -92,7 +97,7 @@ class Finder:
         places = (self.respelled(folder.joinpath(*parts)) for parts in self._readings(folder, name))
         return next(filter(os.path.isfile, places), folder / with_slashes(name))
 
-    def _readings(self, folder: Path, name: str) -> Iterator[Parts]:
+    def _readings(self, folder: Path, name: str, home: str = "images") -> Iterator[Parts]:
         """The name as it stands, and then as if it were written elsewhere: ever shorter tails."""
         parts = with_slashes(name).parts or ("",)
         yield parts
@@ -107,17 +112,18 @@ class Finder:
             if len(parts) == 2 and _folded(parts[0]) not in ("..", _folded(folder.resolve().name)):
                 return
         for start in range(1, len(parts)):
-            yield ("images", *parts[start:])
+            yield (home, *parts[start:])
             yield parts[start:]
 
     def _in_each_size(self, folder: Path, parts: Parts) -> list[Path]:
-        found = (self._picture(each.joinpath(*parts)) for each in self.scaled_folders(folder))
+        found = (self.picture(each.joinpath(*parts)) for each in self.scaled_folders(folder))
         files = [file for file in found if file]
         if len(files) > 1:  # an orbit's frames may lie where scaled copies would
             return [file for file in files if not is_rendering(file)] or files
         return files
 
-    def _picture(self, path: Path) -> Path | None:
+    def picture(self, path: Path) -> Path | None:
+        """The picture at this path, in any spelling and with any picture's suffix."""
         found = self.respelled(path)
         if os.path.isfile(found):  # noqa: PTH113
             return found

@@ -8,6 +8,7 @@ from pathlib import Path
 from . import colmap, transforms
 from .colmap_library import has_pycolmap
 from .folders import Finder, pictures_in
+from .mask_files import files_of_masks
 from .renderings import is_rendering
 from .shots import Shot, Survey, note_left_out
 
@@ -60,7 +61,7 @@ def _from_transforms(file: Path) -> Survey:
     older = colmap.read(model, model)
     if older.points is None:
         return found
-    applied = transforms.matrix_of(document, "applied_transform").float()
+    applied = transforms.matrix_of(document, "applied_transform")
     return found._replace(
         points=older.points @ applied[:, :3].T + applied[:, 3],
         colors=older.colors,
@@ -135,4 +136,5 @@ def _without_rivals(path: Path, shots: list[Shot]) -> list[Shot]:
 def survey(path: Path) -> Survey:
     """Reads what a capture's files say. It finds no poses for bare photographs."""
     found = _read(path)
-    return found._replace(shots=_without_rivals(path, found.shots))
+    found = found._replace(shots=_without_rivals(path, found.shots))
+    return found._replace(sources=[*found.sources, *files_of_masks(path, found.pictures())])

@@ -9,32 +9,17 @@ import torch
 from torch import Tensor
 
 from .colmap_library import require_pycolmap
-from .shots import FOUR_RADIAL_TERMS, Lens, Size
+from .fisheyes import Projection, equidistant_for
+from .panoramas import faces_for
+from .resampling import StandIn, pixel_rays
+from .shots import FOUR_RADIAL_TERMS, PANORAMA, Lens, Size
 
 
-class Pinhole(NamedTuple):
-    """The pinhole camera that takes a lens's place."""
-
+class _Optics(NamedTuple):
     intrinsics: Tensor
-    """[3, 3]"""
-    width: int
-    height: int
-    sources: Tensor | None
-    """[height, width, 2]: each pixel's place in the photograph, from -1 to 1. None if the lens is
-    a pinhole already."""
-
-    def undistort(self, photograph: Tensor) -> Tensor:
-        """What this camera would have seen, from the lens's [H, W, 3] uint8."""
-        if self.sources is None:
-            return photograph
-        planes = torch.nn.functional.grid_sample(
-            photograph.movedim(2, 0)[None].float(),
-            self.sources[None],
-            mode="bicubic",
-            padding_mode="border",
-            align_corners=False,
-        )
-        return planes[0].movedim(0, 2).round().clamp(0, 255).byte().contiguous()
+    project: Callable[[Tensor], Tensor] | None
+    """From rays [N, 3] to pixels [N, 2], if the lens distorts."""
+    is_fisheye: bool = False
 
 
 def _crop_inside(inside: Tensor) -> tuple[slice, slice]:
@@ -73,13 +58,12 @@ def _through_four_radial_terms(lens: Lens, rays: Tensor) -> Tensor:
     return torch.stack([fx * bent_x + cx, fy * bent_y + cy], 1)
 
 
-def _optics(lens: Lens) -> tuple[Tensor, Callable[[Tensor], Tensor] | None]:
-    """The lens's intrinsics. If it distorts, also its map from rays [N, 3] to pixels [N, 2]."""
+def _optics(lens: Lens) -> _Optics:
     if not lens.needs_pycolmap():
         fx, fy, cx, cy = lens.parameters[:4]
         intrinsics = torch.tensor([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], dtype=torch.float64)
         distorts = lens.model == FOUR_RADIAL_TERMS
-        return intrinsics, partial(_through_four_radial_terms, lens) if distorts else None
+        return _Optics(intrinsics, partial(_through_four_radial_terms, lens) if distorts else None)
 
     pycolmap = require_pycolmap()
     if lens.model not in pycolmap.CameraModelId.__members__:
@@ -91,30 +75,38 @@ def _optics(lens: Lens) -> tuple[Tensor, Callable[[Tensor], Tensor] | None]:
         raise ValueError(f"its {lens.model} camera is not a perspective one, or lacks parameters")
     intrinsics = torch.tensor(camera.calibration_matrix())
     if camera.is_perspective_pinhole() and camera.is_undistorted():
-        return intrinsics, None
-    return intrinsics, lambda rays: torch.tensor(camera.img_from_cam(rays.numpy()))
+        return _Optics(intrinsics, None)
+    return _Optics(
+        intrinsics,
+        lambda rays: torch.tensor(camera.img_from_cam(rays.numpy())),
+        is_fisheye=camera.is_perspective_fisheye() or lens.model == "EUCM",
+    )
 
 
-def pinhole_for(lens: Lens, size: Size) -> Pinhole:
-    """The pinhole for a lens's photographs at this size, cropped to what they cover.
-
-    It keeps the lens's focal length, so that the picture's centre keeps its detail.
-    """
-    intrinsics, project = _optics(lens)
-    if not all(map(math.isfinite, lens.parameters)) or intrinsics.diag().min() <= 0:
-        raise ValueError(f"its camera's parameters are not usable: {lens.parameters}")
-    full_size = torch.tensor([lens.width, lens.height], dtype=torch.float64)
-    intrinsics[:2] *= (torch.tensor(size) / full_size)[:, None]
-    if project is None:
-        return Pinhole(intrinsics.float(), *size, sources=None)
-
+def _cropped_pinhole(intrinsics: Tensor, project: Projection, size: Size) -> StandIn:
     # Each of the pinhole's pixels has a ray, which the lens sends to a place in the photograph.
-    x, y = torch.meshgrid(*(torch.arange(side).double() + 0.5 for side in size), indexing="xy")
-    rays = torch.stack([x, y, torch.ones_like(x)], 2) @ intrinsics.inverse().T
-    places = project(rays.flatten(0, 1)).view(*x.shape, 2)
-    sources = 2 * places / full_size - 1
+    rays = pixel_rays(intrinsics, *size)
+    sources = project(rays.flatten(0, 1)).view(*rays.shape[:2], 2)
     rows, columns = _crop_inside((sources.abs() <= 1).all(2))
     intrinsics[:2, 2] -= torch.tensor([columns.start, rows.start])
     sources = sources[rows, columns].float()
     height, width, _ = sources.shape
-    return Pinhole(intrinsics.float(), width, height, sources)
+    return StandIn(intrinsics.float(), width, height, sources)
+
+
+def stand_ins_for(lens: Lens, size: Size, *, crop_fisheyes: bool) -> list[StandIn]:
+    """The cameras for a lens's photographs at this size: one, or a panorama's six.
+
+    They keep the lens's focal length, so that the picture's centre keeps its detail.
+    """
+    if lens.model == PANORAMA:
+        return faces_for(lens, size)
+    intrinsics, to_pixels, is_fisheye = _optics(lens)
+    if not all(map(math.isfinite, lens.parameters)) or intrinsics.diag().min() <= 0:
+        raise ValueError(f"its camera's parameters are not usable: {lens.parameters}")
+    full_size = torch.tensor([lens.width, lens.height], dtype=torch.float64)
+    intrinsics[:2] *= (torch.tensor(size) / full_size)[:, None]
+    if to_pixels is None:
+        return [StandIn(intrinsics.float(), *size, sources=None)]
+    stand_in = equidistant_for if is_fisheye and not crop_fisheyes else _cropped_pinhole
+    return [stand_in(intrinsics, lambda rays: 2 * to_pixels(rays) / full_size - 1, size)]

@@ -1,37 +1,20 @@
 """`load_capture` and its steps: the door to the readers, which it imports only when called."""
 
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
 import torch
 
-from .._arguments import as_colour
 from .._formats.files import PathName
-from .._runtime import as_int, as_number, as_path, require_libraries
+from .._runtime import as_path, require_libraries
 from .capture import Capture
 from .colmap_library import require_pycolmap
-from .shots import Shot, Survey
-
-DEFAULT_HOLDOUT = 8
-
-
-class Reading(NamedTuple):
-    """How to read a capture's pictures. The fields are `load_capture`'s arguments."""
-
-    downscale: float | None
-    holdout: int
-    background: tuple[float, float, float]
-
-    @classmethod
-    def checked(
-        cls, downscale: float | None, holdout: int, background: Sequence[float]
-    ) -> "Reading":
-        if downscale is not None and not 1 <= as_number("downscale", downscale) <= 1024:
-            raise ValueError(f"downscale: expected a number from 1 to 1024, got {downscale}")
-        if as_int("holdout", holdout) == 1:
-            raise ValueError("holdout: 1 would leave nothing to train on; expected 0, or 2 or more")
-        return cls(downscale, as_int("holdout", holdout), as_colour(background))
+from .coordinates import Coordinates, coordinates_for
+from .reading import DEFAULT_HOLDOUT, Reading
+from .shots import Shot, Survey, note_left_out
 
 
 def open_capture(path: Path) -> Survey:
@@ -49,25 +32,67 @@ def with_poses(found: Survey, workspace: Path | None, *, for_scene: Path | None 
     return photographs.read(found.unposed, workspace, for_scene) if found.unposed else found
 
 
-def split(shots: Sequence[Shot], holdout: int) -> list[Shot]:
-    """Marks every so many of the pictures that are there as held out, unless some are already."""
+def split(shots: Sequence[Shot], holdout: int, *, split_lists: str = "use") -> list[Shot]:
+    """Marks every so many of the pictures that are there as held out, unless the capture does."""
+    if split_lists == "use":
+        used = (shot for shot in shots if shot.listed != "unused")
+        shots = [shot._replace(held_out=shot.held_out or shot.listed == "test") for shot in used]
     present = sorted((shot for shot in shots if shot.files), key=lambda shot: shot.name)
     if holdout > 0 and len(present) > 1 and not any(shot.held_out for shot in present):
         present = [shot._replace(held_out=n % holdout == 0) for n, shot in enumerate(present)]
     return [*present, *(shot for shot in shots if not shot.files)]
 
 
-def read_capture(path: Path, found: Survey, shots: Sequence[Shot], reading: Reading) -> Capture:
-    """Reads the pictures of `shots`, which are already split. The points are those of `found`."""
-    from .pictures import views_of
-
-    if any(shot.files and shot.lens.needs_pycolmap() for shot in shots):
-        require_pycolmap(f"{path}: removing its lens distortion")  # before any thread wants it
+def _present(path: Path, shots: Sequence[Shot]) -> list[Shot]:
+    """The shots whose pictures are there, by name."""
+    if not shots:
+        raise ValueError(f"{path}: it lists no pictures")
     by_name = sorted(shots, key=lambda shot: shot.name)
-    loaded = views_of(path, by_name, reading.downscale, reading.background)
+    present = [shot for shot in by_name if shot.files]
+    if not present:
+        example = f"such as {by_name[0].name}"
+        raise ValueError(f"{path}: none of its {len(shots)} posed pictures is there, {example}")
+    note_left_out(path, [shot.name for shot in by_name if not shot.files], "for being missing")
+    return present
+
+
+def _capture(
+    path: Path, found: Survey, present: Sequence[Shot], reading: Reading, coordinates: Coordinates
+) -> Capture:
+    from .mask_files import with_masks
+    from .views import views_of
+
+    if any(shot.lens.needs_pycolmap() for shot in present):
+        require_pycolmap(f"{path}: removing its lens distortion")  # before any thread wants it
+    if reading.masks == "ignore":
+        shots = [shot._replace(mask=None) for shot in present]
+    else:
+        shots = with_masks(path, present)
+    loaded = views_of(path, shots, reading, coordinates)
     train = [view for shot, view in loaded if not shot.held_out]
     test = [view for shot, view in loaded if shot.held_out]
-    return Capture(train, test, found.points, found.colors, reading.background)
+    return Capture(train, test, coordinates.points(found.points), found.colors, reading.background)
+
+
+def _read_as_format_1(path: Path, found: Survey, reading: Reading) -> Capture:
+    from .format_1 import as_then
+
+    found, reading = as_then(found, reading)
+    with torch.device("cpu"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # the first reading gave them
+        shots = split(found.shots, reading.holdout, split_lists=reading.split_lists)
+        return _capture(path, found, _present(path, shots), reading, Coordinates())
+
+
+def read_capture(path: Path, found: Survey, shots: Sequence[Shot], reading: Reading) -> Capture:
+    """Reads the pictures of `shots`, which are already split. The points are those of `found`."""
+    present = _present(path, shots)
+    coordinates = coordinates_for(path, present, found.points, reading.origin)
+    capture = _capture(path, found, present, reading, coordinates)
+    read_as_format_1 = partial(_read_as_format_1, path, found, reading)
+    for view in (*capture.train, *capture.test):
+        view._read_as_format_1 = read_as_format_1
+    return capture
 
 
 def load_capture(
@@ -77,23 +102,44 @@ def load_capture(
     holdout: int = DEFAULT_HOLDOUT,
     background: Sequence[float] = (0, 0, 0),
     workspace: PathName | None = None,
+    origin: Sequence[float] | None = None,
+    masks: Literal["use", "invert", "ignore"] = "use",
+    transparency: Literal["keep", "flatten"] = "keep",
+    fisheye: Literal["full", "crop"] = "full",
+    split_lists: Literal["use", "ignore"] = "use",
 ) -> Capture:
     """Reads a COLMAP project, a `transforms.json` or its folder, or a bare folder of photographs.
 
-    Lens distortion is removed, and each picture is cropped to what is left of it. Pictures that
-    are missing or have no pose are left out with a warning.
+    Lens distortion is removed, and each picture is cropped to what is left of it. A panorama
+    gives six views. Pictures that are missing or have no pose are left out with a warning.
 
     Args:
         downscale: what the cameras' sizes are divided by. A folder such as `images_4` is used if
             it is large enough. By default, the least power of two that gives 1600 pixels or fewer.
         holdout: every so many pictures, by name, go to `test`; 0 for none. A set with its own
-            `transforms_test.json` keeps its split.
+            `transforms_test.json`, or with lists of names, keeps its split.
         background: the colour that transparent pictures are laid over.
         workspace: a folder that keeps the poses found for bare photographs, for the next call.
+        origin: the point of the capture's world that poses and points are measured from. By
+            default it is (0, 0, 0), or one among the cameras if float32 cannot hold them otherwise.
+        masks: "use" ignores the pixels where a picture's mask is black, and "invert" the others.
+        transparency: "keep" gives transparent pictures an `alpha`, and "flatten" does not.
+        fisheye: "full" keeps a fisheye's angle, and "crop" cuts a pinhole's picture out of it.
+        split_lists: whether lists such as `test_filenames` decide the split.
     """
-    reading = Reading.checked(downscale, holdout, background)
+    reading = Reading.checked(
+        downscale,
+        holdout,
+        background,
+        origin,
+        masks=masks,
+        transparency=transparency,
+        fisheye=fisheye,
+        split_lists=split_lists,
+    )
     path = as_path("path", path)
     workspace = None if workspace is None else as_path("workspace", workspace)
     with torch.device("cpu"):  # whatever torch's default device is
         found = with_poses(open_capture(path), workspace)
-        return read_capture(path, found, split(found.shots, reading.holdout), reading)
+        shots = split(found.shots, reading.holdout, split_lists=reading.split_lists)
+        return read_capture(path, found, shots, reading)

@@ -81,6 +81,11 @@ def _model_name(files: Sequence[Path]) -> str:
     return hashlib.sha256(listing.encode()).hexdigest()[:12]
 
 
+def _read_model(model: Path, folder: Path) -> Survey:
+    found = colmap.read(model, folder)
+    return found._replace(shots=[shot._replace(way_up="stored") for shot in found.shots])
+
+
 def read(files: Sequence[Path], workspace: Path | None, for_scene: Path | None) -> Survey:
     """Finds the poses of one folder's photographs, unless `workspace` has them already.
 
@@ -98,7 +103,7 @@ def read(files: Sequence[Path], workspace: Path | None, for_scene: Path | None) 
     names = [_model_name(pictures_in(folder)), _model_name(files)]
     for name in reversed(names) if for_scene else names:
         if workspace and colmap.model_suffix(workspace / name):
-            return colmap.read(workspace / name, folder)
+            return _read_model(workspace / name, folder)
     if for_scene:
         workspace = None
         warnings.warn(
@@ -110,4 +115,4 @@ def read(files: Sequence[Path], workspace: Path | None, for_scene: Path | None) 
     with tempfile.TemporaryDirectory() as temporary:
         model = (workspace or Path(temporary)) / _model_name(files)
         _find_poses(files, model)
-        return colmap.read(model, folder)
+        return _read_model(model, folder)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from .._runtime import blaming
 from .folders import Finder, with_slashes
 from .pictures import size_of
 from .points import read_points
-from .shots import FOUR_RADIAL_TERMS, Lens, Shot, Survey
+from .shots import FOUR_RADIAL_TERMS, PANORAMA, Lens, Shot, Survey
 
 _MAX_BYTES = 2**28
 _PINHOLES = ("OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
@@ -59,11 +58,26 @@ def _distortion(frame: Frame) -> list[float]:
     return terms
 
 
+def _states_size(frame: Frame) -> bool:
+    return bool(frame.get("w") and frame.get("h"))
+
+
+def _model(frame: Frame) -> str:
+    model = _FISHEYE if frame.get("is_fisheye") else frame.get("camera_model") or "OPENCV"
+    model = str(model).upper()
+    if model not in (*_PINHOLES, _FISHEYE, PANORAMA):
+        expected = f"a pinhole, {_FISHEYE} or {PANORAMA}"
+        raise ValueError(f"camera_model: expected {expected}, got {model!r:.40}")
+    return model
+
+
 def _lens(frame: Frame, picture: Path) -> Lens:
-    if frame.get("w") and frame.get("h"):
+    if _states_size(frame):
         width, height = round(_number(frame, "w")), round(_number(frame, "h"))
     else:
         width, height = size_of(picture)
+    if (model := _model(frame)) == PANORAMA:
+        return Lens(PANORAMA, width, height, (width, height))
     fx, fy = _focal_length(frame, "x", width), _focal_length(frame, "y", height)
     either = fx or fy
     if not either:
@@ -71,10 +85,6 @@ def _lens(frame: Frame, picture: Path) -> Lens:
     cx, cy = _number(frame, "cx", width / 2), _number(frame, "cy", height / 2)
     pinhole = fx or either, fy or either, cx, cy
 
-    model = _FISHEYE if frame.get("is_fisheye") else frame.get("camera_model") or "OPENCV"
-    model = str(model).upper()
-    if model not in (*_PINHOLES, _FISHEYE):
-        raise ValueError(f"camera_model: expected a pinhole or {_FISHEYE}, got {model!r:.40}")
     k1, k2, k3, k4, p1, p2 = _distortion(frame)
     if model == _FISHEYE:
         return Lens(_FISHEYE, width, height, (*pinhole, k1, k2, k3, k4))
@@ -125,6 +135,17 @@ def parsed(file: Path) -> dict[str, Any]:
     return document
 
 
+def _mask(frame: Frame, finder: Finder, folder: Path, photographs: list[Path]) -> Path | None:
+    """The mask that the frame names. If it is missing, where it would be."""
+    if not (name := frame.get("mask_path")):
+        return None
+    if not isinstance(name, str):
+        raise ValueError(f"mask_path: expected text, got {name!r:.40}")
+    # The tail of a path from another machine may lead to the photograph of the same name.
+    files = finder.pictures(folder, name, home="masks")
+    return next((file for file in files if file not in photographs), folder / with_slashes(name))
+
+
 def _shot(frame: Frame, finder: Finder, folder: Path, held_out: bool) -> Shot:
     if not isinstance(name := frame.get("file_path"), str):
         raise ValueError(f"file_path: expected text, got {name!r:.40}")
@@ -132,7 +153,15 @@ def _shot(frame: Frame, finder: Finder, folder: Path, held_out: bool) -> Shot:
     name = str(with_slashes(name)).removeprefix("images/")
     if not files:  # it will be left out, so its lens and its pose are not read
         return Shot.without_pose(name)
-    return Shot(name, files, _lens(frame, files[0]), _viewmat(frame), held_out)
+    return Shot(
+        name,
+        files,
+        _lens(frame, files[0]),
+        _viewmat(frame),
+        held_out,
+        mask=_mask(frame, finder, folder, files),
+        way_up="by size" if _states_size(frame) else "unknown",
+    )
 
 
 def read(file: Path, *, held_out: bool = False) -> Survey:
@@ -143,8 +172,6 @@ def read(file: Path, *, held_out: bool = False) -> Survey:
         for number, frame in enumerate(document["frames"]):
             with blaming(f"frame {number}"):
                 shots.append(_shot(document | frame, finder, file.parent, held_out))
-        if any(frame.get("mask_path") for frame in document["frames"]):
-            warnings.warn(f"{file}: its masks are not used", stacklevel=2)
         cloud = document.get("ply_file_path")
         if not cloud or not isinstance(cloud, str):
             return Survey(shots, sources=[file, *finder.absent])

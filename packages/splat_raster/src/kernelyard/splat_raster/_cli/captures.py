@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._captures.capture import Capture
-from .._captures.load import Reading, open_capture, read_capture, split, with_poses
+from .._captures.load import open_capture, read_capture, split, with_poses
+from .._captures.panoramas import view_names
 from .._captures.shots import Shot
 from .._records.matching import match
 from .._records.record import Entry, Record, read_record
@@ -30,10 +31,11 @@ def read_for_training(
     found = open_capture(options.capture)
     require_apart(inputs=found.files(), outputs=outputs)
     found = with_poses(found, poses)
-    shots = split(found.shots, reading.holdout)
+    shots = split(found.shots, reading.holdout, split_lists=reading.split_lists)
     capture = read_capture(options.capture, found, shots, reading)
     entries = [Entry.of(shot) for shot in shots if shot.files]
-    return capture, Record(reading.downscale, reading.background, entries)
+    origin = (capture.train or capture.test)[0].origin
+    return capture, Record.of(reading._replace(origin=origin), entries)
 
 
 def add_record_options(parser: ArgumentParser) -> None:
@@ -75,31 +77,29 @@ class SceneCapture:
             if options.no_record:  # it still tells which pictures were trained on
                 warnings.simplefilter("ignore")
             known, new = match(options.capture, self._survey, record)
-        trained_on = {shot.name for shot in known if not shot.held_out}
+        trained_on = {name for shot in known if not shot.held_out for name in view_names(shot)}
         if options.no_record:
             return Loaded(self._as_it_stands(), trained_on)
         if not known:
             self._note_another_capture()
             return Loaded(self._as_it_stands(), trained_on=None)
 
-        reading = self._reading
-        if "downscale" not in options.given:
-            reading = Reading.checked(record.downscale, reading.holdout, reading.background)
-        if "background" not in options.given:
-            reading = reading._replace(background=record.background)
+        recorded = record.settings().items()
+        reading = self._reading._replace(
+            **{name: value for name, value in recorded if name not in options.given}
+        )
         shots = self._split(known, new, with_new_pictures)
         return Loaded(read_capture(options.capture, self._survey, shots, reading), trained_on)
 
     def _split(self, known: list[Shot], new: list[Shot], with_new_pictures: bool) -> list[Shot]:
         options = self._options
-        if "holdout" in options.given:
+        if options.given & {"holdout", "split_lists"}:
             own_tests = {shot.name for shot in self._survey.shots if shot.held_out}
             shots = [shot._replace(held_out=shot.name in own_tests) for shot in (*known, *new)]
-            return split(shots, options.holdout)
+            return split(shots, options.holdout, split_lists=options.split_lists)
         if with_new_pictures:
             return [*known, *new]
-        if new:
-            names = some_of([shot.name for shot in new])
+        if names := some_of([shot.name for shot in new if shot.listed != "unused"]):
             message = f"left out for being new since training (--holdout takes them in): {names}"
             warnings.warn(f"{options.capture}: {message}", stacklevel=2)
         return known
@@ -114,5 +114,5 @@ class SceneCapture:
     def _as_it_stands(self) -> Capture:
         options = self._options
         survey = with_poses(self._survey, beside(options.scene, ".poses"), for_scene=options.scene)
-        shots = split(survey.shots, self._reading.holdout)
+        shots = split(survey.shots, options.holdout, split_lists=options.split_lists)
         return read_capture(options.capture, survey, shots, self._reading)

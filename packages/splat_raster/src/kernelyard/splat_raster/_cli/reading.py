@@ -2,14 +2,25 @@
 
 from argparse import Action, ArgumentParser, Namespace
 
-from .._captures.load import DEFAULT_HOLDOUT, Reading
+from .._captures.reading import CHOICES, DEFAULT_HOLDOUT, Reading
 
 _NAMED_COLOURS = {"black": "0,0,0", "white": "1,1,1"}
+_HELP_OF_CHOICES = {
+    "masks": "'use' leaves out the pixels where a mask is black",
+    "transparency": "'flatten' lays pictures over the background, and forgets their alpha",
+    "fisheye": "'crop' cuts a pinhole's picture out of a fisheye's",
+    "split_lists": "whether lists such as test_filenames decide the split",
+}
 
 
 def colour(text: str) -> tuple[float, ...]:
     """Parses `--background`. argparse shows this function's name if it fails."""
     return tuple(float(part) for part in _NAMED_COLOURS.get(text.lower(), text).split(","))
+
+
+def point(text: str) -> tuple[float, ...]:
+    """Parses `--origin`. argparse shows this function's name if it fails."""
+    return tuple(map(float, text.split(",")))
 
 
 class Given(Action):
@@ -47,7 +58,17 @@ def add_reading_options(parser: ArgumentParser) -> None:
         default=(0, 0, 0),
         help="black, white, or R,G,B in 0..1",
     )
+    add(
+        "--origin",
+        action=Given,
+        type=point,
+        metavar="X,Y,Z",
+        help="that the scene is measured from (0,0,0, unless float32 needs a nearer one)",
+    )
+    for name, words in CHOICES.items():
+        flag, text = f"--{name.replace('_', '-')}", f"{_HELP_OF_CHOICES[name]} (%(default)s)"
+        add(flag, action=Given, choices=words, type=str.lower, default=words[0], help=text)
 
 
 def reading_from(options: Namespace) -> Reading:
-    return Reading.checked(options.downscale, options.holdout, options.background)
+    return Reading.checked(**{name: getattr(options, name) for name in Reading._fields})

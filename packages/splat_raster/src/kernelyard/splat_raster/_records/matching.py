@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from .._captures.coordinates import Coordinates
 from .._captures.shots import Shot, Survey, note_left_out
 from .._runtime import some_of
 from .record import Entry, Record, sha256_of
@@ -22,9 +23,13 @@ class Matched(NamedTuple):
     """Not in the record, but posed in the scene's coordinates."""
 
 
-def _same_pose(shot: Shot, entry: Entry) -> bool:
+def _same_pose(shot: Shot, entry: Entry, record: Record) -> bool:
     """Allows for a model that was written again as text, or in another format."""
-    return shot.viewmat.shape == (4, 4) and torch.allclose(shot.viewmat, entry.viewmat, 1e-4, 1e-4)
+    if shot.viewmat.shape != (4, 4):
+        return False
+    # Measured from a distant origin, poses that are metres apart would agree to many digits.
+    now, then = map(Coordinates(record.origin).viewmat, (shot.viewmat, entry.viewmat))
+    return torch.allclose(now, then, rtol=1e-4, atol=1e-4)
 
 
 class _Index:
@@ -50,7 +55,7 @@ class _Index:
 def match(path: Path, found: Survey, record: Record) -> Matched:
     """Pairs a capture with a record, and notes each difference. `path` is only for messages."""
     index = _Index(record.entries)
-    shots = [Shot.without_pose(file.name, [file]) for file in found.unposed] or found.shots
+    shots = found.pictures()
     pairs: list[tuple[Shot, Entry]] = []
     new: list[Shot] = []
     edited: list[str] = []
@@ -58,7 +63,7 @@ def match(path: Path, found: Survey, record: Record) -> Matched:
         entry = index.by_content(shot)
         namesake = index.by_name.get(shot.name)
         # Every capture has a 0001.jpg, so a name counts only if the pose does not contradict it.
-        if not entry and namesake and (found.unposed or _same_pose(shot, namesake)):
+        if not entry and namesake and (found.unposed or _same_pose(shot, namesake, record)):
             entry = namesake
             edited.append(shot.name)
         if entry:
@@ -72,7 +77,7 @@ def match(path: Path, found: Survey, record: Record) -> Matched:
         warnings.warn(f"{path}: changed since training: {some_of(edited)}", stacklevel=2)
     paired_names = {entry.name for _, entry in pairs}
     note_left_out(path, [n for n in index.by_name if n not in paired_names], "for being missing")
-    if not all(_same_pose(shot, entry) for shot, entry in pairs):
+    if not all(_same_pose(shot, entry, record) for shot, entry in pairs):
         if not found.unposed:
             message = "its poses have changed since training, so the recorded ones are used"
             warnings.warn(f"{path}: {message}; --no-record uses its own", stacklevel=2)

@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._arguments import as_colour
+from .._captures.reading import DEFAULT_HOLDOUT, Reading
 from .._captures.shots import Lens, Shot
 from .._runtime import FileError
+from .._scene import NO_ORIGIN, Origin, as_origin
 
 FORMAT = 1
 MAX_FILE_BYTES = 2**28
 _BLOCK_BYTES = 2**20
+# The fields that a record has in common with a `Reading`. Its entries hold the split.
+_SETTINGS = ("downscale", "background", "origin", "masks", "transparency", "fisheye")
 
 
 def sha256_of(file: Path) -> str:
@@ -49,6 +52,20 @@ class Record(NamedTuple):
     downscale: float | None
     background: tuple[float, float, float]
     entries: Sequence[Entry]
+    origin: Origin = NO_ORIGIN
+    """That of the views. The entries' poses are in the capture's own world."""
+    masks: str = "use"
+    transparency: str = "keep"
+    fisheye: str = "full"
+
+    @classmethod
+    def of(cls, reading: Reading, entries: Sequence[Entry]) -> "Record":
+        """`reading` has the origin that the views got."""
+        return cls(entries=entries, **{name: getattr(reading, name) for name in _SETTINGS})
+
+    def settings(self) -> dict[str, Any]:
+        """What it fixes of a `Reading`."""
+        return {name: getattr(self, name) for name in _SETTINGS}
 
     def as_json(self, scene_sha256: str) -> str:
         pictures = [
@@ -58,8 +75,7 @@ class Record(NamedTuple):
         document = {
             "format": FORMAT,
             "scene_sha256": scene_sha256,
-            "downscale": self.downscale,
-            "background": self.background,
+            **self.settings(),
             "pictures": pictures,
         }
         return json.dumps(document) + "\n"
@@ -101,10 +117,11 @@ def read_record(file: Path) -> tuple[Record, str]:
         document = json.loads(content)
         number = _typed(document["format"], int)
         if number <= FORMAT:
-            downscale = None if document["downscale"] is None else float(document["downscale"])
+            settings = {name: document[name] for name in _SETTINGS}
+            settings["origin"] = as_origin(settings["origin"])
+            reading = Reading.checked(holdout=DEFAULT_HOLDOUT, **settings)
             entries = [_entry(stored) for stored in _typed(document["pictures"], list)]
-            record = Record(downscale, as_colour(document["background"]), entries)
-            return record, _typed(document["scene_sha256"], str)
+            return Record.of(reading, entries), _typed(document["scene_sha256"], str)
     except (ValueError, LookupError, TypeError, RuntimeError, OverflowError):
         raise FileError(file, "it is damaged, or is not a scene's record") from None
     raise FileError(file, f"a later release wrote it in format {number}; this one reads {FORMAT}")
