@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from kernelyard.splat_raster import Trainer, evaluate, load, load_capture
+from kernelyard.splat_raster._captures import photographs
 from kernelyard_testing import assert_near, shared_file
 from kernelyard_testing.processes import run
 
@@ -68,6 +69,36 @@ def with_points_in_a_ply(root):
     (root / "sparse/0/points3D.txt").write_text("")
 
 
+def rewrite_lines(file, change):
+    file.write_text("".join(change(line) for line in file.read_text().splitlines() if line))
+
+
+def without_second_lines(root):
+    rewrite_lines(root / "sparse/0/images.txt", lambda line: f"{line}\n")
+
+
+def edited_by_hand(root):
+    model = root / "sparse/0"
+    keypoints = iter(["", "1 2 -1", "", "1 2 3 4 5 6 7 8 9 1 2 3", "1.5 2 3 4 5 6 7 8 9 1.5"] * 2)
+    rewrite_lines(model / "images.txt", lambda line: f" {line} \n\n# so\n{next(keypoints)}\n")
+    rewrite_lines(model / "points3D.txt", lambda line: "\t".join(line.split()[:7]) + "\n")
+    edit(model / "cameras.txt", b"PINHOLE 64 48 60 60 34 23", b"pinhole  64.0 48 60 60 34 23 # ok")
+
+
+def from_powershell(root):
+    for file in root.glob("sparse/0/*"):
+        file.write_text(file.read_text(), "utf-16")
+
+
+def with_deep_points_in_the_project(root):
+    rows = np.loadtxt(root / "sparse/0/points3D.txt")[:, 1:7] * [1, 1, 1, 257, 257, 257]
+    names = [*(f"double {axis}" for axis in "xyz"), *(f"ushort {channel}" for channel in "rgb")]
+    header = ["ply", "format ascii 1.0", "element vertex 200", *(f"property {n}" for n in names)]
+    header = "\n".join([*header, "end_header"])
+    np.savetxt(root / "Points3d.ply", rows, "%.10g", header=header, comments="")
+    (root / "sparse/0/points3D.txt").unlink()
+
+
 def with_spaces(root):
     for file in sorted((root / "images").iterdir()):
         file.rename(file.with_name(f"café 1 ({file.stem}).png"))
@@ -102,6 +133,10 @@ def tagged_upright(root):
         with_carriage_returns,
         with_broken_errors_and_tracks,
         with_points_in_a_ply,
+        without_second_lines,
+        edited_by_hand,
+        from_powershell,
+        with_deep_points_in_the_project,
         with_spaces,
         beside_a_scrap,
         under_colmap,
@@ -205,7 +240,9 @@ def test_a_matrix_may_be_written_as_text(colmap_project, still_life):
 
 
 def test_a_bug_in_a_reader_is_not_blamed_on_the_file(colmap_project, monkeypatch):
-    monkeypatch.setattr("kernelyard.splat_raster._captures.colmap._tidied", lambda *_: int("x"))
+    monkeypatch.setattr(
+        "kernelyard.splat_raster._captures.colmap_text._images", lambda *_: int("x")
+    )
     with pytest.raises(ValueError, match=r"^invalid literal"):
         load_capture(colmap_project)
 
@@ -293,8 +330,12 @@ def test_a_cut_off_binary_model(colmap_project, kind, share):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("sparse/0/cameras.txt", b"PINHOLE", b"PIN", "sparse/0: its files are damaged"),
-        ("sparse/0/cameras.txt", b"\n6 ", b"\n7 ", "do not agree: Camera with ID 6"),
+        ("sparse/0/cameras.txt", b"PINHOLE", b"PIN", "0: cameras.txt, line 2: 'PIN' is not one of"),
+        ("sparse/0/cameras.txt", b"\n6 ", b"\n7 ", "images.txt, line 2: its camera, 6, is not"),
+        ("sparse/0/cameras.txt", b"\n8 PINHOLE 64", b"\n6 PINHOLE 32", "another camera 6"),
+        ("sparse/0/cameras.txt", b" 23", b"", "PINHOLE takes fx, fy, cx, cy; got 3"),
+        ("sparse/0/images.txt", b" 04.png", b"", "images.txt, line 8: expected an id, a quat"),
+        ("sparse/0/points3D.txt", b".", b",", "points3D.txt, line 2: expected an id, a place"),
         ("sparse/0/cameras.txt", b"64 48", b"64 64", "png: it is 64x48, but its camera is 64x64"),
         ("sparse/0/cameras.txt", b"60 60", b"0 60", "png: its camera's parameters"),
         ("sparse/0/images.txt", b"04.png", b"\xe9.png", "the name of its image 6 is not UTF-8"),
@@ -324,12 +365,63 @@ def test_folders_that_are_no_capture(tmp_path):
         load_capture(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["transforms_undistorted.json", "cameras.xml"])
+@pytest.mark.parametrize(
+    "name", ["transforms_broken.json", "cameras.xml", "poses_bounds.npy", "images.bin"]
+)
 def test_poses_that_are_not_read_are_mentioned(tmp_path, name):
     Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg")
     (tmp_path / name).touch()
     with pytest.warns(UserWarning, match=name), pytest.raises(ValueError, match="takes three"):
         load_capture(tmp_path)
+
+
+def test_a_transforms_file_under_another_name(colmap_project, still_life, tmp_path):
+    (colmap_project / "sparse").rename(tmp_path / "kept")
+    views = [*still_life.train, *still_life.test]
+    write_transforms(colmap_project, views, name="transforms_undistorted.json", **INTRINSICS)
+    assert_same_views(load_capture(colmap_project, workspace=tmp_path / "kept"), still_life)
+
+    # Release 78d7626 passed over that file, so its scenes need the poses that it found.
+    name = photographs._model_name(sorted((colmap_project / "images").iterdir()))
+    (tmp_path / "kept/0").rename(tmp_path / "kept" / name)
+    with pytest.warns(UserWarning, match="were found earlier, and are used"):
+        assert len(load_capture(colmap_project, workspace=tmp_path / "kept").points) == 200
+
+
+def numbers_of(capture):
+    return ["".join(view.name[1] for view in views) for views in capture[:2]]
+
+
+@pytest.mark.parametrize(
+    ("lists", "split", "note"),
+    [
+        ({"train": "012345", "val": "678", "test": "678"}, ["012345", "678"], None),
+        ({"train": "0123", "val": "45", "test": "37"}, ["0123", "7"], "nor to test: 04.png"),
+        ({"train": "0123456"}, ["0123456", "78"], None),
+        ({"val": "39"}, ["01245678", "3"], "have no pose: ./images/09.png"),
+    ],
+)
+def test_listed_splits(colmap_project, still_life, recwarn, lists, split, note):
+    lists = {f"{part}_filenames": [f"./images/0{n}.png" for n in x] for part, x in lists.items()}
+    views = [*still_life.train, *still_life.test]
+    file = write_transforms(colmap_project, views, **lists, **INTRINSICS)
+    assert numbers_of(load_capture(file)) == split
+    assert [note in str(each.message) for each in recwarn] == [True] * bool(note)
+    assert numbers_of(load_capture(file, split_lists="ignore")) == ["1234567", "08"]
+
+
+def test_a_models_list_of_tests(colmap_project):
+    (colmap_project / "sparse/0/test.txt").write_bytes(b"02.png\r\n05\r\n")
+    assert numbers_of(load_capture(colmap_project)) == ["0134678", "25"]
+
+
+@pytest.mark.parametrize(("tag", "size"), [(3, {"w": 64, "h": 48}), (6, {})])
+def test_a_tag_that_the_size_cannot_decide_is_named(colmap_project, still_life, tag, size):
+    (tags := Image.Exif())[0x112] = tag
+    Image.open(file := colmap_project / "images/01.png").save(file, exif=tags)
+    file = write_transforms(colmap_project, still_life.train, fl_x=60, **size)
+    with pytest.warns(UserWarning, match="the orientation tag of 01.png is ignored"):
+        assert torch.equal(load_capture(file).test[0].image, still_life.train[0].image)
 
 
 def test_foxs_two_descriptions_agree():

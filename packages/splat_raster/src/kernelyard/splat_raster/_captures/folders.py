@@ -28,7 +28,7 @@ def with_slashes(name: str) -> PurePosixPath:
     return PurePosixPath(name.replace("\\", "/"))
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """The same for all spellings that macOS or Windows would take for one name."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -65,13 +65,13 @@ class Finder:
         parent = self.respelled(path.parent)
         if _exists(same := parent / path.name):
             return same
-        return _only(self._by_name(parent).get(_folded(path.name), []), path) or same
+        return _only(self._by_name(parent).get(folded(path.name), []), path) or same
 
     def scaled_folders(self, folder: Path) -> list[Path]:
         """The folder, and if it is `images` or `masks`, any such as `images_2` beside it."""
         if folder not in self._scaled:
             found = self.respelled(folder)
-            kind = _folded(folder.name)
+            kind = folded(folder.name)
             beside = self._by_name(found.parent) if kind in ("images", "masks") else {}
             others = [
                 paths[0] for name, paths in beside.items() if re.fullmatch(rf"{kind}_\d+", name)
@@ -109,7 +109,7 @@ class Finder:
             if any(map(_exists, self.scaled_folders(own_folder))):
                 return  # the name is right, and the file is missing
             # Beside the capture, another folder's name means other pictures: "depth/a.png".
-            if len(parts) == 2 and _folded(parts[0]) not in ("..", _folded(folder.resolve().name)):
+            if len(parts) == 2 and folded(parts[0]) not in ("..", folded(folder.resolve().name)):
                 return
         for start in range(1, len(parts)):
             yield (home, *parts[start:])
@@ -129,7 +129,7 @@ class Finder:
             return found
         self.absent.append(found)
         stem = path.stem if _is_picture(path) else path.name
-        matches = self._by_stem(found.parent).get(_folded(stem), [])
+        matches = self._by_stem(found.parent).get(folded(stem), [])
         # Files that differ in their suffix alone are one picture, and any of them will do.
         spellings = {match.stem: match for match in matches}
         return spellings.get(stem) or _only(list(spellings.values()), path)
@@ -139,7 +139,7 @@ class Finder:
             self._names[folder] = {}
             with suppress(OSError, ValueError):  # it is not there, or not ours to list
                 for path in sorted(folder.iterdir()):
-                    self._names[folder].setdefault(_folded(path.name), []).append(path)
+                    self._names[folder].setdefault(folded(path.name), []).append(path)
         return self._names[folder]
 
     def _by_stem(self, folder: Path) -> dict[str, list[Path]]:
@@ -147,5 +147,5 @@ class Finder:
             self._stems[folder] = {}
             for path in sorted(path for paths in self._by_name(folder).values() for path in paths):
                 if _is_picture(path) and path.is_file():
-                    self._stems[folder].setdefault(_folded(path.stem), []).append(path)
+                    self._stems[folder].setdefault(folded(path.stem), []).append(path)
         return self._stems[folder]

@@ -1,6 +1,7 @@
 """Working out which kind of capture a path holds, and calling its reader."""
 
 import errno
+import re
 import warnings
 from collections import defaultdict
 from pathlib import Path
@@ -9,10 +10,13 @@ from . import colmap, transforms
 from .colmap_library import has_pycolmap
 from .folders import Finder, pictures_in
 from .mask_files import files_of_masks
+from .points import with_points_beside
 from .renderings import is_rendering
 from .shots import Shot, Survey, note_left_out
+from .unread_poses import note_unread_poses
 
 _FOLDERS_ABOVE = 3  # searched for pictures: enough to get from colmap/sparse/0 to the project
+_TRANSFORMS = re.compile(r".*transforms.*(?<!\.record)(?<!\.orbit)\.json", re.IGNORECASE)
 
 
 def _model_under(folder: Path) -> Path | None:
@@ -38,15 +42,7 @@ def _images_for(model: Path) -> Path:
     return next((folder for folder in above if pictures_in(folder)), above[-1] / "images")
 
 
-def _from_transforms(file: Path) -> Survey:
-    """Reads a transforms.json, with any file of test views or COLMAP model that goes with it."""
-    found = transforms.read(file)
-    tests = file.with_name(file.name.replace("_train", "_test"))
-    if tests != file and tests.is_file():
-        more = transforms.read(tests, held_out=True)
-        found = found._replace(
-            shots=found.shots + more.shots, sources=[*found.sources, *more.sources]
-        )
+def _with_colmaps_points(file: Path, found: Survey) -> Survey:
     model = _model_under(file.parent / "colmap" / "sparse")
     if found.points is not None or not model:
         return found
@@ -69,6 +65,18 @@ def _from_transforms(file: Path) -> Survey:
     )
 
 
+def _from_transforms(file: Path) -> Survey:
+    """Reads a transforms.json, with any file of test views or of points that goes with it."""
+    found = transforms.read(file)
+    tests = file.with_name(file.name.replace("_train", "_test"))
+    if tests != file and tests.is_file():
+        more = transforms.read(tests, held_out=True)
+        found = found._replace(
+            shots=found.shots + more.shots, sources=[*found.sources, *more.sources]
+        )
+    return with_points_beside(_with_colmaps_points(file, found), [file.parent])
+
+
 def _bare_photographs(path: Path) -> list[Path]:
     """Our own renderings count as photographs only where there is nothing else."""
     folders = (path / "images", path / "input", path, Finder().respelled(path / "images"))
@@ -79,15 +87,32 @@ def _bare_photographs(path: Path) -> list[Path]:
     return next(filter(None, listings), [])
 
 
-def _note_unread_poses(path: Path) -> None:
-    """Found poses have coordinates of their own, which a user who has poses would not expect."""
-    if names := sorted(file.name for file in path.glob("transforms*.json")):
-        warnings.warn(
-            f"{path}: {names[0]} is read only if you name it as the capture", stacklevel=2
-        )
-    elif names := sorted(file.name for file in path.glob("*.xml")):
-        message = f"any poses in {names[0]} are not read; export them for COLMAP to use them"
-        warnings.warn(f"{path}: {message}", stacklevel=2)
+def _only_transforms(path: Path) -> Path | None:
+    """Such as transforms_undistorted.json, unless there are several to choose from."""
+    names = {file.name for file in path.glob("[!.]*") if _TRANSFORMS.fullmatch(file.name)}
+    for name in [name for name in names if "_train" in name]:
+        names -= {name.replace("_train", "_test"), name.replace("_train", "_val")}
+    return path / names.pop() if len(names) == 1 else None
+
+
+def _without_usual_poses(path: Path) -> Survey:
+    """Reads a folder that has neither a COLMAP model nor a file called transforms.json."""
+    photographs = _bare_photographs(path)
+    if file := _only_transforms(path):
+        try:
+            found = _from_transforms(file)
+        except ValueError as error:
+            if not photographs:
+                raise
+            warnings.warn(f"{error}; so its poses are not used", stacklevel=2)
+        else:
+            if not photographs or any(shot.files for shot in found.shots):
+                return found._replace(passed_over=photographs)
+            warnings.warn(f"{file}: none of its pictures is there, so it is not used", stacklevel=2)
+    note_unread_poses(path, photographs[0].parent if photographs else path, named_already=file)
+    if not photographs:
+        raise ValueError(f"{path}: it holds no COLMAP model, no transforms.json and no photographs")
+    return Survey([], unposed=photographs)
 
 
 def _read(path: Path) -> Survey:
@@ -106,10 +131,7 @@ def _read(path: Path) -> Survey:
             return _from_transforms(path / name)
     if model := _model_under(path / "colmap" / "sparse") or _model_under(path):
         return colmap.read(model, _images_for(model))
-    if files := _bare_photographs(path):
-        _note_unread_poses(path)
-        return Survey([], unposed=files)
-    raise ValueError(f"{path}: it holds no COLMAP model, no transforms.json and no photographs")
+    return _without_usual_poses(path)
 
 
 def _without_rivals(path: Path, shots: list[Shot]) -> list[Shot]:

@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 
 from .._formats.files import PathName
-from .._runtime import as_path, require_libraries
+from .._runtime import as_path, require_libraries, some_of
 from .capture import Capture
 from .colmap_library import require_pycolmap
 from .coordinates import Coordinates, coordinates_for
@@ -29,12 +29,19 @@ def with_poses(found: Survey, workspace: Path | None, *, for_scene: Path | None 
     """Poses bare photographs, as `photographs.read` does. Other captures stay as they are."""
     from . import photographs
 
+    if kept := photographs.kept_model(found.passed_over, workspace, for_scene):
+        message = f"the poses in {kept} were found earlier, and are used; delete them to use these"
+        warnings.warn(f"{found.sources[0]}: {message}", stacklevel=2)
+        return photographs.read(found.passed_over, workspace, for_scene)
     return photographs.read(found.unposed, workspace, for_scene) if found.unposed else found
 
 
 def split(shots: Sequence[Shot], holdout: int, *, split_lists: str = "use") -> list[Shot]:
     """Marks every so many of the pictures that are there as held out, unless the capture does."""
     if split_lists == "use":
+        if unused := sorted(shot.name for shot in shots if shot.listed == "unused"):
+            message = f"left out for being listed neither to train nor to test: {some_of(unused)}"
+            warnings.warn(message, stacklevel=2)
         used = (shot for shot in shots if shot.listed != "unused")
         shots = [shot._replace(held_out=shot.held_out or shot.listed == "test") for shot in used]
     present = sorted((shot for shot in shots if shot.files), key=lambda shot: shot.name)

@@ -86,6 +86,19 @@ def _read_model(model: Path, folder: Path) -> Survey:
     return found._replace(shots=[shot._replace(way_up="stored") for shot in found.shots])
 
 
+def kept_model(
+    files: Sequence[Path], workspace: Path | None, for_scene: Path | None
+) -> Path | None:
+    """The model in `workspace` that was found for these photographs, if there is one."""
+    if not (files and workspace):
+        return None
+    # Earlier releases counted renderings among the photographs. A checkpoint may need the model
+    # that they named so, but a finished scene is older than its renderings.
+    names = [_model_name(pictures_in(files[0].parent)), _model_name(files)]
+    models = (workspace / name for name in (reversed(names) if for_scene else names))
+    return next(filter(colmap.model_suffix, models), None)
+
+
 def read(files: Sequence[Path], workspace: Path | None, for_scene: Path | None) -> Survey:
     """Finds the poses of one folder's photographs, unless `workspace` has them already.
 
@@ -98,12 +111,8 @@ def read(files: Sequence[Path], workspace: Path | None, for_scene: Path | None) 
         raise ValueError(
             f"{folder}: finding poses takes three photographs, and it has {len(files)}"
         )
-    # Earlier releases counted renderings among the photographs. A checkpoint may need the model
-    # that they named so, but a finished scene is older than its renderings.
-    names = [_model_name(pictures_in(folder)), _model_name(files)]
-    for name in reversed(names) if for_scene else names:
-        if workspace and colmap.model_suffix(workspace / name):
-            return _read_model(workspace / name, folder)
+    if kept := kept_model(files, workspace, for_scene):
+        return _read_model(kept, folder)
     if for_scene:
         workspace = None
         warnings.warn(

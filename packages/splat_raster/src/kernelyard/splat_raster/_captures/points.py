@@ -1,6 +1,7 @@
 """A PLY of points to start from, as nerfstudio and laser scanners write them."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,30 @@ from torch import Tensor
 
 from .._formats.ply import read_tables
 from .._runtime import blaming
+from .folders import Finder
+from .shots import Survey
+
+_USUAL_NAMES = ("points3D.ply", "sparse_pc.ply")
+_CHANNEL_NAMES: Sequence[Sequence[str]] = (
+    ("red", "green", "blue"),
+    ("diffuse_red", "diffuse_green", "diffuse_blue"),
+    ("r", "g", "b"),
+)
+_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**16 - 1, 2**32 - 1)
+_MOST_OF_SHARES = 1.5  # floats in 0..1 may overshoot
+
+
+def as_colours(levels: Tensor, *, are_whole: bool) -> Tensor:
+    """Brings levels to float32 in 0..1. Their range tells their depth: scanners store 8 bits in 16.
+
+    Args:
+        are_whole: whether they were stored as integers, and so are not in 0..1 already.
+    """
+    levels = levels.float().nan_to_num(0, posinf=0).clamp(min=0)
+    most = float(levels.max())
+    if most <= _MOST_OF_SHARES and not are_whole:
+        return levels.clamp(max=1)
+    return levels / next((white for white in _WHITES if most <= white), most)
 
 
 def read_points(file: Path) -> tuple[Tensor | None, Tensor | None]:
@@ -18,9 +43,24 @@ def read_points(file: Path) -> tuple[Tensor | None, Tensor | None]:
     with file.open("rb") as stream, blaming(file.name):
         if not (table := read_tables(stream, ["vertex"]).get("vertex")):
             raise ValueError("it has no 'vertex' element")
-        channels = ["red", "green", "blue"] if "red" in table.names else []
-        points, colors = table.columns(["x", "y", "z"], channels, dtype=np.float64)
-    if not colors.numel():
+        channels = next((names for names in _CHANNEL_NAMES if names[0] in table.names), ())
+        points, levels = table.columns(["x", "y", "z"], channels, dtype=np.float64)
+    if not levels.numel():
         return points, None
-    colors = colors.float()
-    return points, colors / 255 if colors.max() > 1 else colors
+    return points, as_colours(levels, are_whole=table.type_of(channels[0]).kind != "f")
+
+
+def with_points_beside(found: Survey, folders: Sequence[Path]) -> Survey:
+    """People with known poses and a scanned cloud leave the capture's own points empty."""
+    if found.points is not None:
+        return found
+    finder = Finder()
+    places = (finder.respelled(folder / name) for folder in folders for name in _USUAL_NAMES)
+    if not (cloud := next((place for place in places if place.is_file()), None)):
+        return found
+    with blaming(cloud.parent):
+        points, colors = read_points(cloud)
+    sources = [*found.sources, cloud]
+    return found._replace(
+        points=points, colors=colors, sources=sources, points_unread_by_format_1=True
+    )

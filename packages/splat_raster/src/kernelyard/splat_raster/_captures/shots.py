@@ -68,6 +68,9 @@ class Survey(NamedTuple):
     """The capture's other files, and the places of those that it names but lacks."""
     unposed: Sequence[Path] = ()
     """Bare photographs. Until their poses have been found, there are no shots."""
+    passed_over: Sequence[Path] = ()
+    """The photographs of a folder whose poses came from a file under an unusual name. Poses that
+    were found and kept for them outrank that file, since a scene or a checkpoint may need them."""
     points_unread_by_format_1: bool = False
 
     def pictures(self) -> list[Shot]:

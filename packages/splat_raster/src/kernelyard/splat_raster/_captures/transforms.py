@@ -15,6 +15,7 @@ from .folders import Finder, with_slashes
 from .pictures import size_of
 from .points import read_points
 from .shots import FOUR_RADIAL_TERMS, PANORAMA, Lens, Shot, Survey
+from .split_lists import with_lists
 
 _MAX_BYTES = 2**28
 _PINHOLES = ("OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
@@ -164,6 +165,13 @@ def _shot(frame: Frame, finder: Finder, folder: Path, held_out: bool) -> Shot:
     )
 
 
+def _names(document: Frame, key: str) -> list[str]:
+    names = document.get(key) or []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"{key}: expected a list of paths, got {names!r:.40}")
+    return names
+
+
 def read(file: Path, *, held_out: bool = False) -> Survey:
     """Reads one file. `held_out` marks its frames as the capture's own test views."""
     finder, shots = Finder(), []
@@ -172,6 +180,8 @@ def read(file: Path, *, held_out: bool = False) -> Survey:
         for number, frame in enumerate(document["frames"]):
             with blaming(f"frame {number}"):
                 shots.append(_shot(document | frame, finder, file.parent, held_out))
+        lists = {part: _names(document, f"{part}_filenames") for part in ("train", "val", "test")}
+        shots = with_lists(file, shots, **lists)
         cloud = document.get("ply_file_path")
         if not cloud or not isinstance(cloud, str):
             return Survey(shots, sources=[file, *finder.absent])
