@@ -31,6 +31,8 @@ class View(_ViewFields):
     """The point of the capture's world that the camera's pose is measured from."""
     # Reads the whole capture again by the rules of format 1 checkpoints. `load_capture` sets it.
     _read_as_format_1: "Callable[[], Capture] | None" = None
+    # Set where the pixels are mapped from a file.
+    _drop_pages: Callable[[], None] | None = None
 
     def __new__(
         cls,
@@ -61,6 +63,8 @@ class View(_ViewFields):
 
     def _let_go(self) -> None:
         """Tells a view that its pixels are not needed for a while, so they may leave memory."""
+        if self._drop_pages:
+            self._drop_pages()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the view alone, and not the way back to its files."""

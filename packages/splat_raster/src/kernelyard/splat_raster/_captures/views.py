@@ -21,6 +21,7 @@ from .pictures import Photograph, read_photograph
 from .reading import Reading
 from .resampling import StandIn
 from .shots import Shot, note_left_out
+from .spool import Spool, Spooled
 
 _MAX_THREADS = 8
 _CACHED_LENSES = 8  # each holds two floats a pixel
@@ -76,7 +77,7 @@ def views_of(
     animated: list[Path] = []
     doubtful: list[str] = []
 
-    def read(shot: Shot) -> list[View]:
+    def read(shot: Shot) -> Sequence[View | Spooled]:
         photograph = read_photograph(shot, reading)
         if photograph.is_animated:
             animated.append(photograph.file)
@@ -85,16 +86,17 @@ def views_of(
         with blaming(photograph.file):
             cameras = cached_stand_ins_for(shot.lens, photograph.size, crop_fisheyes=crop_fisheyes)
             views = [_view(shot, photograph, camera, coordinates) for camera in cameras]
-        return [view for view in views if view.mask is None or view.mask.any()]
+        return spool.keep([view for view in views if view.mask is None or view.mask.any()])
 
     pool = ThreadPoolExecutor(min(_MAX_THREADS, torch.get_num_threads()))
-    try:
-        with without_decoder_warnings():
-            loaded = list(zip(shots, pool.map(read, shots), strict=True))
-    finally:
-        pool.shutdown(cancel_futures=True)  # after an error or Ctrl-C, the rest are not read
+    with Spool(len(shots)) as spool, without_decoder_warnings():
+        try:
+            kept = list(zip(shots, pool.map(read, shots), strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)  # after an error or Ctrl-C, the rest are not read
+        loaded = [(shot, spool.restore(view)) for shot, views in kept for view in views]
     note_first_frames_only(sorted(animated))
     _note_doubtful_tags(path, sorted(doubtful))
-    masked_out = [shot.name for shot, views in loaded if not views]
+    masked_out = [shot.name for shot, views in kept if not views]
     _note_masked_out(path, masked_out, of=len(shots), reading=reading)
-    return [(shot, view) for shot, views in loaded for view in views]
+    return loaded
