@@ -1,10 +1,11 @@
 """Fuzzes the file parsers that this project wrote. Each must read its input, or refuse it."""
 
 import argparse
+import base64
 import gzip
 import importlib.util
-import io
 import json
+import struct
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,6 @@ from pathlib import Path
 
 import pycolmap
 import torch
-import zstandard
 from examples.classify import idx
 from PIL import Image
 
@@ -32,13 +32,17 @@ def parser(name):
     return lambda make: PARSERS.setdefault(name, make)
 
 
-def saved(path):
+def saved(path, **options):
     fields = (torch.rand(3, *shape) for shape in ([3], [4], [3], []))
-    save(path, Gaussians(*fields, sh=torch.rand(3, 1 if path.suffix == ".splat" else 4, 3)))
+    scene = Gaussians(*fields, sh=torch.rand(3, 1 if path.suffix == ".splat" else 4, 3))
+    holds_marks = path.suffix not in (".splat", ".spz")
+    save(
+        path, scene.marked(antialiased=True, origin=(1, 2, 3)) if holds_marks else scene, **options
+    )
     return path
 
 
-for _ending in ("ply", "compressed.ply", "splat"):
+for _ending in ("ply", "compressed.ply", "splat", "sog", "glb"):
     parser(_ending)(lambda folder, end=_ending: (saved(folder / f"a.{end}"), load))
 
 
@@ -67,12 +71,35 @@ def spz(folder):
 
 @parser("zstd.spz")
 def zstd_spz(folder):
-    plain = io.BytesIO((path := spz(folder)[0]).read_bytes())
-    header, arrays = bytearray(plain.read(16)), [plain.read(3 * n) for n in (9, 1, 3, 3, 4, 9)]
-    header[4], header[15], streams = 4, len(arrays), list(map(zstandard.compress, arrays))
-    sizes = [len(x) for pair in zip(streams, arrays, strict=True) for x in pair]
-    table = b"".join(n.to_bytes(8, "little") for n in sizes)
-    path.write_bytes(header + (20).to_bytes(4, "little") + table + b"".join(streams))
+    content = bytearray(saved(path := folder / "a.spz", spz_version=4).read_bytes())
+    content[14], content[16] = 3, 44  # it is antialiased, and has a record of its axes
+    content[32:32] = struct.pack("<III", 0xADBE0003, 4, 6)
+    path.write_bytes(content)
+    return path, load
+
+
+@parser("meta.json")
+def sog_meta(folder):
+    """With short numbers, so that changes reach more than the codebooks."""
+    path = saved(folder / "meta.json")
+    path.write_text(json.dumps(json.loads(path.read_text(), parse_float=lambda x: int(float(x)))))
+    return path, load
+
+
+@parser("sog.webp")
+def sog_picture(folder):
+    return saved(folder / "meta.json").with_name("quats.webp"), lambda _: load(folder / "meta.json")
+
+
+@parser("gltf")
+def gltf(folder):
+    document = json.loads(saved(path := folder / "a.gltf").read_text())
+    (buffer,) = document["buffers"]
+    (folder / "a.bin").write_bytes(base64.b64decode(buffer["uri"].partition(",")[2]))
+    buffer["uri"] = "a.bin"
+    parent = {"children": [1], "matrix": torch.eye(4).int().flatten().tolist()}
+    child = {"mesh": 0, "rotation": [1, 0, 0, 2], "scale": [1, 2, 1], "translation": [1, 2, 3]}
+    path.write_text(json.dumps(document | {"nodes": [parent, child]}))
     return path, load
 
 

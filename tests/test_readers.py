@@ -62,6 +62,16 @@ def oversized(folder):
         ("something else.splat", b"", 2**32, "not a .splat"),
         ("rows.spz", gzip.compress(spz(b"NGSP", 3, 2**30, 3, 12, 0, 0)), 0, "the limit"),
         ("bomb.spz", gzip.compress(spz(b"NGSP", 3, 2**27, 3, 12, 0, 0)), 0, "too many for"),
+        ("meta.json", b"{", large, "the limit"),
+        ("large.sog", b"PK\x03\x04", large, "cut off or damaged"),
+        ("large.gltf", b"{", large, "the limit"),
+        ("values.gltf", b"[" + b"[]," * 2**22, 0, "the limit"),
+        (
+            "large.glb",
+            struct.pack("<4sIII4s", b"glTF", 2, 2**32 - 1, 2**31, b"JSON"),
+            large,
+            "limit",
+        ),
     ]:
         scene = holding(folder / name, start, size)
         yield "kernelyard.splat_raster", ["convert", scene, folder / "out.ply"], said

@@ -33,7 +33,7 @@ def command(*arguments):
 def text_ply(path, *, comments=(), after="", **columns):
     """Two Gaussians. A column is a type and its values, or None to leave a usual one out."""
     usual = ["x", "y", "z", "opacity", *(f"{n}_{i}" for n in ("f_dc", "rot") for i in range(3))]
-    whole = {name: ("float", 1, 1) for name in [*usual, "rot_3"]}
+    whole = dict.fromkeys([*usual, "rot_3"], ("float", 1, 1))
     whole |= {f"scale_{i}": ("float", -4, -4) for i in range(3)}
     whole = {name: column for name, column in (whole | columns).items() if column}
     lines = ["ply", "format ascii 1.0", *(f"comment {c}" for c in comments), "element vertex 2"]
@@ -43,7 +43,7 @@ def text_ply(path, *, comments=(), after="", **columns):
     return path
 
 
-@pytest.mark.parametrize("name", ["a.ply", "a.compressed.ply"])
+@pytest.mark.parametrize("name", ["a.ply", "a.compressed.ply", "a.sog", "a.glb"])
 @pytest.mark.parametrize("marks", [{}, {"antialiased": True}, {"origin": UTM}])
 def test_marks_are_kept(tmp_path, name, marks):
     save(tmp_path / name, original := scene().marked(**marks))
@@ -109,6 +109,20 @@ def test_convert_keeps_the_vertical_axis_and_names_what_it_drops(tmp_path, capsy
     assert b"\ncomment Vertical Axis: z\n" in (tmp_path / "b.ply").read_bytes()
     assert command("convert", tmp_path / "b.ply", tmp_path / "b.spz") == 0
     assert "cannot hold the vertical axis, which is z" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("vertical", ["x", "z"])
+def test_a_gltf_stands_upright_and_comes_back_as_it_was(tmp_path, vertical):
+    place = {"x": ("float", 1, 0), "y": ("float", 0, 0), "z": ("float", 0, 1)}
+    source = text_ply(tmp_path / "a.ply", comments=[f"Vertical Axis: {vertical}"], **place)
+    path = tmp_path / "a.gltf"
+    assert command("convert", source, path) == 0
+    assert command("convert", path, tmp_path / "b.ply") == 0
+    assert f"Vertical Axis: {vertical}".encode() in (tmp_path / "b.ply").read_bytes()
+    assert_near(load(tmp_path / "b.ply").means, load(source).means)
+    # Other programs know nothing of our marks. To them the vertical is a PLY's -y.
+    path.write_text(path.read_text().replace('"kernelyard"', '"another"'))
+    assert_near(load(path).means["xz".index(vertical)], torch.tensor([0.0, -1, 0]))
 
 
 @pytest.mark.parametrize(("kind", "full"), [("uchar", 255), ("ushort", 65535), ("float", 1.0)])

@@ -8,7 +8,7 @@ import torch
 from kernelyard.splat_raster import Cameras, Gaussians, load, render, save
 from kernelyard_testing import assert_near, shared_file
 
-ENDINGS = [".ply", ".compressed.ply", ".splat", ".spz"]
+ENDINGS = [".ply", ".compressed.ply", ".splat", ".spz", ".sog", "/meta.json", ".glb", ".gltf"]
 SCENES = "data/splat_raster/scenes/banana_trained"
 
 
@@ -55,8 +55,9 @@ def test_a_ply_is_exact(through, device, count, degree):
 def test_quantised_formats_render_alike(through, ending, count):
     original = scene(count, 0 if ending == ".splat" else 3)
     again = through(ending, original)
-    assert again.sh.shape == original.sh.shape
+    assert len(again.means) == count
     if count:
+        assert again.sh.shape == original.sh.shape
         assert_near(again.means.sort(0).values, original.means.sort(0).values, 2e-3)
     assert count < 256 or psnr(original, again) > 37
 

@@ -3,40 +3,51 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .._formats.axes import SPZ_AXES
 from .._formats.files import Export, save
+from .._records.record import sha256_of
 from .._records.store import find_record, record_beside, save_with_record
-from .._runtime import require_apart
-from .options import SCENE_HELP, add_scene, require_writable_scene
+from .._runtime import replacing, require_apart, uninterrupted
+from .options import OUTPUT_HELP, add_scene, open_scene, require_writable_scene
+from .trimming import add_trimming_options, check_trimming_options, trimmed
 
-SUMMARY = "write a scene in another format"
+SUMMARY = "write a scene in another format, or a part of it"
 LESS_MEMORY = "a machine with more"
 
 
 def add_options(parser: ArgumentParser) -> None:
     add_scene(parser)
-    parser.add_argument("output", type=Path, metavar="OUT", help=SCENE_HELP)
     add = parser.add_argument
-    add(
-        "--spz-axes",
-        choices=list(SPZ_AXES),
-        type=str.lower,
-        metavar="AXES",
-        help="of a SCENE that does not say: rub (right, up, back) by default, or a PLY's rdf",
-    )
+    add("output", type=Path, metavar="OUT", help=OUTPUT_HELP)
     add("--spz-version", type=int, choices=[3, 4], default=3, help="of OUT (%(default)s)")
+    add_trimming_options(parser)
 
 
 def run(options: Namespace) -> None:
-    from .._formats.kinds import read_scene
+    from .._formats.kinds import is_several_files
 
-    scene, output = options.scene, options.output
-    require_writable_scene(output)
-    require_apart(inputs=[scene], outputs=[output])
-    stored = read_scene(scene, spz_axes=options.spz_axes).scene
-    gaussians = Export.of(stored, spz_version=options.spz_version)
-    if found := find_record(scene):
-        require_apart(inputs=[scene, found.file], outputs=[output, record_beside(output)])
-        save_with_record(output, gaussians, found.record)
-    else:
+    output = options.output
+    check_trimming_options(options)
+    require_writable_scene(output, may_be_several_files=True)
+    require_apart(inputs=[options.scene], outputs=[output])
+    scene, _, inputs = open_scene(options)
+    count = len(scene.means)
+    scene = trimmed(scene, options)
+    gaussians = Export.of(scene, spz_version=options.spz_version)
+
+    outputs = [output]
+    if is_several_files(output):
+        outputs += output.parent.glob("*.webp")
+    if found := find_record(options.scene):
+        inputs, outputs = [*inputs, found.file], [*outputs, record_beside(output)]
+    require_apart(inputs=inputs, outputs=outputs)
+
+    if not found:
         save(output, gaussians)
+    elif is_several_files(output):
+        with uninterrupted(), replacing(record_beside(output)) as unfinished:
+            save(output, gaussians)
+            unfinished.write_text(found.record.as_json(sha256_of(output)))
+    else:
+        save_with_record(output, gaussians, found.record)
+    if len(scene.means) < count:
+        print(f"{output}: kept {len(scene.means):,} of {count:,} Gaussians")

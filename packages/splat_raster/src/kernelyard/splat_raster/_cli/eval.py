@@ -3,11 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .._formats.files import load
 from .._plugin import command_device
 from .._runtime import require_apart, require_writable
 from .captures import SceneCapture, add_record_options
-from .options import add_antialiased, add_capture, add_common, add_json, add_scene
+from .options import add_antialiased, add_capture, add_common, add_json, add_scene, open_scene
 from .report import report
 
 SUMMARY = "score a scene on a capture's held-out views"
@@ -30,10 +29,11 @@ def run(options: Namespace) -> None:
     if options.output:
         require_writable(options.output, outputs.PICTURE_ENDINGS)
     device = command_device(options.device)
-    gaussians = load(options.scene).to(device)
+    scene, _, scene_files = open_scene(options)
+    gaussians = scene.gaussians().to(device)
     source = SceneCapture(options)
     if options.output:
-        require_apart(inputs=[options.scene, *source.files], outputs=[options.output])
+        require_apart(inputs=[*scene_files, *source.files], outputs=[options.output])
     capture, trained_on = source.load(with_new_pictures=False)
     report(
         gaussians,

@@ -1,17 +1,39 @@
 """The options that several subcommands share, and the files that they name."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from .._runtime import require_writable
+from .._formats.axes import SPZ_AXES
+from .._formats.stored import Loaded
+from .._runtime import FileError, require_writable
 from .reading import add_reading_options
 
-SCENE_HELP = "a .ply, .compressed.ply, .splat or .spz file"
+SCENE_HELP = "a .ply, .compressed.ply, .splat, .spz, .sog, .glb or .gltf file"
+OUTPUT_HELP = f"{SCENE_HELP}, or FOLDER/meta.json for an unzipped SOG"
 CAPTURE_HELP = "a COLMAP project, a transforms.json or its folder, or a folder of photographs"
 
 
 def add_scene(parser: ArgumentParser) -> None:
-    parser.add_argument("scene", type=Path, metavar="SCENE", help=SCENE_HELP)
+    parser.add_argument(
+        "scene", type=Path, metavar="SCENE", help=f"{SCENE_HELP}, or SOG's meta.json"
+    )
+    add_spz_axes(parser)
+
+
+def add_spz_axes(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--spz-axes",
+        choices=list(SPZ_AXES),
+        type=str.lower,
+        metavar="AXES",
+        help="of an .spz that does not say: rub (right, up, back) by default, or a PLY's rdf",
+    )
+
+
+def open_scene(options: Namespace) -> Loaded:
+    from .._formats.kinds import read_scene
+
+    return read_scene(options.scene, spz_axes=options.spz_axes)
 
 
 def add_capture(parser: ArgumentParser) -> None:
@@ -41,8 +63,9 @@ def beside(scene: Path, ending: str) -> Path:
     return scene.with_name(scene.stem.removesuffix(".compressed") + ending)
 
 
-def require_writable_scene(path: Path) -> None:
-    from .._formats.kinds import format_named
+def require_writable_scene(path: Path, *, may_be_several_files: bool = False) -> None:
+    from .._formats.kinds import is_several_files
 
-    format_named(str(path))
+    if is_several_files(path) and not may_be_several_files:  # it raises for an unknown ending
+        raise FileError(path, "only `convert` writes an unzipped SOG; write a .sog here")
     require_writable(path)

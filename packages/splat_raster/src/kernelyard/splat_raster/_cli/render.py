@@ -9,14 +9,13 @@ from pathlib import Path
 from torch import Tensor
 
 from .._captures.capture import View
-from .._formats.files import load
 from .._plugin import command_device
 from .._rendering.pictures import as_bytes, camera_for, picture
 from .._runtime import as_int, require_apart, require_writable
 from .._scene import Cameras, Gaussians
 from .._viewing.orbit import Orbit, along_cameras, around_scene
 from .captures import SceneCapture, add_record_options
-from .options import CAPTURE_HELP, add_antialiased, add_common, add_scene, beside
+from .options import CAPTURE_HELP, add_antialiased, add_common, add_scene, beside, open_scene
 
 SUMMARY = "draw a picture, a capture's views or an orbit"
 LESS_MEMORY = "a smaller --size, or a larger --downscale"
@@ -112,10 +111,11 @@ def run(options: Namespace) -> None:
     if not to_folder:
         require_writable(output, outputs.PICTURE_ENDINGS + outputs.VIDEO_ENDINGS)
     device = command_device(options.device)
-    gaussians = load(options.scene).to(device)
+    scene, _, scene_files = open_scene(options)
+    gaussians = scene.gaussians().to(device)
     source = SceneCapture(options) if options.capture else None
     inputs = [
-        options.scene,
+        *scene_files,
         beside(options.scene, ".orbit.json"),
         *(source.files if source else []),
     ]

@@ -12,6 +12,11 @@ _PLY_AXES = "rdf"
 def in_other_axes(scene: Stored, axes: str) -> Stored:
     """Converts between one of `SPZ_AXES` and a PLY's, either way. Only signs change."""
     x, y, z = (1 if theirs == ours else -1 for theirs, ours in zip(axes, _PLY_AXES, strict=True))
+    return flipped(scene, x, y, z)
+
+
+def flipped(scene: Stored, x: int, y: int, z: int) -> Stored:
+    """Multiplies each axis by 1 or -1."""
 
     def sign(degree: int, order: int) -> int:
         """The harmonic holds the real part of (x + iy)^m, or for m < 0 the imaginary one."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from . import stored
-from .marks import as_comments
+from .marks import Marks, as_comments
 from .plain_ply import numbered, rest_columns, rest_names
 from .ply import Layout, Table, write_header, write_rows
 from .precision import note_coarse_positions
@@ -48,7 +48,7 @@ def _range_names(axes: tuple[str, ...]) -> tuple[list[str], list[str]]:
     return [f"min_{axis}" for axis in axes], [f"max_{axis}" for axis in axes]
 
 
-def read(chunks: Table, vertices: Table, rest: Table | None) -> Stored:
+def read(chunks: Table, vertices: Table, rest: Table | None, marks: Marks) -> Stored:
     """Decodes the elements "chunk", "vertex" and, if the file has one, "sh"."""
     count = vertices.rows
     if chunks.rows < math.ceil(count / _CHUNK):
@@ -58,29 +58,36 @@ def read(chunks: Table, vertices: Table, rest: Table | None) -> Stored:
     if rest is not None and rest.names and rest.rows != count:
         raise ValueError(f"expected an 'sh' row for each of {count} vertices, got {rest.rows}")
     (words,) = vertices.columns(_WORDS, dtype=np.int64)
-    position, rotation, scale, color = words.T
-    chunk_of = torch.arange(count, device="cpu") // _CHUNK
-
-    def within_range(fractions: Tensor, axes: tuple[str, ...]) -> Tensor:
-        low, high = chunks.columns(*_range_names(axes))
-        return torch.lerp(low[chunk_of], high[chunk_of], fractions)
-
-    rgb, opacities = _as_fractions(color, _RGBA_BITS).split([3, 1], 1)
-    if "min_r" in chunks.names:  # older files have no ranges of colours
-        rgb = within_range(rgb, _COLOUR_AXES)
-    sh = stored.as_dc(rgb)
+    levels = words.new_empty(count, 0)
     if rest is not None and rest.names:
-        (levels,) = rest.columns(rest_names(rest))
-        sh_rest = levels.mul_(2 * _HARMONIC_LIMIT / 255).sub_(_HARMONIC_LIMIT)
-        sh = torch.cat([sh, sh_rest.unflatten(1, (-1, 3))], 1)
-    smallest = (_as_fractions(rotation, _ROTATION_BITS) - 0.5) * math.sqrt(2)
-    return Stored(
-        means=within_range(_as_fractions(position, _VECTOR_BITS), _POSITION_AXES),
-        quats=stored.with_largest((rotation >> _LARGEST_SHIFT) & 3, smallest),
-        scales=within_range(_as_fractions(scale, _VECTOR_BITS), _SCALE_AXES),
-        opacities=stored.as_logits(opacities[:, 0]),
-        sh=sh,
-    )
+        (levels,) = rest.columns(rest_names(rest), dtype=np.uint8)
+    ranged: list[tuple[str, ...]] = [_POSITION_AXES, _SCALE_AXES]
+    if "min_r" in chunks.names:  # older files have no ranges of colours
+        ranged.append(_COLOUR_AXES)
+    ranges = {axes: chunks.columns(*_range_names(axes)) for axes in ranged}
+
+    def decode(rows: slice) -> Stored:
+        position, rotation, scale, color = words[rows].T
+        chunk_of = torch.arange(rows.start, rows.stop, device="cpu") // _CHUNK
+
+        def within_range(fractions: Tensor, axes: tuple[str, ...]) -> Tensor:
+            low, high = ranges[axes]
+            return torch.lerp(low[chunk_of], high[chunk_of], fractions)
+
+        rgb, opacities = _as_fractions(color, _RGBA_BITS).split([3, 1], 1)
+        if _COLOUR_AXES in ranges:
+            rgb = within_range(rgb, _COLOUR_AXES)
+        sh_rest = levels[rows].float() * (2 * _HARMONIC_LIMIT / 255) - _HARMONIC_LIMIT
+        smallest = (_as_fractions(rotation, _ROTATION_BITS) - 0.5) * math.sqrt(2)
+        return Stored(
+            means=within_range(_as_fractions(position, _VECTOR_BITS), _POSITION_AXES),
+            quats=stored.with_largest((rotation >> _LARGEST_SHIFT) & 3, smallest),
+            scales=within_range(_as_fractions(scale, _VECTOR_BITS), _SCALE_AXES),
+            opacities=stored.as_logits(opacities[:, 0]),
+            sh=torch.cat([stored.as_dc(rgb)[:, 0], sh_rest], 1).unflatten(1, (-1, 3)),
+        )
+
+    return Stored.empty(count, math.isqrt(levels.shape[1] // 3), marks).filled_by(decode)
 
 
 def _in_chunks(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -113,7 +120,7 @@ def _encode(scene: Stored) -> tuple[Tensor, Tensor, Tensor]:
 def write(file: BinaryIO, scene: Stored) -> None:
     scene = scene.for_quantising(degree=3)
     order = stored.morton_order(scene.means)
-    ranges, words, levels = map(torch.cat, zip(*map(_encode, scene.blocks(order)), strict=True))
+    ranges, words, levels = stored.joined(map(_encode, scene.blocks(order)), len(order))
     steps = ((ranges[:, 3:6] - ranges[:, :3]) / _field_maxima(_VECTOR_BITS)).amax(1)
     note_coarse_positions(scene, steps[order.argsort() // _CHUNK])
 

@@ -1,16 +1,18 @@
 """The table of scene formats, and reading or writing a file through it."""
 
+import os
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from .._runtime import blaming, replacing, some_of
-from . import compressed_ply, plain_ply, splat, spz
+from .._runtime import blaming, preparing, publishing, replacing, require_writable, some_of
+from . import compressed_ply, gltf, plain_ply, sog_files, splat, spz
 from .marks import Marks, from_comments
 from .ply import read_ply
 from .source import Source
-from .stored import Stored
+from .stored import Loaded, Stored
 
 
 class Format(NamedTuple):
@@ -26,13 +28,6 @@ class Format(NamedTuple):
     write: Callable[[BinaryIO, Stored], None] | None = None
     marks: Collection[str] = Marks._fields
     """The names of those that it can hold."""
-
-
-class Loaded(NamedTuple):
-    scene: Stored
-    format_name: str
-    files: list[Path]
-    """All that the scene was read from."""
 
 
 def _is_ply(source: Source) -> bool:
@@ -55,8 +50,7 @@ def _read_ply(source: Source) -> Stored:
         raise ValueError("not a file of Gaussians: it has no 'vertex' element")
     marks = from_comments(comments)
     if "chunk" in tables:
-        scene = compressed_ply.read(tables["chunk"], tables["vertex"], tables.get("sh"))
-        scene = scene._replace(marks=marks)
+        scene = compressed_ply.read(tables["chunk"], tables["vertex"], tables.get("sh"), marks)
     else:
         scene = plain_ply.read(tables["vertex"], marks)
     if scene.marks.origin != marks.origin:
@@ -71,6 +65,13 @@ def _read_ply(source: Source) -> Stored:
 
 _PLY = Format("PLY", _is_ply, _read_ply, (".ply",), plain_ply.write)
 _SPZ = Format("SPZ", _is_spz, spz.read, (".spz",), spz.write_version_3, marks=["antialiased"])
+_UNZIPPED_SOG = Format(
+    "SOG",
+    sog_files.is_unzipped,
+    sog_files.read_unzipped,
+    (f"/{sog_files.META}",),
+    sog_files.write_unzipped,
+)
 
 # The first match counts. The first bytes of a `.splat` are a coordinate, which can look like any
 # format's mark, so it is sniffed first. ".compressed.ply" comes before ".ply", which also fits it.
@@ -79,16 +80,32 @@ FORMATS = (
     Format("PLY", _is_ply, _read_ply, (".compressed.ply",), compressed_ply.write),
     _PLY,
     _SPZ,
+    Format("SOG", sog_files.is_zipped, sog_files.read_zipped, (".sog",), sog_files.write_zipped),
+    _UNZIPPED_SOG,
+    Format("glTF", gltf.is_gltf, gltf.read, (".glb",), gltf.write_glb),
+    Format("glTF", gltf.is_gltf, gltf.read, (".gltf",), gltf.write_text),
 )
+# What to say of a file that no format takes, by its name's ending.
+_NOT_AS_NAMED = {
+    ".spz": "not an .spz file: it starts with neither gzip's mark nor 'NGSP'",
+    ".sog": "not a SOG scene: it is no zip with a meta.json",
+    ".glb": "not a .glb file: it does not start with 'glTF'",
+    ".json": "not a scene: the only JSON files that are read are SOG's meta.json and .gltf",
+}
 
 
 def format_named(name: str) -> Format:
     """The format to write a file of this name in."""
     for candidate in FORMATS:
-        if name.lower().endswith(candidate.endings):
+        if f"/{Path(name).name.lower()}".endswith(candidate.endings):
             return candidate
     endings = sorted(ending for candidate in FORMATS for ending in candidate.endings)
     raise ValueError(f"{name}: expected a name that ends in {', '.join(endings)}")
+
+
+def is_several_files(path: Path) -> bool:
+    """Whether writing a scene there puts pictures beside it."""
+    return format_named(str(path)) is _UNZIPPED_SOG
 
 
 def _format_of(source: Source) -> Format:
@@ -97,8 +114,8 @@ def _format_of(source: Source) -> Format:
         source.file.seek(0)
         if matches:
             return candidate
-    if source.name.endswith(".spz"):
-        raise ValueError("not an .spz file: it starts with neither gzip's mark nor 'NGSP'")
+    if fault := _NOT_AS_NAMED.get(source.path.suffix.lower()):
+        raise ValueError(fault)
     return _PLY  # its reader allows a byte order mark before "ply", and names what is wrong
 
 
@@ -112,11 +129,27 @@ def read_scene(path: Path, *, spz_axes: str | None = None) -> Loaded:
         return Loaded(found.read(source), found.name, source.files)
 
 
+@contextmanager
+def _replacing_all(path: Path) -> Iterator[Path]:
+    """As `replacing`, with any files that are written beside that one. It is renamed last."""
+    with preparing(path) as folder:
+        yield folder / path.name
+        files = sorted(folder.iterdir(), key=lambda file: file.name == path.name)
+        for file in files:
+            require_writable(path.with_name(file.name))
+            with file.open("r+b") as written:
+                os.fsync(written.fileno())
+        with publishing(path):
+            for file in files:
+                file.replace(path.with_name(file.name))
+
+
 def write_scene(path: Path, scene: Stored, *, spz_version: int) -> None:
     chosen = format_named(str(path))
     write = spz.write_version_4 if chosen is _SPZ and spz_version == 4 else chosen.write
     assert write is not None
     for loss in scene.marks.losses(held=chosen.marks):
         warnings.warn(f"{path.name} cannot hold {loss}", stacklevel=3)
-    with replacing(path) as unfinished, unfinished.open("wb") as file:
+    staging = _replacing_all if chosen is _UNZIPPED_SOG else replacing
+    with staging(path) as unfinished, unfinished.open("wb") as file:
         write(file, scene)

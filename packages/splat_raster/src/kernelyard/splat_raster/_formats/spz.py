@@ -228,7 +228,7 @@ def _note_clipped_scales(scene: Stored) -> None:
         )
 
 
-def _encode(scene: Stored, version: int) -> tuple[_Header, list[bytes]]:
+def _encode(scene: Stored, version: int) -> tuple[_Header, list[memoryview]]:
     """The header, and those of the six arrays that have any bytes."""
     scene = scene.for_quantising(degree=4 if version == 4 else 3)
     fraction_bits = _fraction_bits(scene)
@@ -248,19 +248,18 @@ def _encode(scene: Stored, version: int) -> tuple[_Header, list[bytes]]:
         ]
         return [stored.as_bytes(array) for array in levels]
 
-    by_array = zip(*map(encode, scene.blocks()), strict=True)
-    arrays = [b"".join(part.numpy().tobytes() for part in parts) for parts in by_array]
+    arrays = stored.joined(map(encode, scene.blocks()), len(scene.means))
     flags = _ANTIALIASED if scene.marks.antialiased else 0
     header = _Header(MAGIC, version, len(scene.means), scene.degree, fraction_bits, flags, 0)
-    return header, [array for array in arrays if array]
+    return header, [array.flatten().numpy().data for array in arrays if array.numel()]
 
 
 def write_version_3(file: BinaryIO, scene: Stored) -> None:
     header, arrays = _encode(scene, version=3)
     # With no name and no time in it, the same scene gives the same file.
     with gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0) as stream:
-        for part in (_HEADER.pack(*header), *arrays):
-            stream.write(part)
+        stream.write(_HEADER.pack(*header))
+        stream.writelines(arrays)
 
 
 def write_version_4(file: BinaryIO, scene: Stored) -> None:

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -78,20 +79,17 @@ class Stored(NamedTuple):
 
     def finite(self) -> Tensor:
         """[N]: whether all of a Gaussian's values are finite."""
-        return torch.cat(
-            [
-                torch.column_stack([*block.tensors()[:4], block.sh.flatten(1)]).isfinite().all(1)
-                for block in self.blocks()
-            ]
-        )
+        values = (torch.column_stack([*b.tensors()[:4], b.sh.flatten(1)]) for b in self.blocks())
+        return joined(([run.isfinite().all(1)] for run in values), len(self.means))[0]
 
     def for_quantising(self, degree: int) -> "Stored":
         """The scene with unit quaternions, only finite Gaussians, and harmonics up to `degree`."""
         if self.sh.shape[1] > (degree + 1) ** 2:
             warnings.warn(f"the format drops harmonics above degree {degree}", stacklevel=2)
+        count = len(self.means)
         fitted = Stored(
             self.means,
-            (self.quats.double() / self.quats.double().norm(dim=1, keepdim=True)).float(),
+            joined(([as_units(run).float()] for run in self.quats.split(BLOCK_ROWS)), count)[0],
             self.scales.clamp(min=LEAST_LOG_SCALE),
             self.opacities.clamp(-_MAX_LOGIT, _MAX_LOGIT),
             self.sh[:, : (degree + 1) ** 2],
@@ -101,6 +99,13 @@ class Stored(NamedTuple):
         if broken := int((~kept).sum()):
             warnings.warn(f"{broken} Gaussians are not finite, and are left out", stacklevel=2)
         return fitted.rows(kept) if broken else fitted
+
+
+class Loaded(NamedTuple):
+    scene: Stored
+    format_name: str
+    files: list[Path]
+    """All that the scene was read from."""
 
 
 def as_stored(gaussians: Gaussians) -> Stored:
@@ -137,10 +142,32 @@ def as_stored(gaussians: Gaussians) -> Stored:
     return Stored(means, quats, scales, opacities, sh[:, : math.isqrt(sh.shape[1]) ** 2], marks)
 
 
+def joined(runs: Iterable[Sequence[Tensor]], rows: int) -> list[Tensor]:
+    """Concatenates the runs' first tensors, their second ones and so on, each into `rows` or fewer.
+
+    Keeping the runs for `torch.cat` would leave each in a hole among the large temporaries of the
+    next, and the heap would grow to several times the scene's size.
+    """
+    wholes: list[Tensor] = []
+    ends: list[int] = []
+    for run in runs:
+        if not wholes:
+            wholes, ends = [part.new_empty(rows, *part.shape[1:]) for part in run], [0] * len(run)
+        for number, part in enumerate(run):
+            wholes[number][ends[number] : ends[number] + len(part)] = part
+            ends[number] += len(part)
+    return [whole[:end] for whole, end in zip(wholes, ends, strict=True)]
+
+
 def require_count(count: int) -> None:
     """Refuses a file's number of rows before any memory is taken for them."""
     if count > MAX_GAUSSIANS:
         raise ValueError(f"it claims {count} points; the limit is {MAX_GAUSSIANS}")
+
+
+def as_units(quats: Tensor) -> Tensor:
+    """In float64, where no length overflows. One of length 0 becomes NaN."""
+    return quats.double() / quats.double().norm(dim=1, keepdim=True)
 
 
 def as_logits(opacities: Tensor) -> Tensor:
