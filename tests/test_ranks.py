@@ -65,10 +65,17 @@ def test_keyframes_with_masks_are_exact(both, tmp_path):
     assert np.array_equal(alone, shared)
 
 
-@pytest.mark.parametrize("strategy", ["default", "mcmc"])
-def test_splat_training(both, tmp_path, strategy):
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "--strategy default --steps 800",
+        "--strategy mcmc --steps 800",
+        "--steps 300 --max-gaussians 400 --exposure --refine-poses",
+    ],
+)
+def test_splat_training(both, tmp_path, recipe):
     project = captures.colmap_project(capture := captures.still_life(), tmp_path / "capture")
-    options = "--steps", 800, "--batch", 2, "--strategy", strategy, "--deterministic"
+    options = *recipe.split(), "--batch", 2, "--deterministic"
     outputs = both("kernelyard.splat_raster", "train", project, *options, suffix=".ply")
     alone, shared = map(load, outputs)
     assert len(alone.means) == len(shared.means) > len(capture.points)

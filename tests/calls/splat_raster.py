@@ -117,7 +117,7 @@ def arguments(name, folder):
         known |= for_gausplat(known)
     elif name.startswith("compat.diff"):
         known |= for_inria(known)
-    elif name.startswith(("train", "Trainer", "evaluate")):
+    elif name.startswith(("train", "Trainer", "evaluate", "Recipe.")):
         known |= for_training(known)
     elif name == "load":
         splat_raster.save(known["path"], gaussians)

@@ -17,7 +17,7 @@ from kernelyard_testing import assert_near
 class LaterRecipe(Recipe):
     """As a later release might have it."""
 
-    refine_poses: bool = False
+    learn_lenses: bool = False
 
 
 def state_after_a_step(capture, recipe):
@@ -44,13 +44,13 @@ def test_a_field_that_a_checkpoint_lacks_takes_its_default(still_life):
     later = Trainer(still_life, LaterRecipe())
     later.load_state_dict(state)
     assert later.steps_done == 1
-    with pytest.raises(ValueError, match="its refine_poses is False, and this run's is True"):
-        Trainer(still_life, LaterRecipe(refine_poses=True)).load_state_dict(state)
+    with pytest.raises(ValueError, match="its learn_lenses is False, and this run's is True"):
+        Trainer(still_life, LaterRecipe(learn_lenses=True)).load_state_dict(state)
 
 
 def test_a_checkpoint_from_a_later_release_says_so(still_life):
     trainer, state = Trainer(still_life), state_after_a_step(still_life, LaterRecipe())
-    with pytest.raises(ValueError, match="sets refine_poses, which this Recipe does not have"):
+    with pytest.raises(ValueError, match="sets learn_lenses, which this Recipe does not have"):
         trainer.load_state_dict(state)
     with pytest.raises(ValueError, match="a later release wrote it in format 3"):
         trainer.load_state_dict(state | {"format": 3})
@@ -67,8 +67,8 @@ def test_a_field_that_a_pickled_recipe_lacks_takes_its_default(monkeypatch):
 
 def test_a_pickled_recipe_from_a_later_release_says_so():
     later = Recipe()
-    vars(later)["refine_poses"] = True
-    with pytest.raises(ValueError, match="sets refine_poses, which this Recipe does not have"):
+    vars(later)["learn_lenses"] = True
+    with pytest.raises(ValueError, match="sets learn_lenses, which this Recipe does not have"):
         pickle.loads(pickle.dumps(later))
 
 

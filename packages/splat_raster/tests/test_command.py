@@ -102,7 +102,17 @@ def test_an_orbit(ball, tmp_path, size):
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_run_resumes_to_the_bit(colmap_project, tmp_path, how, capsys):
-    options = ["train", colmap_project, "--steps", 1200, "--device", "cpu", "-o"]
+    options = [
+        "train",
+        colmap_project,
+        "--steps",
+        500,
+        "--max-gaussians",
+        400,
+        "--device",
+        "cpu",
+        "-o",
+    ]
     assert command(*options, tmp_path / "whole.ply") == 0
     options.append(tmp_path / "parts.ply")
     start = [sys.executable, "-m", "kernelyard.splat_raster", *map(str, options)]

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kernelyard.splat_raster import load_capture
+from kernelyard.splat_raster import Trainer, load_capture
 from kernelyard_testing.captures import pattern, save_picture, transforms_project
 
 pytest.importorskip("pycolmap")
@@ -112,3 +112,34 @@ def test_a_view_leads_back_to_the_released_reading(tmp_path, write):
     assert then.background == OPTIONS["background"]
     for view in (*then.train, *then.test):
         assert (view.alpha, view.mask, view.origin) == (None, None, (0, 0, 0))
+
+
+def in_format_1(state):
+    parts = "values", "first_moment", "second_moment"
+    fields = [[tensors[part] for tensors in state["parameters"].values()] for part in parts]
+    kept = {name: state[name] for name in ("recipe", "capture", "steps_done")}
+    return kept | {"format": 1, "fields": fields, "totals": state["strategy"]["totals"]}
+
+
+@pytest.mark.filterwarnings("ignore:.*(no points|left out)")
+@pytest.mark.parametrize("write", [transparent_and_masked, fisheye, without_second_lines])
+def test_a_checkpoint_of_format_1_resumes_on_that_reading(tmp_path, write):
+    today = load_capture(write(tmp_path), **OPTIONS)
+    then = Trainer(today.train[0]._read_as_format_1(), device="cpu")
+    then.step()
+    state = in_format_1(then.state_dict())
+    for _ in range(2):  # the second time from format 2, which has to remember the reading
+        resumed = Trainer(today, device="cpu")
+        resumed.load_state_dict(state)
+        assert torch.equal(resumed.step(), then.step())
+        assert torch.equal(resumed.gaussians.means, then.gaussians.means)
+        state = resumed.state_dict()
+
+
+def test_a_checkpoint_of_format_1_keeps_its_stray_camera(still_life):
+    still_life.train[3].camera.viewmats[2, 3] += 7000
+    with pytest.warns(UserWarning, match="far from the rest"):
+        trainer = Trainer(still_life, device="cpu")
+    trainer.load_state_dict(in_format_1(trainer.state_dict()))
+    frame = trainer.state_dict()["frame"]
+    assert (frame["strays"], frame["extent"]) == ((), pytest.approx(1.1 * 6000, rel=0.01))

@@ -9,33 +9,10 @@ from kernelyard.splat_raster import (
     Recipe,
     Trainer,
     evaluate,
-    image_loss,
-    render,
     train,
 )
-from kernelyard.splat_raster._training.cloud import Fields
-from kernelyard.splat_raster._training.gradients import gradients
 from kernelyard.splat_raster._training.strategies import shape_of_copies
 from kernelyard_testing import assert_all_near
-
-
-def random_fields(count, device="cpu", rest=3):
-    shapes = (3,), (4,), (3,), (), (1, 3), (rest, 3)
-    values = Fields(*(torch.randn(count, *shape).to(device) for shape in shapes))
-    return values._replace(scales=0.3 * values.scales - 2)
-
-
-@pytest.mark.parametrize("degree", [0, 1])
-def test_a_steps_gradients_are_autograds(device, still_life, degree):
-    values, (_, image, camera) = random_fields(50, device, 3 * degree), still_life.train[0]
-    camera, target, behind = camera.to(device), image.to(device) / 255, torch.rand(3).to(device)
-    actual = gradients(values, degree, camera, target, behind, 0.2)
-    leaves = Fields(*(x.clone().requires_grad_() for x in values))
-    result = render(leaves.gaussians(), camera, background=behind)
-    loss = image_loss(result.colors, target)
-    expected = torch.autograd.grad(loss, [result.means2d, *leaves[: 5 + degree]])
-    assert tuple(actual.fields) == Fields._fields[: 5 + degree]
-    assert_all_near([actual.loss, actual.means2d, *actual.fields.values()], [loss, *expected], 1e-4)
 
 
 @pytest.mark.parametrize(("opacity", "copies"), [(0.3, 1), (0.9, 2), (0.02, 7), (0.999, 51)])

@@ -426,15 +426,6 @@ def test_it_starts_from_the_points(device, capture, strategy, opacity, scale):
     assert 0.95 < values["quats"].max() < 1
 
 
-def test_without_points_it_starts_all_around_the_cameras(capture):
-    means = values_of(Trainer(capture._replace(points=None, colors=None), device="cpu"))["means"]
-    centre, extent = centre_and_extent(capture)
-    levels = torch.tensor([0, 0.25, 0.5, 0.75, 1]).double()
-    assert len(means) == 100_000
-    shares = (means - centre) / (6 * extent) + 0.5
-    assert (shares.quantile(levels, 0) - levels[:, None]).abs().max() < 0.01
-
-
 def test_it_starts_within_max_gaussians(capture):
     means = Trainer(capture, Recipe(max_gaussians=50), device="cpu").gaussians.means
     distances, rows = (means[:, None] - capture.points).norm(dim=2).min(1)

@@ -13,8 +13,9 @@ from ._scene import Cameras, Gaussians
 from ._scene import MarkedGaussians as _MarkedGaussians
 from ._training.recipe import Recipe
 from ._training.run import train
+from ._training.scoring import evaluate
 from ._training.trainer import Trainer
-from ._training.views import Scores, evaluate
+from ._training.views import Scores
 from ._types import GAUSPLAT, GSPLAT, INRIA, Dialect, Projection, Raster, Rendering, TileLists
 
 __all__ = [

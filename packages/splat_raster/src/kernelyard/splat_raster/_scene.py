@@ -28,6 +28,14 @@ def as_origin(origin: Sequence[float]) -> Origin:
     return x, y, z
 
 
+def moved(points: Tensor, *, old: Origin, new: Origin) -> Tensor:
+    """The same points in float32, measured from another point of the world."""
+    if old != new:
+        offset = [a - b for a, b in zip(old, new, strict=True)]
+        points = points.double() + torch.tensor(offset, dtype=torch.float64, device=points.device)
+    return points.float()
+
+
 class Gaussians(NamedTuple):
     """N Gaussians. Leading axes, the same in every tensor, are separate scenes.
 

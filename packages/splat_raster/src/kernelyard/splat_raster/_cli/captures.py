@@ -10,8 +10,9 @@ from .._captures.capture import Capture
 from .._captures.load import open_capture, read_capture, split, with_poses
 from .._captures.panoramas import view_names
 from .._captures.shots import Shot
+from .._formats.checkpoint import record_in
 from .._records.matching import match
-from .._records.record import Entry, Record, read_record
+from .._records.record import Entry, Record, parse_record, read_record
 from .._records.store import Found, find_record
 from .._runtime import FileError, require_apart, some_of
 from .options import beside
@@ -53,6 +54,8 @@ class Loaded(NamedTuple):
 def _record(options: Namespace) -> Found | None:
     if options.record:
         return Found(read_record(options.record)[0], options.record)
+    if embedded := record_in(options.scene):
+        return Found(parse_record(embedded, options.scene)[0], options.scene)
     capture = options.capture
     return find_record(options.scene, capture if capture.is_dir() else capture.parent)
 

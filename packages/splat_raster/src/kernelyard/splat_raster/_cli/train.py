@@ -7,14 +7,25 @@ from typing import NamedTuple
 
 import torch
 
+from .._formats.files import load
 from .._plugin import command_device
 from .._records.store import record_beside, save_with_record
-from .._runtime import launched, require_libraries, require_writable, uninterrupted
-from .._training.recipe import DEFAULTS, STRATEGY_NAMES, Recipe
-from .._training.run import CHECKPOINT_SECONDS, train
+from .._rendering.pictures import camera_for
+from .._runtime import (
+    as_number,
+    launched,
+    require_apart,
+    require_libraries,
+    require_writable,
+    uninterrupted,
+)
+from .._scene import Gaussians
+from .._training.run import CHECKPOINT_SECONDS, finish, resume
+from .._training.trainer import Trainer
 from .._viewing.orbit import along_cameras
 from .captures import read_for_training
 from .options import SCENE_HELP, add_capture, add_common, add_json, beside, require_writable_scene
+from .recipes import add_recipe_options, recipe_chooser
 from .report import report
 
 SUMMARY = "fit a scene to photographs"
@@ -25,24 +36,8 @@ def add_options(parser: ArgumentParser) -> None:
     add_capture(parser)
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="SCENE", help=SCENE_HELP)
-    add("--steps", type=int, default=DEFAULTS.steps, metavar="N", help="(%(default)s)")
-    add("--strategy", choices=list(STRATEGY_NAMES), default=DEFAULTS.strategy, type=str.lower)
-    add(
-        "--max-gaussians",
-        type=int,
-        default=DEFAULTS.max_gaussians,
-        metavar="N",
-        help="(none; a million for mcmc)",
-    )
-    add(
-        "--sh-degree",
-        type=int,
-        default=DEFAULTS.sh_degree,
-        metavar="N",
-        help="0 to 4 (%(default)s)",
-    )
-    add("--batch", type=int, metavar="N", help="views a step (one for each process)")
-    add("--seed", type=int, default=DEFAULTS.seed)
+    add("--start", type=Path, metavar="SCENE", help="to train on from, in place of the points")
+    add_recipe_options(parser)
     add(
         "--checkpoint-seconds",
         type=float,
@@ -53,17 +48,6 @@ def add_options(parser: ArgumentParser) -> None:
     add("--deterministic", action="store_true", help="repeat to the bit on a GPU too; slower")
     add_common(parser)
     add_json(parser)
-
-
-def _recipe(options: Namespace, processes: int) -> Recipe:
-    return Recipe(
-        steps=options.steps,
-        strategy=options.strategy,
-        max_gaussians=options.max_gaussians,
-        sh_degree=options.sh_degree,
-        batch=processes if options.batch is None else options.batch,
-        seed=options.seed,
-    )
 
 
 class _Outputs(NamedTuple):
@@ -88,42 +72,63 @@ class _Outputs(NamedTuple):
         return outputs
 
 
+def _starting_scene(path: Path | None, outputs: _Outputs) -> Gaussians | None:
+    if path is None:
+        return None
+    require_apart(inputs=[path], outputs=outputs)
+    return load(path)
+
+
 def run(options: Namespace) -> None:
     require_libraries("train", "tqdm", extra="train")  # before the long search for poses
     outputs = _Outputs.checked(options.output)
+    checkpoint_seconds = as_number("checkpoint_seconds", options.checkpoint_seconds)
     if options.deterministic:
         torch.use_deterministic_algorithms(True)
 
     with launched(command_device(options.device)) as (ranks, device):
-        recipe = _recipe(options, ranks.count)
+        start = _starting_scene(options.start, outputs)
+        choose_recipe = recipe_chooser(
+            options, checkpoint=outputs.checkpoint, start=start, processes=ranks.count
+        )
         with ranks.first_ahead(device):  # it may have poses to find, which the others then read
             capture, record = read_for_training(options, outputs=outputs, poses=outputs.poses)
-        start = time.monotonic()
-        gaussians = train(
-            capture,
-            recipe,
-            device=device,
-            checkpoint=outputs.checkpoint,
-            checkpoint_seconds=options.checkpoint_seconds,
+        began = time.monotonic()
+        recipe = choose_recipe(capture)
+        trainer = Trainer(capture, recipe, device=device, group=ranks.group, start=start)
+        resume(trainer, outputs.checkpoint)
+        finish(
+            trainer,
+            ranks,
+            outputs.checkpoint,
+            seconds=checkpoint_seconds,
             progress=not options.quiet,
-            group=ranks.group,
+            record=record.as_json(scene_sha256=""),
         )
     if ranks.rank != 0:  # every process has the same scene, and the first writes it
         return
 
+    gaussians, views = trainer.gaussians, trainer._views
+    trained_on = {view.name for view in views}
+    # A run that began in format 1 may have trained on pictures that are held out today.
+    entries = [e._replace(held_out=e.held_out and e.name not in trained_on) for e in record.entries]
     with uninterrupted():  # a finished scene is worth the wait
-        save_with_record(outputs.scene, gaussians, record)
+        save_with_record(outputs.scene, gaussians, record._replace(entries=entries))
         outputs.checkpoint.unlink(missing_ok=True)
-        seconds = time.monotonic() - start
-        along_cameras(gaussians, [view.camera for view in capture.train]).save(outputs.orbit)
+        seconds = time.monotonic() - began
+        cameras = [camera_for(gaussians, view.camera.to("cpu"), view.origin) for view in views]
+        along_cameras(gaussians, cameras).save(outputs.orbit)
+    del trainer, views  # scoring needs the GPU's memory
     if not options.json:
         print(f"{outputs.scene}: {len(gaussians.means):,} Gaussians, in {seconds:.0f} s")
     figures = {"scene": str(outputs.scene), "steps": recipe.steps, "seconds": seconds}
     report(
         gaussians,
         capture,
-        trained_on={view.name for view in capture.train},
-        antialiased=False,
+        trained_on=trained_on,
+        antialiased=None,
         comparison=outputs.sheet,
         as_json_with=figures if options.json else None,
+        fit_colors=recipe.exposure,
+        fit_poses=recipe.refine_poses,
     )

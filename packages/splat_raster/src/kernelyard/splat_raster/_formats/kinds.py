@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from .._runtime import blaming, preparing, publishing, replacing, require_writable, some_of
-from . import compressed_ply, gltf, plain_ply, sog_files, splat, spz
+from . import checkpoint, compressed_ply, gltf, plain_ply, sog_files, splat, spz
 from .marks import Marks, from_comments
 from .ply import read_ply
 from .source import Source
@@ -84,6 +84,7 @@ FORMATS = (
     _UNZIPPED_SOG,
     Format("glTF", gltf.is_gltf, gltf.read, (".glb",), gltf.write_glb),
     Format("glTF", gltf.is_gltf, gltf.read, (".gltf",), gltf.write_text),
+    Format("checkpoint", checkpoint.is_checkpoint, checkpoint.read),
 )
 # What to say of a file that no format takes, by its name's ending.
 _NOT_AS_NAMED = {

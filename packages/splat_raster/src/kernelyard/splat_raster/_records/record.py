@@ -112,7 +112,11 @@ def read_record(file: Path) -> tuple[Record, str]:
     """Returns the record, and the SHA-256 of its scene. A file that is of no use is a FileError."""
     if file.stat().st_size > MAX_FILE_BYTES:
         raise FileError(file, "it is larger than the limit of 256 MiB")
-    content = file.read_bytes()
+    return parse_record(file.read_bytes(), file)
+
+
+def parse_record(content: bytes | str, file: Path) -> tuple[Record, str]:
+    """As `read_record`, for what was read from `file`."""
     try:
         document = json.loads(content)
         number = _typed(document["format"], int)

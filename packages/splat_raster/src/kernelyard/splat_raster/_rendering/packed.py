@@ -86,14 +86,15 @@ class Drawing(NamedTuple):
     """How many the tiles' lists need."""
     inputs: draw.Inputs
 
-    def gradients(self, grad_image: Tensor) -> tuple[Tensor, Tensor]:
-        """The gradients of the splats' `means2d` and `packed`."""
-        grad_alphas, wants_absgrad = None, False
-        grad_means2d, grad_packed, _, _ = draw.draw_backward(
+    def gradients(
+        self, grad_image: Tensor, *, grad_alphas: Tensor | None = None, with_absgrad: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The gradients of the splats' `means2d` and `packed`, and any absgrad."""
+        grad_means2d, grad_packed, _, absgrad = draw.draw_backward(
             *self.inputs, self.ranges, self.indices, grad_image, grad_alphas, self.transmittance,
-            self.counts, wants_absgrad,
+            self.counts, with_absgrad,
         )  # fmt: skip
-        return grad_means2d, grad_packed
+        return grad_means2d, grad_packed, absgrad
 
 
 def degree_of(sh: Tensor, sh_rest: Tensor | None, degree: int | None, name: str) -> int:

@@ -1,5 +1,6 @@
 """The Gaussians being trained, with Adam's moments."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -55,6 +56,11 @@ class Cloud:
     def __len__(self) -> int:
         return len(self.values.means)
 
+    @property
+    def degree(self) -> int:
+        """Of the harmonics."""
+        return math.isqrt(1 + self.values.sh_rest.shape[1]) - 1
+
     def adam(self, grads: Mapping[str, Tensor], rates: Mapping[str, float], step: int) -> None:
         """Updates the parameters that have a gradient. `step` counts from 1."""
         values, (first, second) = self.values, self.moments
@@ -84,7 +90,7 @@ class Cloud:
     def raise_degree(self, degree: int) -> None:
         """Makes room for harmonics up to `degree`. Unused ones would only be zeros."""
         missing = (degree + 1) ** 2 - 1 - self.values.sh_rest.shape[1]
-        if missing:
+        if missing > 0:
             pad = torch.nn.functional.pad
             self._change_all(
                 lambda fields: fields._replace(sh_rest=pad(fields.sh_rest, (0, 0, 0, missing)))

@@ -5,32 +5,58 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+from .._captures.capture import Capture
 from .._runtime import as_int, as_number, require_choice
+from .quality import QUALITIES, Quality, effort_for
+from .views import checked_views
 
-STRATEGY_NAMES = ("default", "mcmc")
+STRATEGY_NAMES = ("default", "mcmc", "budgeted")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How a scene is trained. The defaults are those of gsplat's reference trainer."""
+    """How a scene is trained. `for_capture` makes a recipe that suits a capture.
+
+    The defaults are those of gsplat's reference trainer.
+    """
 
     # Checkpoints and pickles from earlier releases lack any newer field, and so take its default.
     # That must be a plain value, under which training goes as it did without the field.
 
     steps: int = 30_000
-    strategy: Literal["default", "mcmc"] = "default"
+    strategy: Literal["default", "mcmc", "budgeted"] = "default"
     """The default clones and splits where gradients are large. MCMC moves transparent Gaussians
-    onto opaque ones, and grows to `max_gaussians`."""
+    onto opaque ones, and grows to `max_gaussians`. The budgeted one splits where the error is,
+    up to `max_gaussians`, and fits all its schedules to `steps`."""
     max_gaussians: int | None = None
-    """By default MCMC stops at a million, and the default strategy has no limit."""
+    """If it is None, the default strategy has no limit, and the others stop at a million."""
     sh_degree: int = 3
-    """Reached by one degree each 1,000 steps."""
+    """Reached by one degree each 1,000 steps, or sooner in a short budgeted run."""
     ssim_weight: float = 0.2
     grow_gradient: float = 2e-4
-    """The mean gradient on the screen above which the default strategy clones or splits."""
+    """The mean gradient on the screen above which the default strategy clones or splits. The
+    budgeted one's threshold is in proportion."""
     batch: int = 1
     """The views of a step. The learning rates grow with its square root."""
     seed: int = 0
+    exposure: bool = False
+    """Whether to learn each photograph's exposure and white balance. The scene gets their mean."""
+    refine_poses: bool = False
+    """Whether to learn a small correction of each photograph's pose."""
+    antialiased: bool = False
+    """Whether to train for rendering at other sizes too. The scene is marked as antialiased."""
+
+    @classmethod
+    def for_capture(cls, capture: Capture, quality: Quality = "normal") -> "Recipe":
+        """A budgeted recipe, with steps and Gaussians to suit what the training views show.
+
+        Use `dataclasses.replace` to change any field of it.
+        """
+        if not isinstance(capture, Capture):
+            raise TypeError(f"capture: expected a Capture, got {type(capture).__name__}")
+        require_choice("quality", quality, *QUALITIES)
+        steps, gaussians = effort_for(checked_views("capture.train", capture.train), quality)
+        return cls(steps=steps, strategy="budgeted", max_gaussians=gaussians)
 
     def __post_init__(self) -> None:
         require_choice("strategy", self.strategy, *STRATEGY_NAMES)
@@ -46,6 +72,9 @@ class Recipe:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)  # the way to set a frozen field
+        for name in ("exposure", "refine_poses", "antialiased"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise TypeError(f"{name}: expected True or False, got {type(value).__name__}")
         if not 0 <= self.ssim_weight <= 1:
             raise ValueError(f"ssim_weight: expected a number from 0 to 1, got {self.ssim_weight}")
         if not 0 < self.grow_gradient < math.inf:

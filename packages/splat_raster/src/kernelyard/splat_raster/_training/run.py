@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -18,25 +19,27 @@ from .._runtime import (
     as_path,
     is_out_of_memory,
     require_libraries,
+    require_tensors,
 )
 from .._scene import Gaussians
-from .checkpoint import restore, write
-from .recipe import DEFAULTS, Recipe
+from .checkpoint import resuming, stored_recipe, write
+from .quality import Quality
+from .recipe import Recipe
 from .trainer import Trainer
 
 CHECKPOINT_SECONDS = 60
 _REPORT_SECONDS = 0.5  # showing the loss waits for the GPU, so it is done only this often
 
 
-def _try_to_save(path: Path, trainer: Trainer) -> bool:
+def _try_to_save(path: Path, trainer: Trainer, record: str | None) -> bool:
     """Writes a checkpoint. A run is worth more than its checkpoints, so a failure only warns."""
     try:
-        write(path, trainer.state_dict())
+        write(path, trainer.state_dict() | {"record": record})
     except (OSError, MemoryError, RuntimeError) as error:
         if not isinstance(error, OSError) and not is_out_of_memory(error):
             raise
         reason = (error.strerror or error) if isinstance(error, OSError) else "out of memory"
-        warnings.warn(f"{path}: {reason}, so this checkpoint is skipped", stacklevel=3)
+        warnings.warn(f"{path}: {reason}, so this checkpoint is skipped", stacklevel=4)
         return False
     return True
 
@@ -48,9 +51,21 @@ def _how_to_go_on(saved_step: int, ranks: Ranks, device: torch.device) -> str:
     return f"the same command resumes after step {int(step)}" if step else ""
 
 
+def recipe_for(
+    capture: Capture, quality: Quality, *, start: Gaussians | None, processes: int
+) -> Recipe:
+    """`Recipe.for_capture`, fitted to a group's size and to the scene that the run starts from."""
+    recipe = replace(Recipe.for_capture(capture, quality), batch=processes)
+    if not isinstance(start, Gaussians):
+        return recipe
+    require_tensors(**{"start.means": start.means})
+    room = max(recipe.max_gaussians or 0, len(start.means))
+    return replace(recipe, max_gaussians=room, antialiased=start.antialiased)
+
+
 def train(
     capture: Capture,
-    recipe: Recipe = DEFAULTS,
+    recipe: Recipe | None = None,
     *,
     device: torch.device | str | None = None,
     checkpoint: PathName | None = None,
@@ -58,10 +73,12 @@ def train(
     progress: bool = True,
     group: Group | None = None,
     callback: Callable[[Trainer, Tensor], object] | None = None,
+    start: Gaussians | None = None,
 ) -> Gaussians:
     """Runs a `Trainer` to its end. By default it uses a GPU if there is one.
 
     Args:
+        recipe: by default, the checkpoint's if there is one, or else `Recipe.for_capture`'s.
         checkpoint: a file to resume from, if it exists. It is written every `checkpoint_seconds`
             and on Ctrl-C, and is left for you to delete. If it cannot be written, the run goes on
             with a warning.
@@ -71,19 +88,46 @@ def train(
             is a tensor that the GPU may still be computing. Training waits for the callback, so
             it can render `trainer.gaussians`, or block to pause the run. If it raises
             KeyboardInterrupt, the run stops as on Ctrl-C.
+        start: a scene to train on from, in place of the capture's points.
     """
     require_libraries("train", "tqdm", extra="train")
-    from tqdm import tqdm
-
     checkpoint_seconds = as_number("checkpoint_seconds", checkpoint_seconds)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback: expected a function, got {type(callback).__name__}")
-    trainer = Trainer(capture, recipe, device=device, group=group)
     path = None if checkpoint is None else as_path("checkpoint", checkpoint)
-    if path and path.exists():
-        restore(path, trainer.load_state_dict)
-        warnings.warn(f"{path}: resuming after step {trainer.steps_done}", stacklevel=2)
     ranks = Ranks(group)
+    if recipe is None:
+        recipe = stored_recipe(path) or recipe_for(
+            capture, "normal", start=start, processes=ranks.count
+        )
+    trainer = Trainer(capture, recipe, device=device, group=group, start=start)
+    resume(trainer, path)
+    finish(trainer, ranks, path, seconds=checkpoint_seconds, progress=progress, callback=callback)
+    return trainer.gaussians
+
+
+def resume(trainer: Trainer, path: Path | None) -> None:
+    """Loads the checkpoint at `path`, if there is one."""
+    if path and path.exists():
+        with resuming(path) as state:
+            trainer.load_state_dict(state)
+        warnings.warn(f"{path}: resuming after step {trainer.steps_done}", stacklevel=3)
+
+
+def finish(
+    trainer: Trainer,
+    ranks: Ranks,
+    path: Path | None,
+    *,
+    seconds: float,
+    progress: bool,
+    callback: Callable[[Trainer, Tensor], object] | None = None,
+    record: str | None = None,
+) -> None:
+    """Takes the remaining steps, with a checkpoint each so many `seconds` that holds `record`."""
+    from tqdm import tqdm
+
+    recipe = trainer.recipe
     ranks.require_same(checkpoint=trainer.steps_done)
     is_first = ranks.rank == 0
 
@@ -106,10 +150,9 @@ def train(
                 reported_at = now
             bar.update()
 
-            if path and is_first and (stopping or now - saved_at > checkpoint_seconds):
-                if _try_to_save(path, trainer):
+            if path and is_first and (stopping or now - saved_at > seconds):
+                if _try_to_save(path, trainer, record):
                     saved_step = trainer.steps_done
                 saved_at = time.monotonic()
             if stopping:
                 raise KeyboardInterrupt(_how_to_go_on(saved_step, ranks, trainer.device))
-    return trainer.gaussians

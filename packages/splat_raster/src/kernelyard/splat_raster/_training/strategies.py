@@ -1,4 +1,4 @@
-"""The strategies, which add and remove Gaussians as a run goes on. Steps count from 0."""
+"""What a strategy is, and the two whose schedules are in absolute steps. Steps count from 0."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,23 +9,34 @@ from torch import Tensor
 from .._ops import updates
 from .._scene import Cameras
 from .cloud import Cloud, Fields
-from .gradients import Gradients
+from .gradients import Gradients, Wanted
 from .recipe import Recipe
 
 # Makes the current step's generator on a device. Most steps need none, and so skip its cost.
 MakeGenerator = Callable[[torch.device | str], torch.Generator]
 
+LEARNING_RATES = {
+    "means": 1.6e-4,  # times the scene's extent, and decaying
+    "quats": 1e-3,
+    "scales": 5e-3,
+    "opacities": 5e-2,
+    "sh": 2.5e-3,
+    "sh_rest": 1.25e-4,
+}
+_MEANS_DECAY = 0.01  # the share of the means' rate that is left at the end of the run
+_STEPS_PER_DEGREE = 1000
+_NOTHING_EXTRA = Wanted()
 _REFINE_AFTER = 500
 _REFINE_EVERY = 100
-_MIN_OPACITY = 0.005  # a fainter Gaussian is dead
+MIN_OPACITY = 0.005  # a fainter Gaussian is dead
 _MAX_OPACITY = 1 - 1e-7  # keeps a logit finite
 
 
-def _logit(opacity: float) -> float:
+def logit(opacity: float) -> float:
     return math.log(opacity / (1 - opacity))
 
 
-def _rotated(quats: Tensor, vectors: Tensor) -> Tensor:
+def rotated(quats: Tensor, vectors: Tensor) -> Tensor:
     real, axis = torch.nn.functional.normalize(quats, dim=1).split([1, 3], 1)
     return vectors + 2 * axis.cross(axis.cross(vectors, 1) + real * vectors, 1)
 
@@ -41,11 +52,20 @@ def _noise_like(means: Tensor, make_generator: MakeGenerator) -> Tensor:
 
 
 class Strategy:
-    """The hooks that a trainer calls, in the order in which it calls them."""
+    """A run's schedules, and how it adds and removes Gaussians.
 
-    def __init__(self, recipe: Recipe, extent: float) -> None:
+    The hooks stand in the order in which a trainer calls them.
+    """
+
+    unit = 1.0  # as in `Frame`
+    # Of the Gaussians that the run began with. The trainer sets and stores both.
+    first_count = 0
+    from_scene = False
+
+    def __init__(self, recipe: Recipe, extent: float, *, unit: float) -> None:
         self.recipe = recipe
         self.extent = extent
+        self.unit = unit
         # All that a strategy remembers between steps: sums over views, with a row for each
         # Gaussian. The trainer adds them up across processes, and stores them in checkpoints.
         self.totals: Tensor | None = None
@@ -54,15 +74,37 @@ class Strategy:
     def max_gaussians(self) -> int | None:
         return self.recipe.max_gaussians
 
+    @property
+    def max_points(self) -> int | None:
+        """How many of a capture's points the run may start from."""
+        return self.max_gaussians
+
     def begin(self, values: Fields) -> Fields:
-        """Adjusts the values that the run starts from."""
+        """Adjusts the Gaussians that were made from a capture's points."""
         return values
+
+    def degree(self, step: int) -> int:
+        """The least degree of the harmonics."""
+        return min(step // _STEPS_PER_DEGREE, self.recipe.sh_degree)
+
+    def shrink(self, step: int, camera: Cameras) -> int:
+        """How many times smaller a view's picture is made."""
+        return 1
+
+    def wanted(self, step: int) -> Wanted:
+        """What `tally` needs."""
+        return _NOTHING_EXTRA
 
     def tally(self, step: int, grads: Gradients, camera: Cameras) -> None:
         """Adds one view to `totals`."""
 
     def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
         """Adds the gradients of a regulariser to those of the step's views."""
+
+    def rates(self, step: int) -> dict[str, float]:
+        """Adam's learning rates, for a batch of one."""
+        decay = _MEANS_DECAY ** min(1, step / self.recipe.steps)
+        return LEARNING_RATES | {"means": LEARNING_RATES["means"] * self.extent * decay}
 
     def adapt(
         self, step: int, cloud: Cloud, means_rate: float, make_generator: MakeGenerator
@@ -83,7 +125,7 @@ class CloneAndSplit(Strategy):
 
     _STOP = 15_000
     _RESET_EVERY = 3000
-    _RESET_OPACITY = 2 * _MIN_OPACITY
+    _RESET_OPACITY = 2 * MIN_OPACITY
     _RECOVERY_STEPS = 1000  # what a scene needs after its opacities are reset
     _MAX_CLONED_SIZE = 0.01  # of a Gaussian's largest scale, in extents
     _MAX_SIZE = 0.1  # likewise; larger Gaussians are pruned, after the first reset
@@ -110,7 +152,7 @@ class CloneAndSplit(Strategy):
             self._refine(step, cloud, gradient_sums / view_counts.clamp(min=1), make_generator)
             self.totals = None
         if self._resets(step):
-            cloud.values.opacities.clamp_(max=_logit(self._RESET_OPACITY))
+            cloud.values.opacities.clamp_(max=logit(self._RESET_OPACITY))
             for moment in cloud.moments:
                 moment.opacities.zero_()
 
@@ -124,7 +166,7 @@ class CloneAndSplit(Strategy):
         """Clones, splits and prunes, in one rearrangement of the rows."""
         sizes = cloud.values.scales.amax(1).exp() / self.extent
         grown = mean_gradients > self.recipe.grow_gradient
-        alive = cloud.values.opacities >= _logit(_MIN_OPACITY)
+        alive = cloud.values.opacities >= logit(MIN_OPACITY)
         if step > self._RESET_EVERY:  # one that is about to split is judged by its halves
             alive &= torch.where(grown, sizes / self._SPLIT_SHRINK, sizes) <= self._MAX_SIZE
         grown &= alive
@@ -142,7 +184,7 @@ class CloneAndSplit(Strategy):
         # Each half moves to a point drawn from the Gaussian that it came from, and shrinks.
         halves, values = slice(len(kept) + len(cloned), None), cloud.values
         means, quats, scales = values.means[halves], values.quats[halves], values.scales[halves]
-        means += _rotated(quats, _noise_like(means, make_generator) * scales.exp())
+        means += rotated(quats, _noise_like(means, make_generator) * scales.exp())
         scales -= math.log(self._SPLIT_SHRINK)
 
 
@@ -188,13 +230,13 @@ class Mcmc(Strategy):
             log_scales=values.scales,
             logit_opacities=values.opacities,
             noise=_noise_like(values.means, make_generator),
-            rate=self._NOISE * means_rate / self.extent**3,
+            rate=self._NOISE * means_rate / self.extent**3 * self.unit,
         )
 
     def _relocate_and_grow(self, cloud: Cloud, generator: torch.Generator) -> None:
         """Drops the dead, and adds copies of the living, drawn in proportion to opacity."""
         opacities, count = cloud.values.opacities.cpu().double().sigmoid(), len(cloud)
-        alive = _rows_where(opacities > _MIN_OPACITY)
+        alive = _rows_where(opacities > MIN_OPACITY)
         new_count = min(self.max_gaussians, max(count + 1, int(self._GROWTH * count)))
         wanted = new_count - len(alive)
         if not len(alive) or wanted <= 0:
@@ -210,7 +252,7 @@ class Mcmc(Strategy):
         fainter, shrink = shape_of_copies(opacities[sources], copies)
         values, device = cloud.values, cloud.values.means.device
         sources = sources.to(device)
-        logits = fainter.clamp(_MIN_OPACITY, _MAX_OPACITY).logit()
+        logits = fainter.clamp(MIN_OPACITY, _MAX_OPACITY).logit()
         values.opacities[sources] = logits.to(values.opacities)
         values.scales[sources] += shrink.log()[:, None].to(values.scales)
         cloud.clear_moments(sources)
@@ -229,6 +271,3 @@ def shape_of_copies(opacities: Tensor, copies: Tensor) -> tuple[Tensor, Tensor]:
         term = -term * each * (copies - k + 1) / k
         integral += term / math.sqrt(k)
     return each, opacities / integral
-
-
-STRATEGIES: dict[str, type[Strategy]] = {"default": CloneAndSplit, "mcmc": Mcmc}

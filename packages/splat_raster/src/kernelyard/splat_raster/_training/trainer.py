@@ -1,6 +1,7 @@
 """`Trainer`, which takes a run's steps one at a time."""
 
 import hashlib
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,52 +12,33 @@ from torch import Tensor
 from .._arguments import as_colour
 from .._captures.capture import Capture, View
 from .._plugin import backend, choose_device
-from .._rendering.pictures import centre_of
-from .._runtime import Group, Ranks, require_shape, require_tensors
-from .._scene import Gaussians
-from . import checkpoint
-from .cloud import Cloud
-from .digests import Digests, digest_of_intrinsics, digest_of_pixels, digest_of_views
+from .._runtime import Group, Ranks, some_of
+from .._scene import Gaussians, moved
+from . import checkpoint, corrections, smoothing
+from .budgeted import Budgeted
+from .cloud import Cloud, Fields
+from .digests import (
+    Digests,
+    digest_of_intrinsics,
+    digest_of_pixels,
+    digest_of_scene,
+    digest_of_views,
+)
+from .format_1 import readings_of
+from .frame import Frame, frame_of, frame_of_format_1
 from .gradients import gradients
 from .recipe import DEFAULTS, Recipe
-from .start import initial_values
-from .strategies import STRATEGIES
-from .views import as_target, checked_views
+from .start import Points, face_away, usable_points, values_of_scene, values_on_points
+from .strategies import CloneAndSplit, Mcmc, Strategy
+from .targets import Target
+from .views import checked_views, on_device
 
-_LEARNING_RATES = {
-    "means": 1.6e-4,  # times the scene's extent, and decaying
-    "quats": 1e-3,
-    "scales": 5e-3,
-    "opacities": 5e-2,
-    "sh": 2.5e-3,
-    "sh_rest": 1.25e-4,
+_STRATEGIES: dict[str, type[Strategy]] = {
+    "default": CloneAndSplit,
+    "mcmc": Mcmc,
+    "budgeted": Budgeted,
 }
-_MEANS_DECAY = 0.01  # the share of the means' rate that is left at the end of the run
-_STEPS_PER_DEGREE = 1000
-_EXTENT_MARGIN = 1.1
-
-
-def _on_device(views: Sequence[View], device: torch.device) -> list[View]:
-    """Moves the cameras, and the pictures unless they need a quarter of the GPU's free memory."""
-    pictures_fit = True
-    if device.type == "cuda":
-        free_bytes, _ = torch.cuda.mem_get_info(device.index)
-        pictures_fit = 4 * sum(view.image.numel() for view in views) < free_bytes
-    return [
-        view._replace(
-            image=view.image.to(device) if pictures_fit else view.image,
-            camera=view.camera.to(device),
-        )
-        for view in views
-    ]
-
-
-def _centre_and_extent(views: Sequence[View]) -> tuple[Tensor, float]:
-    """The cameras' mean position, and the scene's unit of length: about their reach from there."""
-    eyes = torch.stack([centre_of(view.camera).cpu() for view in views])
-    centre = eyes.mean(0)
-    extent = _EXTENT_MARGIN * float((eyes - centre).norm(dim=1).max())
-    return centre, extent or 1.0  # cameras in one place give no length
+_BACKDROPS = 1021  # random colours to lay transparent views over
 
 
 class Trainer:
@@ -67,10 +49,15 @@ class Trainer:
 
     With a `torch.distributed` group, each process keeps the whole scene and renders a share of
     each batch. All must make the same calls, on the same kind of device.
+
+    `start` is a scene to train on from, in place of the capture's points. It is copied.
     """
 
     # Users' pickles hold the attributes of this class, of Cloud and of the strategies by name.
-    # So keep those names, and give a new attribute a default on its class.
+    # So keep those names, and give a new attribute a default on its class or in `__setstate__`.
+    _as_format_1 = False
+    _start_digest: str | None = None
+    _least_log_scales: Tensor | None = None
 
     def __init__(
         self,
@@ -79,103 +66,219 @@ class Trainer:
         *,
         device: torch.device | str | None = None,
         group: Group | None = None,
+        start: Gaussians | None = None,
     ) -> None:
         if not isinstance(capture, Capture):
             raise TypeError(f"capture: expected a Capture, got {type(capture).__name__}")
         if not isinstance(recipe, Recipe):
             raise TypeError(f"recipe: expected a Recipe, got {type(recipe).__name__}")
-        views = checked_views("capture.train", capture.train)
-        if capture.points is not None:
-            require_tensors(**{"capture.points": capture.points})
-            require_shape("capture.points", capture.points, len(capture.points), 3)
-            if capture.colors is not None:
-                require_shape("capture.colors", capture.colors, len(capture.points), 3)
+        views, points = checked_views("capture.train", capture.train), usable_points(capture)
 
         self.recipe = recipe
         self.device = choose_device(device)
         self.steps_done = 0
-        self._views = _on_device(views, self.device)
-        self._digest = digest_of_views(capture)
-        self._order: tuple[int, list[int]] = (-1, [])  # an epoch, and its order of the views
-        colour = as_colour(capture.background)
+        self._colour = colour = as_colour(capture.background)
         self._background = (
             torch.tensor(colour, dtype=torch.float32, device=self.device) if any(colour) else None
         )
+        self._use(views, frame_of(views, points.places))
+        self._digest = digest_of_views(capture.train, colour)
+        if strays := [views[number].name for number in self._frame.strays]:
+            message = f"left out for standing far from the rest of the scene: {some_of(strays)}"
+            warnings.warn(f"capture: {message}", stacklevel=2)
+
+        values = self._first_values(points, start)
+        self._strategy.first_count = len(values.means)
+        self._cloud = Cloud(values.map(lambda x: x.to(self.device)))
 
         self._ranks = Ranks(group)
-        self._ranks.require_same(capture=self._digest, recipe=recipe, device=backend(self.device))
+        self._ranks.require_same(
+            capture=self._digest,
+            recipe=recipe,
+            device=backend(self.device),
+            start=self._start_digest,
+        )
         if recipe.batch < self._ranks.count:
             raise ValueError(f"batch: expected a view for each of {self._ranks.count} processes")
 
-        centre, self._extent = _centre_and_extent(views)
-        self._strategy = STRATEGIES[recipe.strategy](recipe, self._extent)
-        values = initial_values(
-            capture,
-            centre=centre,
-            extent=self._extent,
-            limit=self._strategy.max_gaussians,
-            generator=self._generator("cpu", "start"),
+    def _use(self, views: Sequence[View], frame: Frame) -> None:
+        """Sets all that follows from the views and the frame."""
+        recipe, device = self.recipe, self.device
+        self._given_views, self._frame = views, frame
+        self._views = on_device(frame.views(views), device)
+        self._order: tuple[int, list[int]] = (-1, [])  # an epoch, and its order of the views
+        self._strategy: Strategy = _STRATEGIES[recipe.strategy](
+            recipe, frame.extent, unit=frame.unit
         )
-        self._cloud = Cloud(self._strategy.begin(values).map(lambda x: x.to(self.device)))
+        self._tables: dict[str, corrections.Table] = {}
+        if recipe.exposure:
+            self._tables["exposure"] = corrections.exposures(len(self._views), device)
+        if recipe.refine_poses:
+            self._tables["poses"] = corrections.pose_errors(len(self._views), device)
+
+    def _first_values(self, points: Points, start: Gaussians | None) -> Fields:
+        frame, strategy = self._frame, self._strategy
+        if start is None:
+            places = moved(points.places, old=self._given_views[0].origin, new=frame.origin)
+            values = values_on_points(
+                points._replace(places=places),
+                self._views,
+                extent=frame.extent,
+                limit=strategy.max_points,
+                generator=self._generator("cpu", "start"),
+            )
+            values = strategy.begin(values)
+        else:
+            degree, limit = self.recipe.sh_degree, strategy.max_gaussians
+            values = values_of_scene(start, frame, degree=degree, limit=limit)
+            self._start_digest, strategy.from_scene = digest_of_scene(values), True
+        if face_away(self._views, values.means):
+            subject = "its points" if start is None else "the scene that it starts from"
+            warnings.warn(
+                f"capture: its cameras face away from {subject}. Are the poses in other axes than"
+                " their file's format has, or from another reconstruction?",
+                stacklevel=3,
+            )
+        return values
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_frame" not in state:  # it was pickled when checkpoints had format 1
+            self._as_format_1, self._frame, self._tables = True, Frame(state["_extent"]), {}
+            self._given_views = self._views
 
     @property
     def gaussians(self) -> Gaussians:
-        """The scene as it is now. Further steps change these tensors in place."""
-        return self._cloud.values.gaussians()
+        """The scene as it is now. Further steps may change these tensors in place."""
+        scene = self._frame.scene(self._cloud.values.gaussians())
+        return scene.marked(antialiased=self.recipe.antialiased)
 
     def step(self) -> Tensor:
         """Takes one step, and returns its images' loss without waiting for it."""
-        step, cloud, recipe = self.steps_done, self._cloud, self.recipe
+        step, cloud, recipe, strategy = self.steps_done, self._cloud, self.recipe, self._strategy
         if not len(cloud):
             raise ValueError("capture: every Gaussian was pruned; are its poses right?")
-        degree = min(step // _STEPS_PER_DEGREE, recipe.sh_degree)
-        cloud.raise_degree(degree)
+        cloud.raise_degree(strategy.degree(step))
 
-        if recipe.batch == 1:
-            loss, grads = self._view_gradients(step, degree)
-        else:
-            loss, grads = self._batch_gradients(degree)
-        self._strategy.penalise(cloud, grads)
+        loss, grads = self._view_gradients(step) if recipe.batch == 1 else self._batch_gradients()
+        strategy.penalise(cloud, grads)
 
-        decay = _MEANS_DECAY ** min(1, step / recipe.steps)
-        means_rate = _LEARNING_RATES["means"] * self._extent * decay
-        rates = _LEARNING_RATES | {"means": means_rate}
+        rates = strategy.rates(step)
+        means_rate = rates["means"]
         if recipe.batch > 1:
             rates = {name: rate * recipe.batch**0.5 for name, rate in rates.items()}
         cloud.adam(grads, rates, step + 1)
+        for table in self._tables.values():
+            table.adam(step + 1, progress=min(1, step / recipe.steps), batch=recipe.batch)
 
-        self._strategy.adapt(
+        means = cloud.values.means
+        strategy.adapt(
             step, cloud, means_rate, lambda device: self._generator(device, "step", step)
         )
+        if recipe.antialiased:
+            self._smooth(has_new_rows=cloud.values.means is not means)
         self.steps_done += 1
         return loss
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values, for `torch.save`. Further steps change the tensors."""
-        snapshot = checkpoint.Snapshot(self.steps_done, self._cloud, self._strategy.totals)
+        snapshot = checkpoint.Snapshot(
+            steps_done=self.steps_done,
+            frame=self._frame,
+            as_format_1=self._as_format_1,
+            start_digest=self._start_digest,
+            cloud=self._cloud,
+            totals=self._strategy.totals,
+            first_count=self._strategy.first_count,
+            corrections={name: table.parts for name, table in self._tables.items()},
+            least_log_scales=self._least_log_scales,
+        )
         return checkpoint.pack(snapshot, recipe=self.recipe, digests=self._digests)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a state of the same capture and recipe, from this or an earlier release."""
-        self.steps_done, self._cloud, self._strategy.totals = checkpoint.unpack(
-            state, recipe=self.recipe, digests=self._digests, device=self.device
-        )
+        snapshot, digests = checkpoint.unpack(state, recipe=self.recipe, device=self.device)
+        views, own_digests = self._given_views, self._digests
+        if snapshot.as_format_1 and not self._as_format_1:
+            views, own_digests = self._views_of_format_1(digests.views)
+        digests.require_same(own_digests)
+        if self._start_digest not in (None, snapshot.start_digest):
+            raise ValueError("state: it did not begin from the scene that this run starts from")
+
+        frame = snapshot.frame or frame_of_format_1(views)
+        if frame != self._frame or views is not self._given_views:
+            self._views = []  # a GPU may not hold the pictures twice
+            self._use(views, frame)
+        self._digest, self._digests = own_digests.views, own_digests
+        self.steps_done, self._cloud = snapshot.steps_done, snapshot.cloud
+        self._as_format_1, self._start_digest = snapshot.as_format_1, snapshot.start_digest
+        self._least_log_scales = snapshot.least_log_scales
+        strategy = self._strategy
+        strategy.totals, strategy.first_count = snapshot.totals, snapshot.first_count
+        strategy.from_scene = snapshot.start_digest is not None
+        for name, table in self._tables.items():
+            table.parts = snapshot.corrections[name]
 
     @cached_property
     def _digests(self) -> Digests:
         """It reads every pixel, so it waits until a state is saved or loaded."""
-        views = self._views
+        views = self._given_views
         return Digests(self._digest, digest_of_pixels(views), digest_of_intrinsics(views))
 
-    def _view_gradients(self, turn: int, degree: int) -> tuple[Tensor, dict[str, Tensor]]:
+    def _views_of_format_1(self, digest: str) -> tuple[Sequence[View], Digests]:
+        """The reading of this run's capture that has the digest, or else this run's own."""
+        for views in readings_of(self._given_views):
+            if digest_of_views(views, self._colour) == digest:
+                views = checked_views("capture.train", views)
+                return views, Digests(digest, digest_of_pixels(views), digest_of_intrinsics(views))
+        return self._given_views, self._digests
+
+    def _smooth(self, *, has_new_rows: bool) -> None:
+        values, is_due = self._cloud.values, self.steps_done % smoothing.MEASURE_EVERY == 0
+        if len(self._cloud):
+            if has_new_rows or is_due or self._least_log_scales is None:
+                self._least_log_scales = smoothing.least_log_scales(values.means, self._views)
+            values.scales.clamp_(min=self._least_log_scales)
+
+    def _target(self, view: View, turn: int) -> Target:
+        target = Target.of(view, self.device, self._background)
+        target = target.shrunk(self._strategy.shrink(self.steps_done, view.camera))
+        # Over a colour that keeps changing, only a scene that is empty there matches the view.
+        return target if view.alpha is None else target.over(self._backdrops[turn % _BACKDROPS])
+
+    @cached_property
+    def _backdrops(self) -> Tensor:
+        generator = self._generator("cpu", "backdrops")
+        colours = torch.rand(_BACKDROPS, 3, generator=generator, dtype=torch.float32, device="cpu")
+        return colours.to(self.device)
+
+    def _view_gradients(self, turn: int) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss and gradients of the run's view number `turn`, which the strategy tallies."""
-        view = self._view_for(turn)
-        target, weight = as_target(view.image, self.device), self.recipe.ssim_weight
-        grads = gradients(self._cloud.values, degree, view.camera, target, self._background, weight)
-        self._strategy.tally(self.steps_done, grads, view.camera)
+        number, step, recipe = self._view_number(turn), self.steps_done, self.recipe
+        target, wanted = self._target(self._views[number], turn), self._strategy.wanted(step)
+        exposure, poses = self._tables.get("exposure"), self._tables.get("poses")
+        if poses:
+            camera, pose_backward = corrections.corrected_camera(
+                target.camera, poses.values[number], self._frame.extent
+            )
+            target, wanted = target._replace(camera=camera), wanted._replace(viewmat=True)
+        grads = gradients(
+            self._cloud.values,
+            target,
+            degree=self._cloud.degree,
+            ssim_weight=recipe.ssim_weight,
+            antialiased=recipe.antialiased,
+            log_gains=exposure.values[number] if exposure else None,
+            wanted=wanted,
+        )
+        if exposure and grads.log_gains is not None:
+            exposure.grad[number] += grads.log_gains
+        if poses and grads.viewmat is not None:
+            poses.grad[number] += pose_backward(grads.viewmat)
+        self._strategy.tally(step, grads, target.camera)
         return grads.loss, grads.fields
 
-    def _batch_gradients(self, degree: int) -> tuple[Tensor, dict[str, Tensor]]:
+    def _batch_gradients(self) -> tuple[Tensor, dict[str, Tensor]]:
         """The mean loss and gradients of a step's views, which the processes take in turn."""
         batch, ranks, strategy = self.recipe.batch, self._ranks, self._strategy
         # Every process holds the earlier steps' totals already, so they stay out of the sum.
@@ -183,14 +286,14 @@ class Trainer:
 
         first_turn = self.steps_done * batch
         turns = range(first_turn + ranks.rank, first_turn + batch, ranks.count)
-        loss, grads = self._view_gradients(turns[0], degree)
+        loss, grads = self._view_gradients(turns[0])
         for turn in turns[1:]:
-            view_loss, view_grads = self._view_gradients(turn, degree)
+            view_loss, view_grads = self._view_gradients(turn)
             loss += view_loss
             for name, grad in view_grads.items():
                 grads[name] += grad
 
-        sums = [loss, *grads.values()]
+        sums = [loss, *grads.values(), *(table.grad for table in self._tables.values())]
         if strategy.totals is None:
             ranks.add_up(sums)
             strategy.totals = earlier_totals
@@ -202,7 +305,7 @@ class Trainer:
             total /= batch
         return loss, grads
 
-    def _view_for(self, turn: int) -> View:
+    def _view_number(self, turn: int) -> int:
         """Each epoch shows every view once, in an order of its own."""
         epoch, place = divmod(turn, len(self._views))
         ordered_epoch, order = self._order
@@ -210,7 +313,7 @@ class Trainer:
             generator = self._generator("cpu", "epoch", epoch)
             order = torch.randperm(len(self._views), generator=generator, device="cpu").tolist()
             self._order = epoch, order
-        return self._views[order[place]]
+        return order[place]
 
     def _generator(self, device: torch.device | str, *purpose: object) -> torch.Generator:
         """Seeded by the recipe and the purpose alone, so a checkpoint needs no random state."""

@@ -1,7 +1,5 @@
-"""Checking views, and scoring a scene against them."""
+"""Checking the views that a scene is trained on or scored against."""
 
-import math
-import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,41 +7,48 @@ import torch
 from torch import Tensor
 
 from .._captures.capture import View
-from .._rendering.loss import ssim
-from .._rendering.pictures import picture
-from .._runtime import dtype_name, require_shape, require_tensors
-from .._scene import Cameras, Gaussians
-
-_LEAST_ERROR = 1e-20  # a perfect picture scores 200 dB, not infinity
-# Bytes over a tensor have its dtype. Over a Python number they would have torch's default one.
-_WHITE = torch.tensor(255, dtype=torch.float32, device="cpu")
+from .._runtime import dtype_name, require_shape
+from .._scene import Cameras, as_origin
 
 
-class Scores(NamedTuple):
+class Scores(NamedTuple):  # pickles name it by this module
     """How close renderings are to photographs, as means over the views. The PSNR is in dB."""
 
     psnr: float
     ssim: float
 
 
+def _require_picture(name: str, picture: Tensor, dtype: torch.dtype, *shape: int) -> None:
+    require_shape(name, picture, *shape)
+    if picture.dtype != dtype:
+        wanted = str(dtype).removeprefix("torch.")
+        raise TypeError(f"{name}: expected dtype {wanted}, got {dtype_name(picture)}")
+
+
 def _checked_view(name: str, view: View) -> View:
     camera = view.camera
     if not isinstance(camera, Cameras):
         raise TypeError(f"{name}.camera: expected Cameras, got {type(camera).__name__}")
-    require_shape(f"{name}.image", view.image, camera.height, camera.width, 3)
-    if view.image.dtype != torch.uint8:
-        raise TypeError(f"{name}.image: expected dtype uint8, got {dtype_name(view.image)}")
+    size = camera.height, camera.width
+    _require_picture(f"{name}.image", view.image, torch.uint8, *size, 3)
+    if view.alpha is not None:
+        _require_picture(f"{name}.alpha", view.alpha, torch.uint8, *size)
+    if view.mask is not None:
+        _require_picture(f"{name}.mask", view.mask, torch.bool, *size)
     require_shape(f"{name}.camera.viewmats", camera.viewmats, 4, 4)
     require_shape(f"{name}.camera.Ks", camera.Ks, 3, 3)
-    viewmat = camera.viewmats.detach().float().contiguous().clone()
+    # A pose far from zero needs its float64 until it has been measured from somewhere nearer.
+    precision = torch.float64 if camera.viewmats.dtype == torch.float64 else torch.float32
+    viewmat = camera.viewmats.detach().to(precision).contiguous().clone()
     intrinsics = camera.Ks.detach().float().contiguous().clone()
-    if not (viewmat.isfinite().all() and intrinsics.isfinite().all()):
+    if not (viewmat.float().isfinite().all() and intrinsics.isfinite().all()):
         raise ValueError(f"{name}.camera: expected finite matrices")
-    return View(view.name, view.image, camera._replace(viewmats=viewmat, Ks=intrinsics))
+    camera = camera._replace(viewmats=viewmat, Ks=intrinsics)
+    return view._replace(camera=camera, origin=as_origin(view.origin))
 
 
 def checked_views(name: str, views: Sequence[View]) -> list[View]:
-    """Checks the argument `name`. The views that it returns own float32 copies of the cameras."""
+    """Checks the argument `name`. The views that it returns own copies of the cameras."""
     if not isinstance(views, Sequence) or not all(isinstance(view, View) for view in views):
         raise TypeError(f"{name}: expected a sequence of Views")
     if not views:
@@ -51,27 +56,26 @@ def checked_views(name: str, views: Sequence[View]) -> list[View]:
     return [_checked_view(f"{name}[{number}]", view) for number, view in enumerate(views)]
 
 
-def as_target(image: Tensor, device: torch.device) -> Tensor:
-    """A view's bytes as floats in 0..1."""
-    return image.to(device) / _WHITE
+def pictures_of(view: View) -> dict[str, Tensor]:
+    """The view's image, and its alpha and mask if it has them."""
+    pictures = {"image": view.image, "alpha": view.alpha, "mask": view.mask}
+    return {name: picture for name, picture in pictures.items() if picture is not None}
 
 
-def evaluate(
-    gaussians: Gaussians,
-    views: Sequence[View],
-    *,
-    background: Sequence[float] = (0, 0, 0),
-    antialiased: bool | None = None,
-) -> Scores:
-    """Renders each view on the Gaussians' device, and compares it with its photograph."""
-    if not isinstance(gaussians, Gaussians):
-        raise TypeError(f"gaussians: expected Gaussians, got {type(gaussians).__name__}")
-    require_tensors(means=gaussians.means)
-    psnrs, ssims = [], []
-    for view in checked_views("views", views):
-        image = picture(gaussians, view.camera, background, antialiased)
-        target = as_target(view.image, image.device)
-        error = max(float((image - target).square().mean()), _LEAST_ERROR)
-        psnrs.append(-10 * math.log10(error))
-        ssims.append(float(ssim(image, target)))
-    return Scores(psnr=statistics.fmean(psnrs), ssim=statistics.fmean(ssims))
+def on_device(views: Sequence[View], device: torch.device) -> list[View]:
+    """Moves the cameras, and the pictures unless they need a quarter of the GPU's free memory."""
+    pictures_fit = True
+    if device.type == "cuda":
+        free_bytes, _ = torch.cuda.mem_get_info(device.index)
+        needed = sum(picture.numel() for view in views for picture in pictures_of(view).values())
+        pictures_fit = 4 * needed < free_bytes
+
+    def moved(view: View) -> View:
+        pictures = pictures_of(view) if pictures_fit else {}
+        result = view._replace(
+            camera=view.camera.to(device), **{name: x.to(device) for name, x in pictures.items()}
+        )
+        view._let_go()
+        return result
+
+    return [moved(view) for view in views]

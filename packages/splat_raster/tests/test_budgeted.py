@@ -1,0 +1,196 @@
+"""The budgeted strategy, and the recipes that suit a capture."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from kernelyard.splat_raster import Cameras, Capture, Recipe, Trainer, View, evaluate, train
+from kernelyard.splat_raster._training.budgeted import Budgeted
+from kernelyard.splat_raster._training.cloud import Cloud, Fields
+from kernelyard_testing import assert_near, for_reference
+from kernelyard_testing.contract import torch_defaults
+
+
+def budgeted(**fields):
+    return Recipe(strategy="budgeted", **fields)
+
+
+def strategy_for(first_count=0, **fields):
+    strategy = Budgeted(budgeted(**fields), 2.0, unit=1.0)
+    strategy.first_count = first_count
+    return strategy
+
+
+def random_cloud(count, device):
+    shapes = (3,), (4,), (3,), (), (1, 3), (0, 3)
+    values = Fields(*(torch.randn(count, *shape).to(device) for shape in shapes))
+    values.opacities.clamp_(min=-3)
+    return Cloud(values, [values.map(torch.ones_like), values.map(torch.ones_like)])
+
+
+def adapt(strategy, step, cloud, *, pulls=None, blames=None):
+    if pulls is not None:  # as if two views had seen each Gaussian
+        tallies = torch.stack([2 * pulls, torch.full_like(pulls, 2)], 1)
+        strategy.totals = torch.cat([tallies.flatten(), blames]).to(cloud.values.means.device)
+    strategy.adapt(step, cloud, 0, lambda device: torch.Generator(device).manual_seed(step))
+
+
+def test_a_gaussian_splits_along_its_longest_axis(device):
+    cloud = random_cloud(5, device)
+    cloud.values.opacities[4] = math.log(0.004)
+    before = cloud.values.map(lambda x: for_reference(x).clone())
+    # The second splits. The third is not pulled, the fourth has no blame, and the last is dead.
+    pulls, blames = torch.tensor([0, 3.1e-4, 2.9e-4, 1, 1]), torch.tensor([1, 1, 1, 0, 1.0])
+    adapt(strategy_for(steps=1000), 60, cloud, pulls=pulls, blames=blames)
+
+    after = cloud.values.map(for_reference)
+    assert torch.equal(after.quats, before.quats[[0, 2, 3, 1, 1]])
+    assert torch.equal(after.means[:3], before.means[[0, 2, 3]])
+    size, axis = before.scales[1].exp().max(0)
+    axes = torch.from_numpy(Rotation.from_quat(before.quats[1].roll(-1).numpy()).as_matrix())
+    offset = 1.35 * size * axes[:, axis]
+    assert_near(after.means[3:], before.means[1] + torch.stack([offset, -offset]))
+    factors = torch.where(torch.arange(3) == axis, 0.55, 0.893)
+    assert_near(after.scales[3:].exp(), (before.scales[1].exp() * factors).expand(2, 3))
+    assert_near(after.opacities[3:].sigmoid(), 0.6 * before.opacities[1].sigmoid().expand(2))
+    assert all(moment.scales[:, 0].tolist() == [1, 1, 1, 0, 0] for moment in cloud.moments)
+
+
+def test_candidates_are_drawn_in_proportion_to_blame(device):
+    cloud, blames = random_cloud(20_000, device), torch.tensor([1, 3.0]).repeat(10_000)
+    cloud.values.sh[:, 0, 0] = blames
+    strategy = strategy_for(first_count=20_000, steps=1000, max_gaussians=21_000)
+    adapt(strategy, 680, cloud, pulls=torch.ones(20_000), blames=blames)
+    assert len(cloud) == 21_000
+    assert (cloud.values.sh[-2000:, 0, 0] == 3).float().mean().item() == pytest.approx(
+        0.75, abs=0.06
+    )
+
+
+@pytest.mark.parametrize("steps", [1000, 30_000])
+def test_every_schedule_is_a_share_of_the_run(steps):
+    strategy = strategy_for(first_count=100, steps=steps, max_gaussians=900)
+    camera = Cameras.look_at([0, 0, -4], [0, 0, 0], 800, 800, 600)
+    shares = [0, 0.15, 0.35, 0.45, 0.99]
+    assert [strategy.shrink(int(share * steps), camera) for share in shares] == [5, 3, 2, 1, 1]
+    assert strategy.shrink(0, camera._replace(height=70)) == 2
+    assert [strategy.degree(step) for step in (0, steps * 3 // 10, steps)] == [0, 3, 3]
+    rates = [strategy.rates(int(share * steps))["means"] for share in (0, 0.35, 1)]
+    assert rates == pytest.approx([2 * 1.6e-4, 2 * 1.6e-4, 2 * 4.8e-6])
+
+    cloud, counts = random_cloud(100, "cpu"), {}
+    for step in range(0, steps - 1, min(steps // 50, 100)):
+        ones = torch.ones(len(cloud))
+        cloud.values.opacities.zero_()
+        adapt(strategy, step, cloud, pulls=ones, blames=ones)
+        counts[step / steps] = len(cloud)
+        if step / steps in (0.1, 0.6):
+            assert cloud.values.opacities.sigmoid().max().item() == pytest.approx(0.25)
+        if step / steps >= 0.7:
+            assert not cloud.values.opacities.any()
+    assert 100 < counts[0.1] < counts[0.3] < counts[0.6] < 900 == counts[0.7] == counts[0.9]
+
+
+def test_the_last_step_drops_the_dead():
+    cloud = random_cloud(4, "cpu")
+    cloud.values.opacities[1:] = math.log(0.004)
+    adapt(strategy_for(steps=1000), 998, cloud)
+    assert len(cloud) == 4
+    adapt(strategy_for(steps=1000), 999, cloud)
+    assert len(cloud) == 1
+
+
+@pytest.mark.unsanitized
+def test_it_learns_and_resumes_to_the_bit_with_every_option(device, still_life, tmp_path):
+    options = {"exposure": True, "refine_poses": True, "antialiased": True}
+    recipe = budgeted(steps=300, max_gaussians=240, batch=2, **options)
+    trainer, other = (Trainer(still_life, recipe, device=device) for _ in range(2))
+    assert len(trainer.gaussians.means) == 120
+    while trainer.steps_done < recipe.steps:
+        if trainer.steps_done == 198:  # with pulls and blames for the refinement at step 200
+            torch.save(trainer.state_dict(), tmp_path / "state")
+        trainer.step()
+    assert evaluate(trainer.gaussians, still_life.test).psnr > 22
+    assert 200 < len(trainer.gaussians.means) <= 240
+    other.load_state_dict(torch.load(tmp_path / "state", weights_only=True))
+    while other.steps_done < recipe.steps:
+        other.step()
+    for name in Fields._fields:
+        assert torch.equal(getattr(trainer.gaussians, name), getattr(other.gaussians, name))
+
+
+def capture_of(count, width, height, **attributes):
+    image = torch.zeros(1, 1, 1, dtype=torch.uint8).expand(height, width, 3)
+    camera = Cameras.look_at([0, 0, -4], [0, 0, 0], width, width, height)
+    return Capture([View("a", image, camera, **attributes)] * count)
+
+
+def test_a_recipe_follows_the_captures_size_and_content():
+    def effort(capture, quality="normal"):
+        recipe = Recipe.for_capture(capture, quality)
+        assert recipe == budgeted(steps=recipe.steps, max_gaussians=recipe.max_gaussians)
+        return recipe.steps, recipe.max_gaussians
+
+    room = capture_of(256, 800, 500)
+    assert effort(room, "draft") == (3400, 280_000)
+    assert effort(room) == (11_200, 467_000)
+    assert effort(room, "best") == (30_200, 1_074_000)
+    assert effort(capture_of(64, 1600, 1000)) == (5600, 467_000)
+    quarter = torch.zeros(1000, 1600, dtype=torch.bool)
+    quarter[:250] = True
+    assert effort(capture_of(256, 1600, 1000, mask=quarter)) == effort(room)
+    assert effort(capture_of(256, 1600, 1000, alpha=quarter.byte())) == effort(room)
+    assert effort(capture_of(1, 16, 16), "draft") == (500, 2000)
+    assert effort(capture_of(1500, 8000, 6000), "best") == (60_000, 3_000_000)
+    with pytest.raises(ValueError, match="quality: expected"):
+        Recipe.for_capture(room, "superb")
+
+
+def first_trainer(capture, **options):
+    """The trainer that `train` makes, after one step."""
+    seen = []
+
+    def stop(trainer, _):
+        seen.append(trainer)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(capture, callback=stop, device="cpu", **options)
+    return seen[0]
+
+
+def test_with_no_recipe_train_takes_the_checkpoints_or_else_the_captures(still_life, tmp_path):
+    assert first_trainer(still_life).recipe == Recipe.for_capture(still_life)
+    stored, path = Recipe(steps=9, strategy="mcmc"), tmp_path / "checkpoint"
+    first_trainer(still_life, recipe=stored, checkpoint=path)
+    with pytest.warns(UserWarning, match="resuming after step 1"):
+        assert first_trainer(still_life, checkpoint=path).recipe == stored
+
+
+def test_the_default_recipe_has_room_for_the_starting_scene(still_life):
+    usual, scene = Recipe.for_capture(still_life), Trainer(still_life, device="cpu").gaussians
+    rows = {
+        n: x[torch.arange(5000) % 200] for n, x in scene._asdict().items() if torch.is_tensor(x)
+    }
+    start = scene._replace(**rows).marked(antialiased=True)
+    recipe = first_trainer(still_life, start=start).recipe
+    assert recipe == replace(usual, max_gaussians=5000, antialiased=True)
+
+
+@pytest.mark.parametrize(("dtype", "device"), [(torch.float64, "meta"), (torch.bfloat16, "cpu")])
+def test_torchs_defaults_make_no_difference(still_life, dtype, device):
+    pictures = {"alpha": torch.randint(255, [48, 64]).byte(), "mask": torch.rand(48, 64) < 0.9}
+    views = [view._replace(**pictures) for view in still_life.train[:4]]
+    options = {"exposure": True, "refine_poses": True, "antialiased": True}
+
+    def outcome():
+        recipe = replace(Recipe.for_capture(Capture(views)), steps=60, max_gaussians=60, **options)
+        scene = train(Capture(views), recipe, device="cpu")
+        return scene.means.tolist(), evaluate(scene, views[:1], fit_colors=True, fit_poses=True)
+
+    expected = outcome()
+    with torch_defaults(dtype, device):
+        assert outcome() == expected
