@@ -22,6 +22,7 @@ from kernelyard.splat_raster._captures.shots import Lens
 from kernelyard.splat_raster._records.record import Entry, Record, read_record
 from kernelyard.splat_raster._runtime.programs import pictures
 from kernelyard.splat_raster._viewing.orbit import Orbit
+from kernelyard.splat_raster._viewing.paths import read_path
 from kernelyard_testing import captures, inputs
 
 PARSERS = {}
@@ -129,6 +130,19 @@ def transforms(folder):
     whole = lens | {"camera_model": "OPENCV", "ply_file_path": "points.ply", "frames": [frame]}
     (path := folder / "transforms.json").write_text(json.dumps(whole))
     return path, load_capture
+
+
+@parser("camera_path.json")
+def camera_path(folder):
+    camera = {"camera_to_world": torch.eye(4).int().flatten().tolist(), "fov": 50}
+    whole = {"render_width": 64, "render_height": 48, "camera_type": "fisheye", "seconds": 2}
+    (path := folder / "camera_path.json").write_text(json.dumps(whole | {"camera_path": [camera]}))
+    return path, lambda path: read_path(path, size=None)
+
+
+@parser("path.json")
+def path_of_transforms(folder):
+    return transforms(folder)[0], lambda path: read_path(path, size=(64, 48))
 
 
 @parser("orbit.json")

@@ -5,12 +5,12 @@ without them, and a missing one is reported in one line.
 """
 
 from .._runtime import Command
-from . import convert, eval, render, train
+from . import convert, eval, info, render, train
 
 COMMAND = Command(
     name="kernelyard-splat",
     description="Trains and renders Gaussian splats.",
     distribution="kernelyard-splat-raster",
     extra="train",
-    subcommands={"train": train, "render": render, "eval": eval, "convert": convert},
+    subcommands={"train": train, "render": render, "eval": eval, "convert": convert, "info": info},
 )

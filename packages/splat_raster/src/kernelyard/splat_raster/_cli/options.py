@@ -1,5 +1,6 @@
 """The options that several subcommands share, and the files that they name."""
 
+import re
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
@@ -51,6 +52,23 @@ def add_common(parser: ArgumentParser) -> None:
 def add_antialiased(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--antialiased", action=BooleanOptionalAction, help="by default, as the scene is marked"
+    )
+
+
+def axis(text: str) -> list[float]:
+    """Parses `--up`, such as "-y", into a unit vector."""
+    parts = re.fullmatch("([+-]?)([xyz])", text.lower())
+    if not parts:
+        raise ValueError(text)
+    sign, name = parts.groups()
+    vector = [0.0, 0.0, 0.0]
+    vector["xyz".index(name)] = -1.0 if sign == "-" else 1.0
+    return vector
+
+
+def add_up(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--up", type=axis, help="frame the scene anew, with this axis up: such as z, or --up=-y"
     )
 
 

@@ -13,14 +13,18 @@ from torch.nn.functional import normalize
 from .._rendering.pictures import centre_of, picture
 from .._runtime import replacing
 from .._scene import Cameras, Gaussians
+from .framing import unclipped
 
 _FORMAT = 1  # of NAME.orbit.json
 _MAX_FILE_BYTES = 2**16
+_TINY = 1e-300  # torch's own least length is too long for a scene in small units
 _USUAL_FOV = 50.0  # degrees
 _SAMPLED_POINTS = 100_000  # a larger scene is thinned to about this many
 _FLOATER_DISTANCE = 6  # in median distances from the scene's middle
 _STARTS = 8  # the places around a scene that are tried for the first frame
 _PREVIEW_SIDE = 128  # pixels, of the pictures that those places are judged by
+_WIDEST_FISHEYE_FOV = 90.0  # degrees, of the pinhole that stands in for one
+_STEEPEST_LOOK_UP = math.radians(20)  # that a capture keeps to on average
 
 # The search for a ground, by RANSAC.
 _GROUND_TRIALS = 500
@@ -51,7 +55,8 @@ class Orbit(NamedTuple):
         eye = target + _turned(eye - target, normalize(up, dim=0), 2 * math.pi * turns)
         focal = min(width, height) / (2 * math.tan(math.radians(self.fov) / 2))
         camera = Cameras.look_at(eye, target, focal, width, height, down=-up)
-        return camera._replace(near=0.05 * float((eye - target).norm()))
+        distance = float((eye - target).norm())
+        return unclipped(camera, distance)._replace(near=0.05 * distance)
 
     def save(self, path: Path) -> None:
         text = json.dumps({"format": _FORMAT, **self._asdict()}, indent=1)
@@ -93,6 +98,12 @@ def _solid_points(gaussians: Gaussians) -> Tensor:
     return points if len(points) else torch.zeros(1, 3, dtype=torch.float64)
 
 
+def size_of_scene(gaussians: Gaussians) -> float:
+    """How far its Gaussians usually lie from its middle; 1 if nothing tells."""
+    points = _solid_points(gaussians)
+    return float((points - points.median(0).values).norm(dim=1).median()) or 1.0
+
+
 def _across(up: Tensor) -> Tensor:
     """[2, 3]: two level unit vectors, the second a quarter turn about `up` from the first."""
     first = normalize(up.cross(torch.eye(3, dtype=up.dtype)[up.abs().argmin()], 0), dim=0)
@@ -105,7 +116,7 @@ def _ground_normal(points: Tensor, size: float) -> Tensor | None:
         len(points), (3, _GROUND_TRIALS), generator=torch.Generator().manual_seed(0)
     )
     first, second, third = points[picks]
-    normals = normalize((second - first).cross(third - first, 1), dim=1)
+    normals = normalize((second - first).cross(third - first, 1), dim=1, eps=_TINY)
     sample = points[:: 1 + len(points) // _GROUND_POINTS]
     near = (sample @ normals.T - (first * normals).sum(1)).abs() < _GROUND_THICKNESS * size
     upright = normals[:, 1].abs() > _GROUND_MIN_UPRIGHTNESS
@@ -153,6 +164,22 @@ def around_scene(gaussians: Gaussians, up: Sequence[float] | None) -> Orbit:
     return max((starting_at(math.tau * n / _STARTS) for n in range(_STARTS)), key=detail)
 
 
+def _spread(axes: Tensor) -> Tensor:
+    """The mean squares of unit vectors [C, 3] along their principal directions, least first."""
+    return torch.linalg.eigvalsh(axes.T @ axes / len(axes))
+
+
+def _lie_sideways(right: Tensor, down: Tensor) -> bool:
+    """Whether cameras with these x and y axes [C, 3] were held on their sides.
+
+    A phone stores a portrait so, and COLMAP poses it as stored. Then it is the y axes that stay
+    level, and fan out as the photographer walks round.
+    """
+    (x_tilt, x_fan, _), (y_tilt, y_fan, _) = _spread(right), _spread(down)
+    y_is_level = y_fan > 4 * y_tilt + 0.05
+    return bool(y_is_level and (y_fan > 2 * x_fan or x_tilt > 4 * y_tilt + 0.005))
+
+
 def _up_from_cameras(right: Tensor, down: Tensor) -> Tensor:
     """The world's up, from the cameras' x and y axes [C, 3].
 
@@ -170,7 +197,9 @@ def _subject(points: Tensor, eyes: Tensor, forward: Tensor) -> Tensor:
     """Where cameras look: each as far ahead as the twentieth of the points nearest its axis."""
     guesses = []
     for eye, ahead in zip(eyes, forward, strict=True):
-        central = (normalize(points - eye, dim=1) @ ahead).topk(1 + len(points) // 20).indices
+        central = (
+            (normalize(points - eye, dim=1, eps=_TINY) @ ahead).topk(1 + len(points) // 20).indices
+        )
         guesses.append(eye + ahead * (points[central] - eye).norm(dim=1).median())
     return torch.stack(guesses).median(0).values
 
@@ -180,7 +209,14 @@ def along_cameras(gaussians: Gaussians, cameras: Sequence[Cameras]) -> Orbit:
     viewmats = torch.stack([camera.viewmats for camera in cameras]).double()
     eyes = torch.stack([centre_of(camera) for camera in cameras]).double()
     right, down, forward = viewmats[:, :3, :3].unbind(1)
-    up = _up_from_cameras(right, down)
+    first = cameras[0]
+    aspect = first.width / first.height
+    if aspect > 1 and _lie_sideways(right, down):
+        # A phone's picture has its top at the left. Other cameras are turned either way.
+        up, aspect = _up_from_cameras(right=-down, down=right), 1 / aspect
+        up = -up if (forward @ up).mean() > math.sin(_STEEPEST_LOOK_UP) else up
+    else:
+        up = _up_from_cameras(right, down)
     target = _subject(_solid_points(gaussians), eyes, forward)
     offsets, level_axes = eyes - target, _across(up)
 
@@ -193,10 +229,14 @@ def along_cameras(gaussians: Gaussians, cameras: Sequence[Cameras]) -> Orbit:
 
     # The eye starts in the middle of the arc, at the cameras' usual radius and height. It keeps
     # off the axis, from where a camera has no up.
-    distance = offsets.norm(dim=1).median().clamp(min=1e-6)
+    distance = offsets.norm(dim=1).median()
+    distance = distance if distance > 1e-9 * target.norm() else distance.new_tensor(1e-6)
     radius = from_above.norm(dim=1).median().clamp(min=0.1 * distance)
     eye = target + _turned(level_axes[0], up, middle) * radius + up * (offsets @ up).median()
 
-    first = cameras[0]
-    fov = math.degrees(2 * math.atan(min(first.width, first.height) / (2 * first.Ks[0, 0])))
-    return Orbit(eye.tolist(), target.tolist(), up.tolist(), sweep, fov, first.width / first.height)
+    half_side = min(first.width, first.height) / (2 * float(first.Ks[0, 0]))
+    if first.model == "fisheye":
+        fov = min(math.degrees(2 * half_side), _WIDEST_FISHEYE_FOV)
+    else:
+        fov = math.degrees(2 * math.atan(half_side))
+    return Orbit(eye.tolist(), target.tolist(), up.tolist(), sweep, fov, aspect)

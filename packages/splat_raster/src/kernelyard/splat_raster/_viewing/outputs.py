@@ -1,8 +1,9 @@
-"""Writing rendered pictures, which are [H, W, 3] uint8. Importing this module imports Pillow."""
+"""Writing rendered pictures, which are [H, W, C] uint8. Importing this module imports Pillow."""
 
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,8 @@ from .._scene import Gaussians
 
 PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".webp")
 VIDEO_ENDINGS = (".mp4", ".mov", ".mkv")
+ARRAY_ENDING = ".npy"
+OPAQUE_ENDINGS = (".jpg", ".jpeg", *VIDEO_ENDINGS)
 _PICTURE_QUALITY = 95  # of the lossy formats, out of 100
 _VIDEO_QUALITY = 18  # H.264's constant rate factor
 _FRAMES_PER_SECOND = 30
@@ -39,12 +42,24 @@ def save_folder(folder: FrameFolder, images: Iterable[Tensor]) -> None:
             save(number, image)
 
 
-def save_video(path: Path, images: Iterable[Tensor], width: int, height: int) -> None:
+def save_video(
+    path: Path, images: Iterable[Tensor], *, width: int, height: int, rate: int | None
+) -> None:
     from .._runtime.programs import video  # only videos need PyAV
 
-    video.save_video(
-        path, images, width=width, height=height, rate=_FRAMES_PER_SECOND, quality=_VIDEO_QUALITY
-    )
+    in_colour = (image.expand(-1, -1, 3).contiguous() for image in images)
+    rate = rate or _FRAMES_PER_SECOND
+    video.save_video(path, in_colour, width=width, height=height, rate=rate, quality=_VIDEO_QUALITY)
+
+
+def save_array(path: Path, frames: Iterable[Tensor], count: int) -> None:
+    """Writes `count` float frames of one shape as a NumPy array, a frame at a time."""
+    with replacing(path) as unfinished, unfinished.open("wb") as file:
+        for number, frame in enumerate(frames):
+            if number == 0:
+                header = {"descr": "<f4", "fortran_order": False, "shape": (count, *frame.shape)}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(frame.cpu().numpy().astype("<f4").tobytes())
 
 
 def side_by_side(
