@@ -12,6 +12,7 @@ from PIL import Image
 
 from kernelyard.splat_raster.__main__ import main
 from kernelyard.splat_raster._captures import photographs
+from kernelyard.splat_raster._captures.reconstruction.messages import Verdict
 from kernelyard.splat_raster._cli import eval as evaluation
 from kernelyard.splat_raster._cli.captures import SceneCapture
 
@@ -208,9 +209,10 @@ def searches(monkeypatch):
     """Leaves bare photographs in `cap`, whose poses are "found" by copying the true model."""
     calls = []
 
-    def reconstruct(files, model):
+    def reconstruct(files, model, show):
         calls.append([file.name for file in files])
         shutil.copytree("truth/0", model)
+        return Verdict(posed=len(files), agreement=1)
 
     monkeypatch.setattr(photographs, "_reconstruct", reconstruct)
     Path("cap/sparse").rename("truth")

@@ -16,6 +16,7 @@ from .shots import Shot, Survey, note_left_out
 from .unread_poses import note_unread_poses
 
 _FOLDERS_ABOVE = 3  # searched for pictures: enough to get from colmap/sparse/0 to the project
+_VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".3gp", ".mts", ".mpg")
 _TRANSFORMS = re.compile(r".*transforms.*(?<!\.record)(?<!\.orbit)\.json", re.IGNORECASE)
 
 
@@ -119,8 +120,10 @@ def _read(path: Path) -> Survey:
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, "there is no such file or folder", str(path))
     if path.is_file():
+        if path.suffix.lower() in _VIDEO_SUFFIXES:
+            return Survey([], sources=[path], video=path)
         if path.suffix.lower() != ".json":
-            raise ValueError(f"{path}: expected a folder, or a transforms.json")
+            raise ValueError(f"{path}: expected a folder, a transforms.json or a video")
         return _from_transforms(path)
     if model := _model_under(path / "sparse"):
         return colmap.read(model, _images_for(model))

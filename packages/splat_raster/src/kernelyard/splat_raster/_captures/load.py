@@ -25,15 +25,36 @@ def open_capture(path: Path) -> Survey:
     return survey(path)
 
 
-def with_poses(found: Survey, workspace: Path | None, *, for_scene: Path | None = None) -> Survey:
-    """Poses bare photographs, as `photographs.read` does. Other captures stay as they are."""
+def with_frames(
+    found: Survey, workspace: Path | None, *, for_scene: Path | None = None, progress: bool = False
+) -> Survey:
+    """Makes bare photographs of a video. Other captures stay as they are.
+
+    Args:
+        for_scene: a trained scene that they are for. New frames are then not kept.
+    """
+    if not found.video or found.pictures():
+        return found
+    require_libraries("reading a video", "av", extra="train")
+    from . import clips
+
+    return clips.read(found.video, workspace, may_keep=not for_scene, progress=progress)
+
+
+def with_poses(
+    found: Survey, workspace: Path | None, *, for_scene: Path | None = None, progress: bool = False
+) -> Survey:
+    """Poses a video or bare photographs, as `photographs.read` does. Others stay as they are."""
     from . import photographs
 
+    found = with_frames(found, workspace, for_scene=for_scene, progress=progress)
     if kept := photographs.kept_model(found.passed_over, workspace, for_scene):
         message = f"the poses in {kept} were found earlier, and are used; delete them to use these"
         warnings.warn(f"{found.sources[0]}: {message}", stacklevel=2)
-        return photographs.read(found.passed_over, workspace, for_scene)
-    return photographs.read(found.unposed, workspace, for_scene) if found.unposed else found
+        found = Survey([], unposed=found.passed_over)
+    if not found.unposed:
+        return found
+    return photographs.read(found, workspace, for_scene=for_scene, progress=progress)
 
 
 def split(shots: Sequence[Shot], holdout: int, *, split_lists: str = "use") -> list[Shot]:
@@ -71,7 +92,7 @@ def _capture(
 
     if any(shot.lens.needs_pycolmap() for shot in present):
         require_pycolmap(f"{path}: removing its lens distortion")  # before any thread wants it
-    if reading.masks == "ignore":
+    if reading.masks == "ignore" or found.video:
         shots = [shot._replace(mask=None) for shot in present]
     else:
         shots = with_masks(path, present)
@@ -96,6 +117,8 @@ def read_capture(path: Path, found: Survey, shots: Sequence[Shot], reading: Read
     present = _present(path, shots)
     coordinates = coordinates_for(path, present, found.points, reading.origin)
     capture = _capture(path, found, present, reading, coordinates)
+    if found.video:  # which format 1 never saw, and whose frames need not be kept for it
+        return capture
     read_as_format_1 = partial(_read_as_format_1, path, found, reading)
     for view in (*capture.train, *capture.test):
         view._read_as_format_1 = read_as_format_1
@@ -114,8 +137,9 @@ def load_capture(
     transparency: Literal["keep", "flatten"] = "keep",
     fisheye: Literal["full", "crop"] = "full",
     split_lists: Literal["use", "ignore"] = "use",
+    progress: bool = False,
 ) -> Capture:
-    """Reads a COLMAP project, a `transforms.json` or its folder, or a bare folder of photographs.
+    """Reads a COLMAP project, a `transforms.json` or its folder, bare photographs or a video.
 
     Lens distortion is removed, and each picture is cropped to what is left of it. A panorama
     gives six views. Pictures that are missing or have no pose are left out with a warning.
@@ -126,13 +150,14 @@ def load_capture(
         holdout: every so many pictures, by name, go to `test`; 0 for none. A set with its own
             `transforms_test.json`, or with lists of names, keeps its split.
         background: the colour that transparent pictures are laid over.
-        workspace: a folder that keeps the poses found for bare photographs, for the next call.
+        workspace: a folder that keeps a video's frames and the poses found, for the next call.
         origin: the point of the capture's world that poses and points are measured from. By
             default it is (0, 0, 0), or one among the cameras if float32 cannot hold them otherwise.
         masks: "use" ignores the pixels where a picture's mask is black, and "invert" the others.
         transparency: "keep" gives transparent pictures an `alpha`, and "flatten" does not.
         fisheye: "full" keeps a fisheye's angle, and "crop" cuts a pinhole's picture out of it.
         split_lists: whether lists such as `test_filenames` decide the split.
+        progress: whether to show a bar at a terminal while poses are found.
     """
     reading = Reading.checked(
         downscale,
@@ -147,6 +172,6 @@ def load_capture(
     path = as_path("path", path)
     workspace = None if workspace is None else as_path("workspace", workspace)
     with torch.device("cpu"):  # whatever torch's default device is
-        found = with_poses(open_capture(path), workspace)
+        found = with_poses(open_capture(path), workspace, progress=progress)
         shots = split(found.shots, reading.holdout, split_lists=reading.split_lists)
         return read_capture(path, found, shots, reading)

@@ -68,6 +68,10 @@ class Survey(NamedTuple):
     """The capture's other files, and the places of those that it names but lacks."""
     unposed: Sequence[Path] = ()
     """Bare photographs. Until their poses have been found, there are no shots."""
+    video: Path | None = None
+    """The video that the capture is. Until its frames have been taken, there are no pictures."""
+    owner: object = None
+    """Keeps a temporary folder of its pictures for as long as it lives."""
     passed_over: Sequence[Path] = ()
     """The photographs of a folder whose poses came from a file under an unusual name. Poses that
     were found and kept for them outrank that file, since a scene or a checkpoint may need them."""

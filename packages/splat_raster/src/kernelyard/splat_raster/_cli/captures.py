@@ -2,14 +2,14 @@
 
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from .._captures.capture import Capture
-from .._captures.load import open_capture, read_capture, split, with_poses
+from .._captures.load import open_capture, read_capture, split, with_frames, with_poses
 from .._captures.panoramas import view_names
-from .._captures.shots import Shot
+from .._captures.shots import Shot, Survey
 from .._formats.checkpoint import record_in
 from .._records.matching import match
 from .._records.record import Entry, Record, parse_record, read_record
@@ -31,7 +31,7 @@ def read_for_training(
     reading = reading_from(options)
     found = open_capture(options.capture)
     require_apart(inputs=found.files(), outputs=outputs)
-    found = with_poses(found, poses)
+    found = with_poses(found, poses, progress=not options.quiet)
     shots = split(found.shots, reading.holdout, split_lists=reading.split_lists)
     capture = read_capture(options.capture, found, shots, reading)
     entries = [Entry.of(shot) for shot in shots if shot.files]
@@ -73,6 +73,7 @@ class SceneCapture:
     def load(self, *, with_new_pictures: bool) -> Loaded:
         """Reads the pictures. `with_new_pictures` keeps those that were added since training."""
         options = self._options
+        self._survey = self._with(with_frames)
         if not self._found:
             return Loaded(self._as_it_stands(), trained_on=None)
         record = self._found.record
@@ -93,6 +94,11 @@ class SceneCapture:
         )
         shots = self._split(known, new, with_new_pictures)
         return Loaded(read_capture(options.capture, self._survey, shots, reading), trained_on)
+
+    def _with(self, step: Callable[..., Survey]) -> Survey:
+        """Takes the step with what `train` has kept beside the scene."""
+        scene, progress = self._options.scene, not self._options.quiet
+        return step(self._survey, beside(scene, ".poses"), for_scene=scene, progress=progress)
 
     def _split(self, known: list[Shot], new: list[Shot], with_new_pictures: bool) -> list[Shot]:
         options = self._options
@@ -116,6 +122,6 @@ class SceneCapture:
 
     def _as_it_stands(self) -> Capture:
         options = self._options
-        survey = with_poses(self._survey, beside(options.scene, ".poses"), for_scene=options.scene)
+        survey = self._with(with_poses)
         shots = split(survey.shots, options.holdout, split_lists=options.split_lists)
         return read_capture(options.capture, survey, shots, self._reading)

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import torch
 
 from .._captures.coordinates import Coordinates
+from .._captures.digests import sha256_of
 from .._captures.shots import Shot, Survey, note_left_out
 from .._runtime import some_of
-from .record import Entry, Record, sha256_of
+from .record import Entry, Record
 
 
 class Matched(NamedTuple):

@@ -1,6 +1,5 @@
 """A scene's record of its training, and its file. docs/splat-captures.md gives the format."""
 
-import hashlib
 import json
 import math
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._captures.digests import sha256_of as sha256_of
 from .._captures.reading import DEFAULT_HOLDOUT, Reading
 from .._captures.shots import Lens, Shot
 from .._runtime import FileError
@@ -17,17 +17,8 @@ from .._scene import NO_ORIGIN, Origin, as_origin
 
 FORMAT = 1
 MAX_FILE_BYTES = 2**28
-_BLOCK_BYTES = 2**20
 # The fields that a record has in common with a `Reading`. Its entries hold the split.
 _SETTINGS = ("downscale", "background", "origin", "masks", "transparency", "fisheye")
-
-
-def sha256_of(file: Path) -> str:
-    digest = hashlib.sha256()
-    with file.open("rb") as stream:
-        while block := stream.read(_BLOCK_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 class Entry(NamedTuple):

@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from .._captures.digests import sha256_of
 from .._formats.files import save
 from .._runtime import FileError, preparing, publishing, replacing, uninterrupted
 from .._scene import Gaussians
-from .record import MAX_FILE_BYTES, Record, read_record, sha256_of
+from .record import MAX_FILE_BYTES, Record, read_record
 
 _ENDING = ".record.json"
 
