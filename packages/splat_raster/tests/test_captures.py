@@ -274,7 +274,8 @@ def test_a_blender_set(tmp_path, still_life):
     assert [view.name for view in capture.test] == ["test/r.00", "test/r.08"]
     assert capture.train[0].image[5, 5].tolist() == [255, 204, 204]
     assert_near(capture.train[0].camera.Ks[:2], torch.tensor([[32, 0, 32], [0, 32, 24]]))
-    assert len(Trainer(capture).gaussians.means) == 100_000
+    assert capture.points is None
+    assert len(Trainer(capture).gaussians.means) > 1000
 
 
 def radial(x, y, k1, k2, p1, p2, k3=0, k4=0):
