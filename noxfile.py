@@ -32,10 +32,12 @@ TEST_TOOLS = [
     PYAV,
     "numpy",
     "pillow>=10.1",
+    "playwright",
     "pycolmap>=4.2",
     "scipy",
     "tifffile>=2024.8.10",
     "tqdm",
+    "viser>=1.1.1",
     "zstandard",
 ]
 ARM_TORCH = "torch==2.9.1"  # later releases for Arm are CUDA builds, of several GB

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 
@@ -49,6 +51,7 @@ def test_parts_are_left_out(row, options, kept, harmonics, capsys):
         ("convert a.ply b.ply --min-opacity 128", "--min-opacity: expected"),
         ("convert a.ply b.ply --max-scale nan", "--max-scale: expected"),
         ("convert a.ply b.ply --sh-degree -1", "--sh-degree: expected"),
+        ("convert a.ply b.ply --up z", "--up: it frames an .html page"),
         ("train . -o meta.json", "only `convert` writes an unzipped SOG"),
     ],
 )
@@ -56,6 +59,13 @@ def test_mistakes(row, tmp_path, arguments, message, capsys):
     assert command(*arguments.split()) == 1
     assert message in capsys.readouterr().err
     assert [file.name for file in tmp_path.iterdir()] == ["a.ply"]
+
+
+@pytest.mark.parametrize("arguments", ["convert a.ply a.html", "view a.ply --port 0"])
+def test_the_extra_for_browsers_is_named(row, arguments, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "viser", None)
+    assert command(*arguments.split()) == 1
+    assert "its extra [view]" in capsys.readouterr().err
 
 
 def test_a_scenes_other_files_are_inputs_too(row, tmp_path, capsys):

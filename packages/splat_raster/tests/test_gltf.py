@@ -93,15 +93,15 @@ def test_nodes_move_gaussians_and_their_harmonics(tmp_path, stretch):
     document = json.loads((tmp_path / "a.gltf").read_text())
     angle = 0.0 if stretch[0] == -1 else 0.7
     cos, sin = math.cos(angle), math.sin(angle)
-    shift = [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 4, 5, 6, 1]
+    parent = torch.tensor([[cos, -sin, 0, 4], [sin, cos, 0, 5], [0, 0, 1, 6], [0, 0, 0, 1]])
     turn = [math.sin(angle / 2), 0, 0, math.cos(angle / 2)]
     document["nodes"] = [
-        {"matrix": shift, "children": [1]},
+        {"matrix": parent.T.flatten().tolist(), "children": [1]},
         {"mesh": 0, "rotation": turn, "scale": stretch},
     ]
-    matrix = torch.tensor([[1, 0, 0, 4], [0, cos, -sin, 5], [0, sin, cos, 6], [0, 0, 0, 1]])
+    child = torch.tensor([[1, 0, 0, 0], [0, cos, -sin, 0], [0, sin, cos, 0], [0, 0, 0, 1]])
     half_turn = torch.tensor([-1.0, -1, 1, 1]).diag()
-    matrix = half_turn @ matrix @ torch.tensor([*stretch, 1.0]).diag() @ half_turn
+    matrix = half_turn @ parent @ child @ torch.tensor([*stretch, 1.0]).diag() @ half_turn
     camera = Cameras.look_at([1, 2, -5], [0, 0, 0], 40, 32, 32)
     moved = camera._replace(viewmats=camera.viewmats @ matrix.inverse())
     found = read(tmp_path, document)

@@ -74,6 +74,11 @@ def test_the_meaning_of_the_pixels(tmp_path, store):
     assert_near(scene.sh[0], torch.tensor([[0, 100, 200], [1, 2, 3], [4, 5, 6], [7, 8, 9]]) / 100)
 
 
+def test_an_unknown_model_is_named(tmp_path):
+    with pytest.warns(UserWarning, match="its model 'surfels' is not known"):
+        assert not load(zipped(tmp_path, one_gaussian(model="surfels"))).antialiased
+
+
 def test_playcanvas_file():
     scene = load(shared_file("data/splat_raster/scenes/playbot_sog/meta.json"))
     assert scene.sh.shape == (3000, 9, 3)

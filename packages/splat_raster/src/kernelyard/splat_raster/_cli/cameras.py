@@ -21,8 +21,8 @@ def choose_orbit(
     options: Namespace, gaussians: Gaussians, marks: Marks, cameras: Sequence[Cameras] = ()
 ) -> Orbit:
     """By `--up`, or else the capture's cameras, the orbit that training saved, or the scene."""
-    if up := getattr(options, "up", None):
-        return around_scene(gaussians, up)
+    if options.up:
+        return around_scene(gaussians, options.up)
     if cameras:
         return along_cameras(gaussians, cameras)
     saved = beside(options.scene, ORBIT_ENDING)

@@ -1,5 +1,6 @@
 """The options that several subcommands share, and the files that they name."""
 
+import importlib.util
 import re
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
@@ -10,7 +11,7 @@ from .._runtime import FileError, require_writable
 from .reading import add_reading_options
 
 SCENE_HELP = "a .ply, .compressed.ply, .splat, .spz, .sog, .glb or .gltf file"
-OUTPUT_HELP = f"{SCENE_HELP}, or FOLDER/meta.json for an unzipped SOG"
+OUTPUT_HELP = f"{SCENE_HELP}; FOLDER/meta.json for an unzipped SOG; or an .html page"
 CAPTURE_HELP = "a COLMAP project, a transforms.json or its folder, or a folder of photographs"
 
 
@@ -79,6 +80,12 @@ def add_json(parser: ArgumentParser) -> None:
 def beside(scene: Path, ending: str) -> Path:
     """A file that belongs to a scene, such as NAME.orbit.json for NAME.compressed.ply."""
     return scene.with_name(scene.stem.removesuffix(".compressed") + ending)
+
+
+def require_viser() -> None:
+    """The command's usual line for a missing library would name the wrong extra."""
+    if importlib.util.find_spec("viser") is None:
+        raise ImportError("it needs viser; install the package with its extra [view]")
 
 
 def require_writable_scene(path: Path, *, may_be_several_files: bool = False) -> None:

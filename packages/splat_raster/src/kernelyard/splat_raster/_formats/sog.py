@@ -63,7 +63,7 @@ def count_of(meta: Document) -> int:
     return count
 
 
-def decode(meta: Document, read_picture: ReadPicture) -> Stored:
+def decode(meta: Document, read_picture: ReadPicture, *, note: Callable[[str], None]) -> Stored:
     count = count_of(meta)
 
     def pixels(name: str) -> Tensor:
@@ -105,7 +105,9 @@ def decode(meta: Document, read_picture: ReadPicture) -> Stored:
         )
 
     found = marks.from_json(entry(meta, "asset", dict, {}).get("extras"))
-    found = found._replace(antialiased=meta.get("model") == _ANTIALIASED)
+    if (model := meta.get("model")) not in (None, "default", _ANTIALIASED):
+        note(f"its model {model!r:.40} is not known, so it is drawn in the usual way")
+    found = found._replace(antialiased=model == _ANTIALIASED)
     return Stored.empty(count, math.isqrt(palette.shape[1]), found).filled_by(decode_rows)
 
 

@@ -49,7 +49,9 @@ def _decode_webp(name: str, content: bytes, needed: int) -> Tensor:
         return torch.from_numpy(np.array(image.convert("RGBA")))
 
 
-def _read(meta_text: bytes, read_file: _ReadFile, stored_bytes: Callable[[], int]) -> Stored:
+def _read(
+    source: Source, meta_text: bytes, read_file: _ReadFile, stored_bytes: Callable[[], int]
+) -> Stored:
     """`stored_bytes` tells how much of the disk the files that were read so far take."""
     meta = parse(meta_text)
     count = sog.count_of(meta)
@@ -61,7 +63,7 @@ def _read(meta_text: bytes, read_file: _ReadFile, stored_bytes: Callable[[], int
             raise ValueError(f"it claims {count} Gaussians, too many for {stored_bytes()} bytes")
         return _decode_webp(name, content, needed)
 
-    return sog.decode(meta, read_picture)
+    return sog.decode(meta, read_picture, note=source.note)
 
 
 def _require_size(name: str, size: int, limit: int) -> None:
@@ -83,7 +85,7 @@ def read_unzipped(source: Source) -> Stored:
         return sum(path.stat().st_size for path in source.files)
 
     _require_size("it", source.size, _MAX_META_BYTES)
-    return _read(source.file.read(), read_file, stored_bytes)
+    return _read(source, source.file.read(), read_file, stored_bytes)
 
 
 @contextmanager
@@ -132,7 +134,7 @@ def read_zipped(source: Source) -> Stored:
             return file.read(member.file_size + 1)  # at the end, it compares the checksum
 
     with archive:
-        return _read(read_file(META, _MAX_META_BYTES), read_file, lambda: source.size)
+        return _read(source, read_file(META, _MAX_META_BYTES), read_file, lambda: source.size)
 
 
 def _encode_webp(pixels: Tensor) -> bytes:
