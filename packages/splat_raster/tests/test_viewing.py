@@ -185,6 +185,14 @@ def test_info_of_a_scene(write, capsys):
     assert "  431000.25 5412000.125 0\n" in capsys.readouterr().out
 
 
+def test_info_of_a_video(write, capsys):
+    pytest.importorskip("av")
+    assert command("render a.ply -o a.mkv --size 32x16 --frames 3") == 0
+    assert command("info a.mkv --json") == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert facts == {"kind": "video", "size": "32x16", "frames": 3, "frames_a_second": 30}
+
+
 def test_info_of_a_capture(colmap_project, capsys):
     (colmap_project / "images/03.png").unlink()
     for path, posed in [(colmap_project, 8), (colmap_project / "images", 0)]:

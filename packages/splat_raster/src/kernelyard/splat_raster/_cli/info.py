@@ -17,10 +17,11 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def _is_capture(path: Path) -> bool:
+    from .._captures.layouts import _VIDEO_SUFFIXES
     from .._formats.sog_files import META
-    from .._viewing.outputs import VIDEO_ENDINGS
 
-    return path.is_dir() or (path.suffix.lower() in (".json", *VIDEO_ENDINGS) and path.name != META)
+    is_named_so = path.suffix.lower() in (".json", *_VIDEO_SUFFIXES) and path.name.lower() != META
+    return path.is_dir() or is_named_so
 
 
 def _as_text(value: object) -> str:

@@ -28,7 +28,7 @@ _MAX_WORD = 2**16 - 1
 _FIRST_LARGEST = 252  # the alpha of a quaternion whose w is left out
 _ENTRIES_PER_ROW = 64  # of the palette
 _PALETTE_SIZES = 2**12, 2**16  # the least that is written, and the most that a label reaches
-_GAUSSIANS_PER_ENTRY = 16  # an entry is as large as three Gaussians, so it must serve many
+_GAUSSIANS_PER_ENTRY = 8  # an entry is as large as two Gaussians, so it must serve many
 
 
 def _pictures(part: Document, count: int) -> list[str]:

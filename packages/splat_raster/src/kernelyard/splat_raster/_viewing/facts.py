@@ -62,9 +62,23 @@ def of_scene(loaded: Loaded) -> Facts:
     }
 
 
+def _of_video(path: Path) -> Facts:
+    from .._runtime.programs.video_reader import VideoReader  # only videos need PyAV
+
+    video = VideoReader(path)
+    return {
+        "kind": "video",
+        "size": f"{video.width}x{video.height}",
+        "frames": video.stated_count or sum(1 for _ in video.decode()),
+        "frames_a_second": _rounded(float(video.rate)) if video.rate else None,
+    }
+
+
 def of_capture(path: Path) -> Facts:
-    """It decodes no picture, and finds no pose."""
+    """It decodes no photograph, and finds no pose."""
     survey = open_capture(path)
+    if survey.video:
+        return _of_video(survey.video)
     shots = survey.pictures()
     present = [shot for shot in shots if shot.files]
     posed = [shot for shot in present if shot.viewmat.numel()]
