@@ -1,9 +1,12 @@
 import importlib
+import inspect
 import sys
 
 import pytest
+import torch
 
-from kernelyard.splat_raster import compat
+from kernelyard.splat_raster import Cameras, Gaussians, compat, reference
+from kernelyard_testing import for_reference
 
 NAMES = ("gsplat", "diff_gaussian_rasterization")
 
@@ -41,21 +44,104 @@ def test_without_the_originals():
         from diff_gaussian_rasterization import SparseGaussianAdam  # noqa: F401
 
 
-def test_an_installed_gsplat_keeps_the_rest(tmp_path):
-    (tmp_path / "gsplat" / "cuda").mkdir(parents=True)
+def write_gsplat(folder, version):
+    (folder / "gsplat" / "cuda").mkdir(parents=True)
     files = {
-        "__init__": "from .rendering import rasterization",
-        "rendering": "rasterization = rasterization_2dgs = 'theirs'",
+        "__init__": f"from .rendering import rasterization; __version__ = {version!r}",
+        "rendering": "from .cuda._wrapper import *; rasterization = rasterization_2dgs = 'theirs'",
         "strategy": "DefaultStrategy = 'theirs'",
         "cuda/_wrapper": "isect_tiles = 'theirs'",
     }
     for name, text in files.items():
-        (tmp_path / "gsplat" / f"{name}.py").write_text(text)
+        (folder / "gsplat" / f"{name}.py").write_text(text)
+
+
+def test_an_installed_gsplat_keeps_the_rest(tmp_path):
+    write_gsplat(tmp_path, "1.5.3")
     compat.install()
     from gsplat import rasterization, rendering
     from gsplat.cuda._wrapper import isect_tiles
     from gsplat.strategy import DefaultStrategy
 
     assert rasterization is rendering.rasterization is compat.gsplat.rasterization
-    assert isect_tiles is compat.gsplat.isect_tiles
+    assert isect_tiles is rendering.isect_tiles is compat.gsplat.isect_tiles
     assert DefaultStrategy == rendering.rasterization_2dgs == "theirs"
+
+
+def test_an_unknown_version_is_refused_unless_it_is_hidden(tmp_path):
+    write_gsplat(tmp_path, "1.3.0")
+    with pytest.raises(ImportError, match=r"^gsplat 1\.3\.0 is installed"):
+        compat.install()
+    with pytest.raises(ValueError, match=r"^gsplat_version: expected one of .* got '1\.3'"):
+        compat.install(gsplat_version="1.3")
+    compat.install(gsplat_version="1.4")
+    compat.install()
+    import gsplat
+
+    assert gsplat.__version__ == "1.4.0"
+    assert gsplat.__spec__.origin is None
+
+
+def test_a_gsplat_that_cannot_be_imported_still_sets_the_version(tmp_path):
+    write_gsplat(tmp_path, "1.4.0")
+    (tmp_path / "gsplat" / "rendering.py").write_text("import a_missing_library")
+    (tmp_path / "gsplat-1.4.0.dist-info").mkdir()
+    (tmp_path / "gsplat-1.4.0.dist-info" / "METADATA").write_text("Version: 1.4.0+pt24cu121")
+    compat.install()
+    assert importlib.import_module("gsplat").__version__ == "1.4.0"
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_beside_gsplat_1_4_a_gaussian_has_one_radius(tmp_path, make_world, device, packed):
+    write_gsplat(tmp_path, "1.4.0")
+    compat.install()
+    import gsplat
+
+    means, quats, scales, opacities, sh, viewmats, intrinsics = make_world(
+        cameras=[1], device=device
+    ).values()
+    cameras = viewmats, intrinsics, 37, 21
+    splats = reference.project(
+        Gaussians(*map(for_reference, (means, quats, scales, opacities))),
+        Cameras(for_reference(viewmats[0]), for_reference(intrinsics[0]), 37, 21),
+    )
+    seen = splats.radii[:, 0] > 0
+    covariances = splats.conics[seen][:, [0, 1, 1, 2]].view(-1, 2, 2).inverse()
+    smaller, larger = torch.linalg.eigvalsh(covariances).unbind(1)
+    expected = (3 * larger.maximum((smaller + larger) / 2 + 0.1).sqrt()).ceil().int()
+
+    _, _, meta = gsplat.rasterization(
+        means, quats, scales, opacities, sh[:, 0], *cameras, packed=packed
+    )
+    *ids, radii, means2d, depths, _, _ = gsplat.fully_fused_projection(
+        means, None, quats, scales, *cameras, packed=packed, opacities=opacities
+    )
+    assert len(ids) == (2 if packed else 0)
+    assert torch.equal(radii, meta["radii"])
+    assert radii.shape == ((len(expected),) if packed else (1, len(means)))
+    assert torch.equal(radii[radii > 0].cpu(), expected)
+
+    camera_ids = ids[0] if packed else None
+    counts, keys, _ = gsplat.isect_tiles(
+        means2d, radii, depths, 16, 3, 2, True, packed, n_cameras=1, camera_ids=camera_ids
+    )
+    boxes = expected[:, None].expand(-1, 2)
+    lists = reference.bin_tiles(splats.means2d[seen], boxes, splats.depths[seen], 37, 21)
+    assert torch.equal(counts[radii > 0].cpu().long(), lists.indices.bincount(minlength=len(boxes)))
+    offsets = gsplat.isect_offset_encode(keys, n_cameras=1, tile_width=3, tile_height=2)
+    assert torch.equal(offsets[0].cpu(), lists.ranges[..., 0])
+
+
+def test_before_1_5_3_covariances_follow_the_camera_model(make_world):
+    compat.install(gsplat_version="1.5.2")
+    import gsplat
+
+    means, _, _, opacities, sh, *cameras = make_world(cameras=[1]).values()
+    scene = means, None, None, opacities, sh[:, 0], *cameras, 37, 21
+    covars = 0.1 * torch.eye(3).expand(len(means), 3, 3)
+    parameters = inspect.signature(compat.gsplat.rasterization).parameters
+    defaults = [parameter.default for parameter in parameters.values()]
+    up_to_model = defaults[len(scene) : list(parameters).index("camera_model") + 1]
+    rest = [False, False, None, None, None, gsplat.RollingShutterType.GLOBAL, None]
+    image, _, _ = gsplat.rasterization(*scene, *up_to_model, covars, *rest)
+    assert torch.equal(image, compat.gsplat.rasterization(*scene, covars=covars)[0])
