@@ -37,6 +37,7 @@ class Budgeted(Strategy):
     _FADED_OPACITY = 1 / 128
     _RATES = LEARNING_RATES | {"opacities": 2.5e-2, "sh_rest": 2.5e-4}
     _MEANS_DECAY = 0.03
+    _DROPOUT, _MOST_DROPOUT = 2.3e-3, 0.1
     _FIRST_SHRINK = 5
     _LEAST_SIDE = 32  # in pixels, of a shrunk picture
 
@@ -67,12 +68,17 @@ class Budgeted(Strategy):
         most = min(camera.width, camera.height) // self._LEAST_SIDE
         return max(1, min(self._coarseness(step), most))
 
+    def dropout(self, view_count: int) -> float:
+        """A scene learns its photographs by heart if they are few, and each is seen often."""
+        epochs = self.recipe.steps * self.recipe.batch / view_count
+        return min(self._DROPOUT * epochs / view_count, self._MOST_DROPOUT)
+
     def degree(self, step: int) -> int:
         return min(step // min(1000, max(1, self.recipe.steps // 10)), self.recipe.sh_degree)
 
     def rates(self, step: int) -> dict[str, float]:
         # The means keep their first rate until the pictures reach their full size.
-        coarse_share = 0 if self._FIRST_SHRINK < 2 else 1 - math.log(2, self._FIRST_SHRINK)
+        coarse_share = 1 - math.log(2, self._FIRST_SHRINK)
         coarse_steps = 0 if self.from_scene else coarse_share * self._growth_steps
         progress = (step - coarse_steps) / (self.recipe.steps - coarse_steps)
         decay = self._MEANS_DECAY ** min(max(progress, 0), 1)

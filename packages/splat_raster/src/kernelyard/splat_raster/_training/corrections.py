@@ -9,6 +9,8 @@ from torch import Tensor
 from .._ops import updates
 from .._scene import Cameras
 
+_EXPOSURE_STRIDE = 0.03
+_POSE_STRIDE = 5e-4  # in radians, or in extents
 _DECAY = 0.03  # the share of the rate that is left at the end of the run
 _ADAM_MEMORY = 1000  # in steps: how long Adam's second moment remembers a gradient
 
@@ -27,6 +29,7 @@ class Table:
             torch.zeros(rows, columns, dtype=torch.float32, device=device) for _ in range(3)
         ]
         self.grad = torch.zeros_like(self.values)
+        self.drift: Tensor | None = None  # another change that is kept out, of length 1
 
     @property
     def values(self) -> Tensor:
@@ -40,21 +43,23 @@ class Table:
         values, first, second = self.parts
         updates.adam([updates.AdamGroup(values, first, second, self.grad, rate)], step=step)
         values -= values.mean(0)
+        if self.drift is not None:
+            values -= (values * self.drift).sum() * self.drift
         self.grad.zero_()
-
-
-EXPOSURE_STRIDE = 0.03
-POSE_STRIDE = 1e-3
 
 
 def exposures(photographs: int, device: torch.device) -> Table:
     """The logarithms of the gains of red, green and blue."""
-    return Table(photographs, 3, stride=EXPOSURE_STRIDE, device=device)
+    return Table(photographs, 3, stride=_EXPOSURE_STRIDE, device=device)
 
 
-def pose_errors(photographs: int, device: torch.device) -> Table:
-    """The `error` of `corrected_pose`."""
-    return Table(photographs, 6, stride=POSE_STRIDE, device=device)
+def pose_errors(eyes: Tensor, device: torch.device) -> Table:
+    """The `error` of `corrected_pose`, for cameras that stand at `eyes` [V, 3]."""
+    table = Table(len(eyes), 6, stride=_POSE_STRIDE, device=device)
+    # If all cameras moved outwards together, the scene would grow with them.
+    outwards = torch.nn.functional.pad(eyes - eyes.mean(0), (3, 0))
+    table.drift = torch.nn.functional.normalize(outwards.flatten(), dim=0).view(-1, 6).to(device)
+    return table
 
 
 def corrected_pose(viewmat: Tensor, error: Tensor, length: float) -> Tensor:

@@ -91,6 +91,10 @@ class Strategy:
         """How many times smaller a view's picture is made."""
         return 1
 
+    def dropout(self, view_count: int) -> float:
+        """The share of the Gaussians that a view is rendered without."""
+        return 0
+
     def wanted(self, step: int) -> Wanted:
         """What `tally` needs."""
         return _NOTHING_EXTRA

@@ -25,7 +25,7 @@ from .digests import (
     digest_of_views,
 )
 from .format_1 import readings_of
-from .frame import Frame, frame_of, frame_of_format_1
+from .frame import Frame, eyes_of, frame_of, frame_of_format_1
 from .gradients import gradients
 from .recipe import DEFAULTS, Recipe
 from .start import Points, face_away, usable_points, values_of_scene, values_on_points
@@ -38,6 +38,7 @@ _STRATEGIES: dict[str, type[Strategy]] = {
     "mcmc": Mcmc,
     "budgeted": Budgeted,
 }
+_INVISIBLE = -30  # as a logit
 _BACKDROPS = 1021  # random colours to lay transparent views over
 
 
@@ -114,7 +115,7 @@ class Trainer:
         if recipe.exposure:
             self._tables["exposure"] = corrections.exposures(len(self._views), device)
         if recipe.refine_poses:
-            self._tables["poses"] = corrections.pose_errors(len(self._views), device)
+            self._tables["poses"] = corrections.pose_errors(eyes_of(self._views), device)
 
     def _first_values(self, points: Points, start: Gaussians | None) -> Fields:
         frame, strategy = self._frame, self._strategy
@@ -252,6 +253,15 @@ class Trainer:
         colours = torch.rand(_BACKDROPS, 3, generator=generator, dtype=torch.float32, device="cpu")
         return colours.to(self.device)
 
+    def _thinned(self, turn: int) -> Fields:
+        """The values, with the strategy's share of the Gaussians made invisible at random."""
+        values, share = self._cloud.values, self._strategy.dropout(len(self._views))
+        if not share:
+            return values
+        generator = self._generator(self.device, "dropout", turn)
+        dropped = torch.empty_like(values.opacities).uniform_(generator=generator) < share
+        return values._replace(opacities=values.opacities.masked_fill(dropped, _INVISIBLE))
+
     def _view_gradients(self, turn: int) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss and gradients of the run's view number `turn`, which the strategy tallies."""
         number, step, recipe = self._view_number(turn), self.steps_done, self.recipe
@@ -263,7 +273,7 @@ class Trainer:
             )
             target, wanted = target._replace(camera=camera), wanted._replace(viewmat=True)
         grads = gradients(
-            self._cloud.values,
+            self._thinned(turn),
             target,
             degree=self._cloud.degree,
             ssim_weight=recipe.ssim_weight,
