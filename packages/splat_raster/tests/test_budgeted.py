@@ -70,8 +70,8 @@ def test_candidates_are_drawn_in_proportion_to_blame(device):
     )
 
 
-@pytest.mark.parametrize("steps", [1000, 30_000])
-def test_every_schedule_is_a_share_of_the_run(steps):
+@pytest.mark.parametrize(("steps", "haste"), [(1000, 2.5), (30_000, 1)])
+def test_every_schedule_is_a_share_of_the_run(steps, haste):
     strategy = strategy_for(first_count=100, steps=steps, max_gaussians=900)
     camera = Cameras.look_at([0, 0, -4], [0, 0, 0], 800, 800, 600)
     shares = [0, 0.15, 0.35, 0.45, 0.99]
@@ -79,7 +79,9 @@ def test_every_schedule_is_a_share_of_the_run(steps):
     assert strategy.shrink(0, camera._replace(height=70)) == 2
     assert [strategy.degree(step) for step in (0, steps * 3 // 10, steps)] == [0, 3, 3]
     rates = [strategy.rates(int(share * steps))["means"] for share in (0, 0.35, 1)]
-    assert rates == pytest.approx([2 * 1.6e-4, 2 * 1.6e-4, 2 * 4.8e-6])
+    assert rates == pytest.approx([2 * haste * rate for rate in (1.6e-4, 1.6e-4, 4.8e-6)])
+    rates = [strategy.rates(9)[name] for name in Fields._fields[1:]]
+    assert rates == pytest.approx([1e-3 * haste, 5e-3 * haste, 0.025 * haste, 2.5e-3, 5e-4 * haste])
 
     cloud, counts = random_cloud(100, "cpu"), {}
     for step in range(0, steps - 1, min(steps // 50, 100)):
@@ -92,6 +94,23 @@ def test_every_schedule_is_a_share_of_the_run(steps):
         if step / steps >= 0.7:
             assert not cloud.values.opacities.any()
     assert 100 < counts[0.1] < counts[0.3] < counts[0.6] < 900 == counts[0.7] == counts[0.9]
+
+
+@pytest.mark.parametrize(("steps", "share"), [(1000, 2.3e-3 * 1000 / 7**2), (9000, 0.1)])
+def test_few_views_are_each_rendered_without_some_gaussians(device, still_life, steps, share):
+    points = 0.3 * torch.randn(8000, 3)
+    trainer = Trainer(
+        Capture(still_life.train, points=points), budgeted(steps=steps), device=device
+    )
+
+    def unseen():
+        trainer.step()
+        return ~trainer.state_dict()["parameters"]["sh"]["first_moment"].any(2)[:, 0]
+
+    trainer.gaussians.opacities.fill_(-4.5)  # so faint that none hides another
+    trainer.gaussians.scales.fill_(-3)
+    assert unseen().float().mean().item() == pytest.approx(share, rel=0.2)
+    assert unseen().float().mean().item() < 2 * share**2  # others are dropped the next time
 
 
 def test_the_last_step_drops_the_dead():

@@ -35,7 +35,8 @@ class Budgeted(Strategy):
     _SPLIT_LONG, _SPLIT_SHORT, _SPLIT_OPACITY = 0.55, 0.893, 0.6
     _FADINGS = 10  # opacities are halved each tenth of the run, while it grows
     _FADED_OPACITY = 1 / 128
-    _RATES = LEARNING_RATES | {"opacities": 2.5e-2, "sh_rest": 2.5e-4}
+    _RATES = LEARNING_RATES | {"opacities": 2.5e-2, "sh_rest": 5e-4}
+    _UNHURRIED_STEPS, _MOST_HASTE = 7000, 2.5
     _MEANS_DECAY = 0.03
     _DROPOUT, _MOST_DROPOUT = 2.3e-3, 0.1
     _FIRST_SHRINK = 5
@@ -82,7 +83,10 @@ class Budgeted(Strategy):
         coarse_steps = 0 if self.from_scene else coarse_share * self._growth_steps
         progress = (step - coarse_steps) / (self.recipe.steps - coarse_steps)
         decay = self._MEANS_DECAY ** min(max(progress, 0), 1)
-        return self._RATES | {"means": self._RATES["means"] * self.extent * decay}
+        # A short run needs larger steps to arrive. Only the base colour is the worse for them.
+        haste = min(max(math.sqrt(self._UNHURRIED_STEPS / self.recipe.steps), 1), self._MOST_HASTE)
+        rates = {name: haste * rate for name, rate in self._RATES.items()}
+        return rates | {"means": rates["means"] * self.extent * decay, "sh": self._RATES["sh"]}
 
     def _next_refinement(self, step: int) -> int | None:
         """The first step from this one on that refines."""
