@@ -95,7 +95,7 @@ def assert_same_under_all_defaults(job):
         assert contents(actual) == expected, f"with {dtype} on {device}"
 
 
-@pytest.mark.parametrize("ending", ["compressed.ply", "splat", "spz"])
+@pytest.mark.parametrize("ending", ["compressed.ply", "splat", "spz", "sog", "glb"])
 def test_the_quantised_formats(ending, tmp_path):
     scene = Gaussians(
         torch.randn(9, 3), torch.randn(9, 4), torch.rand(9, 3), colors=torch.rand(9, 3)

@@ -18,7 +18,7 @@ from kernelyard.splat_raster._viewing.orbit import Orbit
 
 viser = pytest.importorskip("viser")
 
-from kernelyard.splat_raster._viewing import stage, viewer  # noqa: E402
+from kernelyard.splat_raster._viewing import stage, viewer, watching  # noqa: E402
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.xdist_group("browser")]
 
@@ -114,6 +114,40 @@ def test_the_browser_shows_what_render_draws(scene, page, tmp_path, monkeypatch,
         until(agrees_after_the_drag, work=lambda: self.draw(scene))
 
     viewing(tmp_path / NAME, monkeypatch, visit)
+
+
+def test_training_is_shown_and_paused(page, colmap_project, tmp_path, monkeypatch, capsys):
+    after_step, wait, waits = watching.Watch.after_step, viewer.Viewer.wait, []
+
+    def visit(self, steps_done):
+        if steps_done == 1:
+            watches.append(self)
+            page.set_viewport_size({"width": 800, "height": 300})  # with room for the panel
+            page.goto(capsys.readouterr().err.split()[1] + "/?fixedDpr=1")
+            until(self._viewer._server.get_clients, work=page.screenshot)
+        if steps_done == 3:
+            page.get_by_label("Pause").click()
+            until(lambda: self._pause.value, work=page.screenshot)
+        after_step(self, steps_done)
+
+    def wait_while_paused(self):
+        waits.append(dict(self._sent))
+        until(
+            lambda: "3 of 5" in page.eval_on_selector_all("input", "all => all.map(x => x.value)")
+        )
+        if len(waits) == 2:
+            page.get_by_label("Pause").click()
+            until(lambda: not watches[0]._pause.value, work=page.screenshot)
+        wait(self)
+
+    watches = []
+    monkeypatch.setattr(watching.Watch, "after_step", visit)
+    monkeypatch.setattr(viewer.Viewer, "wait", wait_while_paused)
+    run = ["train", str(colmap_project), "--steps=5", "--device=cpu", "-o"]
+    assert main([*run, str(tmp_path / "a.ply"), "--view", "--port=0"]) == 0
+    assert [[sent.is_stale for sent in frames.values()] for frames in waits] == [[False]] * 2
+    assert main([*run, str(tmp_path / "b.ply")]) == 0
+    assert (tmp_path / "a.ply").read_bytes() == (tmp_path / "b.ply").read_bytes()
 
 
 def test_a_page_shows_the_scene_with_no_server(scene, page, tmp_path):

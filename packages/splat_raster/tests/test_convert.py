@@ -82,7 +82,7 @@ def test_a_scenes_other_files_are_inputs_too(row, tmp_path, capsys):
 
 @pytest.mark.parametrize("name", ["b.spz", "b/meta.json"])
 def test_the_record_goes_with_the_scene(row, tmp_path, name):
-    save_with_record(tmp_path / "a.ply", row, Record(2, (0, 1, 0), []))
+    save_with_record(tmp_path / "a.ply", lambda path: save(path, row), Record(2, (0, 1, 0), []))
     assert command("convert", "a.ply", name, "--spz-version", 4) == 0
     assert find_record(tmp_path / name).record.background == (0, 1, 0)
     assert len(load(name).means) == 10

@@ -1,11 +1,11 @@
 """`kernelyard-splat convert`."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
-from .._formats.files import Export, save
+from .._captures.digests import sha256_of
 from .._formats.stored import Stored
-from .._records.record import sha256_of
 from .._records.store import find_record, record_beside, save_with_record
 from .._runtime import replacing, require_apart, require_writable, uninterrupted
 from .cameras import choose_orbit
@@ -34,9 +34,10 @@ def add_options(parser: ArgumentParser) -> None:
 
 def _write_scene(options: Namespace, scene: Stored, inputs: list[Path]) -> None:
     """Any record of the scene's training goes with it."""
-    from .._formats.kinds import is_several_files
+    from .._formats.kinds import is_several_files, write_scene
 
-    output, gaussians = options.output, Export.of(scene, spz_version=options.spz_version)
+    output = options.output
+    write = partial(write_scene, scene=scene, spz_version=options.spz_version)
     outputs = [output]
     if is_several_files(output):
         outputs += output.parent.glob("*.webp")
@@ -45,13 +46,13 @@ def _write_scene(options: Namespace, scene: Stored, inputs: list[Path]) -> None:
     require_apart(inputs=inputs, outputs=outputs)
 
     if not found:
-        save(output, gaussians)
+        write(output)
     elif is_several_files(output):
         with uninterrupted(), replacing(record_beside(output)) as unfinished:
-            save(output, gaussians)
+            write(output)
             unfinished.write_text(found.record.as_json(sha256_of(output)))
     else:
-        save_with_record(output, gaussians, found.record)
+        save_with_record(output, write, found.record)
 
 
 def run(options: Namespace) -> None:

@@ -12,7 +12,9 @@ from .reading import add_reading_options
 
 SCENE_HELP = "a .ply, .compressed.ply, .splat, .spz, .sog, .glb or .gltf file"
 OUTPUT_HELP = f"{SCENE_HELP}; FOLDER/meta.json for an unzipped SOG; or an .html page"
-CAPTURE_HELP = "a COLMAP project, a transforms.json or its folder, or a folder of photographs"
+CAPTURE_HELP = (
+    "a COLMAP project, a transforms.json or its folder, a folder of photographs, or a video"
+)
 
 
 def add_scene(parser: ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._captures.digests import sha256_of as sha256_of
+from .._captures.digests import sha256_of
 from .._captures.reading import DEFAULT_HOLDOUT, Reading
 from .._captures.shots import Lens, Shot
 from .._runtime import FileError

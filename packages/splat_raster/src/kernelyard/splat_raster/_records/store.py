@@ -2,15 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from .._captures.digests import sha256_of
-from .._formats.files import save
 from .._runtime import FileError, preparing, publishing, replacing, uninterrupted
-from .._scene import Gaussians
 from .record import MAX_FILE_BYTES, Record, read_record
 
 _ENDING = ".record.json"
@@ -32,10 +30,10 @@ def _spare_copy(scene_sha256: str) -> Path:
     return Path(ours, "records", scene_sha256 + _ENDING)
 
 
-def save_with_record(path: Path, gaussians: Gaussians, record: Record) -> None:
+def save_with_record(path: Path, write: Callable[[Path], None], record: Record) -> None:
     """Writes a scene and its record. If either cannot be written, both stay as they were."""
     with preparing(path) as folder:
-        save(staged := folder / path.name, gaussians)
+        write(staged := folder / path.name)
         scene_sha256 = sha256_of(staged)
         text = record.as_json(scene_sha256)
         with uninterrupted(), replacing(record_beside(path)) as unfinished:

@@ -56,7 +56,7 @@ class _ServerWithoutRelay(viser.ViserServer):
         return None
 
 
-def _require_address(host: str, port: int | None) -> None:
+def require_address(host: str, port: int | None) -> None:
     """viser would wait for ever on a host that it cannot bind."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -73,7 +73,7 @@ def serving(orbit: Orbit, *, host: str, port: int | None) -> Iterator[viser.Vise
     Args:
         port: 0 for any, or None for the usual one or the next that is free.
     """
-    _require_address(host, port)
+    require_address(host, port)
     with redirect_stdout(io.StringIO()):  # its banner
         server = _ServerWithoutRelay(host, _USUAL_PORT if port is None else port, verbose=False)
     try:

@@ -49,6 +49,7 @@ class _Sent(NamedTuple):
     request: _Request
     is_small: bool
     at: float
+    is_stale: bool = False
 
 
 def _frustums(cameras: Sequence[Cameras], stage: Stage) -> Tensor:
@@ -82,6 +83,7 @@ class Viewer:
         background: Sequence[float],
     ) -> None:
         self._server, self._stage, self._background = server, stage, background
+        self.gui = server.gui
         self._sent: dict[int, _Sent] = {}
         self._is_slow = False
         self._woken = threading.Event()
@@ -97,6 +99,10 @@ class Viewer:
         self._woken.wait(_REST_SECONDS)
         self._woken.clear()
 
+    def forget_frames(self) -> None:
+        """The scene has changed, so every visitor's frame is out of date."""
+        self._sent = {number: sent._replace(is_stale=True) for number, sent in self._sent.items()}
+
     def draw(self, gaussians: Gaussians) -> None:
         """Sends a frame to each visitor whose last one is out of date, for its newest camera."""
         clients = self._server.get_clients()
@@ -109,7 +115,8 @@ class Viewer:
             )
             has_moved = last is None or last.request != request
             needs_detail = last and last.is_small and start - last.at >= _REST_SECONDS
-            if not request.is_usable() or not (has_moved or needs_detail):
+            is_stale = last and last.is_stale
+            if not request.is_usable() or not (has_moved or needs_detail or is_stale):
                 continue
             is_small = has_moved and self._is_slow
             frame = self._frame(gaussians, request, shrink=2 if is_small else 1)
