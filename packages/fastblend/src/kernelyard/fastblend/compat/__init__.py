@@ -2,6 +2,7 @@
 
 from . import extensions, processors
 from ._api import interpolate_video, smooth_video
+from ._install import install
 from ._kernels import pairwise_patch_error_kernel, patch_error_kernel, remapping_kernel
 from ._matchers import PatchMatcher, PyramidPatchMatcher
 from ._runners import (
@@ -23,6 +24,7 @@ __all__ = [
     "PatchMatcher",
     "PyramidPatchMatcher",
     "extensions",
+    "install",
     "interpolate_video",
     "pairwise_patch_error_kernel",
     "patch_error_kernel",
