@@ -73,7 +73,7 @@ def face_away(views: Sequence[View], points: Tensor) -> bool:
     return _FAR_MORE * ahead <= behind
 
 
-def _spacing(points: Tensor) -> Tensor:
+def spacing(points: Tensor) -> Tensor:
     """The root mean square of the distances from each point to its nearest neighbours."""
     require_libraries("training", "scipy", extra="train")
     from scipy.spatial import KDTree
@@ -109,7 +109,7 @@ def values_on_points(
     values = Fields(
         means=places,
         quats=torch.rand(count, 4, generator=generator, dtype=torch.float32, device="cpu"),
-        scales=_spacing(places).clamp(min=_LEAST_SIZE * extent).log()[:, None].repeat(1, 3),
+        scales=spacing(places).clamp(min=_LEAST_SIZE * extent).log()[:, None].repeat(1, 3),
         opacities=places.new_full([count], _OPACITY).logit(),
         sh=(colors[:, None] - 0.5) / FIRST_HARMONIC,
         sh_rest=places.new_zeros(count, 0, 3),
