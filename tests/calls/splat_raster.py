@@ -27,6 +27,66 @@ def for_gsplat(known):
         "backgrounds": torch.rand(1, 3),
         "dirs": known["directions"],
         "coeffs": known["sh"],
+        "transmittances": torch.ones(1, SIDE, SIDE),
+        "range_start": 0,
+        "range_end": 1,
+    }
+
+
+def for_gsplat_geometry(name, known):
+    means, covars = known["means"] + 2, torch.eye(3).repeat(COUNT, 1, 1)
+    if name.endswith("proj"):
+        means, covars = means[None], covars[None]
+    return {"means": means, "covars": covars}
+
+
+def for_optimizers(known):
+    """Of the drop-ins. A parameter has a gradient, so that a step does something."""
+    param = known["means"].clone().requires_grad_()
+    param.grad = torch.randn(COUNT, 3)
+    return {
+        **dict.fromkeys(["visibility", "valid"], torch.arange(COUNT) > 1),
+        "params": [param],
+        "param": param,
+        "param_grad": param.grad,
+        "exp_avg": torch.zeros(COUNT, 3),
+        "exp_avg_sq": torch.zeros(COUNT, 3),
+        "lr": 0.1,
+        "eps": 1e-15,
+        "betas": (0.9, 0.999),
+        "b1": 0.9,
+        "b2": 0.99,
+        "N": COUNT,
+        "SelectiveAdam": lambda: gsplat.SelectiveAdam([param], 1e-15, (0.9, 0.999)),
+        "SparseGaussianAdam": lambda: inria.SparseGaussianAdam([param], 0.1, 1e-15),
+    }
+
+
+def for_strategies(name, fields, known):
+    params = {key: torch.nn.Parameter(x) for key, x in fields.items()}
+    means, quats, scales, opacities, sh = params.values()
+    image, _, info = gsplat.rasterization(
+        means, quats, scales.exp(), opacities.sigmoid(), sh, known["viewmats"], known["Ks"], SIDE,
+        SIDE, sh_degree=1, packed=False,
+    )  # fmt: skip
+    info["means2d"].retain_grad()
+    image.sum().backward()
+    default, mcmc = gsplat.DefaultStrategy(), gsplat.MCMCStrategy()
+    return {
+        **mcmc.initialize_state(),
+        **dict.fromkeys(["lr", "scaler", "value"], 0.01),
+        "params": params,
+        "optimizers": {key: torch.optim.Adam([x]) for key, x in params.items()},
+        "state": (mcmc if "MCMC" in name else default).initialize_state(),
+        "step": 600,
+        "info": info,
+        "mask": torch.arange(COUNT) > 2,
+        "n": 2,
+        "ratios": torch.arange(COUNT),
+        "opacities": fields["opacities"],
+        "Strategy": gsplat.Strategy,
+        "DefaultStrategy": lambda: default,
+        "MCMCStrategy": lambda: mcmc,
     }
 
 
@@ -109,10 +169,22 @@ def arguments(name, folder):
         "Cameras": lambda: camera,
         "Gaussians": lambda: gaussians,
     }
-    if name.startswith("compat.gsplat"):
+    if "adam" in name.lower():
+        known |= for_optimizers(known)
+    elif name.startswith("compat.gsplat"):
         known |= for_gsplat(known)
         if name.endswith(("rasterization", "projection")):
             known["opacities"] = fields["opacities"]
+        elif name.endswith(("proj", "world_to_cam")):
+            known |= for_gsplat_geometry(name, known)
+        elif name.endswith("export_splats"):
+            known |= fields | {"sh0": fields["sh"][:, :1], "shN": fields["sh"][:, 1:]}
+            known["save_to"] = known["path"]
+        elif "strategy" in name.lower() or name.endswith("relocation"):
+            known |= for_strategies(name, fields, known)
+    elif name.startswith(("compat.fused_ssim", "compat.simple_knn")):
+        img1, img2 = torch.rand(2, 1, 3, SIDE, SIDE)
+        known |= {"img1": img1, "img2": img2, "points": fields["means"]}
     elif name.startswith("compat.gausplat"):
         known |= for_gausplat(known)
     elif name.startswith("compat.diff"):

@@ -8,7 +8,7 @@ import torch
 from kernelyard.splat_raster import Cameras, Gaussians, compat, reference
 from kernelyard_testing import for_reference
 
-NAMES = ("gsplat", "diff_gaussian_rasterization")
+NAMES = ("gsplat", "diff_gaussian_rasterization", "fused_ssim", "simple_knn")
 
 
 @pytest.fixture(autouse=True)
@@ -38,18 +38,69 @@ def test_without_the_originals():
     assert rasterization is gsplat.rasterization is compat.gsplat.rasterization
     assert spherical_harmonics is compat.gsplat.spherical_harmonics
     assert importlib.util.find_spec("gsplat")
-    with pytest.raises(AttributeError, match=r"gsplat\.rasterization_2dgs is not part of"):
-        gsplat.rasterization_2dgs()
-    with pytest.raises(ImportError, match="SparseGaussianAdam"):  # trainers probe for it
-        from diff_gaussian_rasterization import SparseGaussianAdam  # noqa: F401
+    with pytest.raises(AttributeError, match=r"gsplat\.absent is not part of"):
+        gsplat.absent()
+
+
+def test_what_the_three_trainers_import():
+    compat.install()
+    for name, ours in {
+        "diff_gaussian_rasterization.SparseGaussianAdam": compat.diff_gaussian_rasterization,
+        "fused_ssim.fused_ssim": compat.fused_ssim,
+        "simple_knn._C.distCUDA2": compat.simple_knn,
+        "gsplat.export_splats": compat.gsplat,
+        "gsplat.quat_scale_to_covar_preci": compat.gsplat,
+        "gsplat.optimizers.SelectiveAdam": compat.gsplat,
+        "gsplat.relocation.compute_relocation": compat.gsplat.relocation,
+        "gsplat.strategy.DefaultStrategy": compat.gsplat,
+        "gsplat.strategy.MCMCStrategy": compat.gsplat,
+        "gsplat.strategy.ops.split": compat.gsplat.strategy.ops,
+    }.items():
+        module, _, member = name.rpartition(".")
+        assert getattr(importlib.import_module(module), member) is getattr(ours, member)
+
+
+def test_what_we_lack_imports_and_raises():
+    compat.install()
+    from gsplat import fully_fused_projection_with_ut, rasterization_2dgs
+    from gsplat.compression import PngCompression
+
+    for call, words in [
+        (PngCompression, "PngCompression: .* PNG compression"),
+        (rasterization_2dgs, "rasterization_2dgs: .* 2D Gaussian splatting"),
+        (fully_fused_projection_with_ut, "fully_fused_projection_with_ut: .* unscented"),
+    ]:
+        with pytest.raises(NotImplementedError, match=f"^{words}"):
+            call(1, verbose=True)
+
+
+def test_a_job_runs_on_one_device_or_is_refused(monkeypatch):
+    compat.install()
+    from gsplat.distributed import cli
+
+    calls = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert cli(lambda *arguments: calls.append(arguments), "config", verbose=True)
+    assert calls == [(0, 0, 1, "config")]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(NotImplementedError, match="CUDA_VISIBLE_DEVICES=0"):
+        cli(print, "config")
+
+
+def test_an_installed_fused_ssim_keeps_the_rest(tmp_path):
+    (tmp_path / "fused_ssim.py").write_text("fused_ssim = fused_ssim3d = 'theirs'")
+    compat.install()
+    from fused_ssim import fused_ssim, fused_ssim3d
+
+    assert (fused_ssim, fused_ssim3d) == (compat.fused_ssim.fused_ssim, "theirs")
 
 
 def write_gsplat(folder, version):
     (folder / "gsplat" / "cuda").mkdir(parents=True)
     files = {
-        "__init__": f"from .rendering import rasterization; __version__ = {version!r}",
+        "__init__": f"from . import strategy; from .rendering import *; __version__ = {version!r}",
         "rendering": "from .cuda._wrapper import *; rasterization = rasterization_2dgs = 'theirs'",
-        "strategy": "DefaultStrategy = 'theirs'",
+        "strategy": "DefaultStrategy = compute_relocation = 'theirs'",
         "cuda/_wrapper": "isect_tiles = 'theirs'",
     }
     for name, text in files.items():
@@ -61,10 +112,11 @@ def test_an_installed_gsplat_keeps_the_rest(tmp_path):
     compat.install()
     from gsplat import rasterization, rendering
     from gsplat.cuda._wrapper import isect_tiles
-    from gsplat.strategy import DefaultStrategy
+    from gsplat.strategy import DefaultStrategy, compute_relocation
 
     assert rasterization is rendering.rasterization is compat.gsplat.rasterization
     assert isect_tiles is rendering.isect_tiles is compat.gsplat.isect_tiles
+    assert compute_relocation is compat.gsplat.relocation.compute_relocation
     assert DefaultStrategy == rendering.rasterization_2dgs == "theirs"
 
 

@@ -8,6 +8,7 @@ from types import ModuleType
 from .._runtime import not_among, stand_in
 from . import gsplat
 from .gsplat import _before_1_5, _before_1_5_3
+from .gsplat._modules import KERNELS, MODULES, everything
 
 # For each version, the modules whose names take the place of 1.5.3's, in order.
 _CHANGES: dict[str, list[ModuleType]] = {
@@ -21,30 +22,13 @@ _DEFAULT = "1.5.3"
 _SHORT_NAMES = {"1.4": "1.4.0", "1.5": _DEFAULT}
 VERSIONS = tuple(sorted([*_CHANGES, *_SHORT_NAMES]))
 
-_STAGES = [
-    "fully_fused_projection",
-    "isect_offset_encode",
-    "isect_tiles",
-    "rasterize_to_pixels",
-    "spherical_harmonics",
-]
-# What is replaced in an installed gsplat.
-_KERNELS = [*_STAGES, "rasterization"]
-# The modules that stand in for gsplat's, with their names. A parent comes before its children.
-_MODULES = {
-    "gsplat": [*gsplat.__all__, "__version__"],
-    "gsplat.cuda": [],
-    "gsplat.cuda._wrapper": [*_STAGES, "RollingShutterType"],
-    "gsplat.rendering": ["rasterization"],
-}
-
 
 def _offered(version: str) -> ModuleType:
     """All that the drop-in has for this version, in one namespace."""
     offered = ModuleType(gsplat.__name__)
-    for module in (gsplat, *_CHANGES[version]):
+    vars(offered).update(everything(), __version__=version)
+    for module in _CHANGES[version]:
         vars(offered).update({name: getattr(module, name) for name in module.__all__})
-    vars(offered)["__version__"] = version
     return offered
 
 
@@ -85,11 +69,11 @@ def install_gsplat(asked: str | None) -> None:
     if importable and version == installed:
         # gsplat's modules import these names from one another, so each holds its own reference.
         for module in map(sys.modules.__getitem__, _loaded_modules()):
-            for name in _KERNELS:
-                if name in vars(module) or name in _MODULES.get(module.__name__, ()):
+            for name in KERNELS:
+                if name in vars(module) or name in MODULES.get(module.__name__, ()):
                     setattr(module, name, getattr(offered, name))
         return
     for name in _loaded_modules():
         del sys.modules[name]
-    for name, names in _MODULES.items():
+    for name, names in MODULES.items():
         stand_in(name, offered, names)

@@ -1,5 +1,6 @@
 """The interface of Inria's `diff_gaussian_rasterization`, for CUDA and CPU tensors."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -8,12 +9,13 @@ from torch import Tensor
 from .._arguments import as_float32, image_size
 from .._ops.options import as_dialect
 from .._rendering.packed import InriaCamera, draw_packed, project_packed
-from .._runtime import as_number, require_rank, require_shape, require_tensors
+from .._runtime import as_int, as_number, require_rank, require_shape, require_tensors
 from .._scene import Cameras, Gaussians
 from .._types import INRIA
 from ._errors import their_names
+from ._visible_adam import as_parameters, step_visible
 
-__all__ = ["GaussianRasterizationSettings", "GaussianRasterizer"]
+__all__ = ["GaussianRasterizationSettings", "GaussianRasterizer", "SparseGaussianAdam"]
 
 _NEAR = 0.20000002  # Inria culls depths up to and including 0.2; this is the next float32
 # Our arguments' names, and Inria's.
@@ -183,3 +185,17 @@ class GaussianRasterizer(torch.nn.Module):
             return planes.contiguous(), radii
         color, depth = planes.split([3, 1])  # under Inria's rules the depth channel blends -1/z
         return color.contiguous(), radii, -depth.contiguous()
+
+
+class SparseGaussianAdam(torch.optim.Adam):
+    """Adam, without bias correction, on the Gaussians that a view sees."""
+
+    def __init__(self, params: Iterable[Any], lr: float, eps: float) -> None:
+        super().__init__(as_parameters(params), lr=as_number("lr", lr), eps=as_number("eps", eps))
+
+    def step(self, visibility: Tensor, N: int) -> None:  # type: ignore[override]
+        """`visibility` marks those of the `N` Gaussians that are updated."""
+        require_tensors(visibility=visibility)
+        if as_int("N", N) != visibility.numel():
+            raise ValueError(f"N: expected {visibility.numel()}, as in visibility, got {N}")
+        step_visible(self, visibility)

@@ -1,17 +1,29 @@
-"""The functions that differ in gsplat 1.5.0 to 1.5.2, which have cameras but no batch axes."""
+"""What differs in gsplat 1.5.0 to 1.5.2, which have cameras but no batch axes."""
 
 from typing import Any
 
 from torch import Tensor
 
 from .._errors import their_names
-from . import _stages, rendering
+from . import _stages, rendering, strategy
 
-__all__ = ["fully_fused_projection", "isect_offset_encode", "isect_tiles", "rasterization"]
+__all__ = [
+    "DefaultStrategy",
+    "fully_fused_projection",
+    "isect_offset_encode",
+    "isect_tiles",
+    "rasterization",
+]
 
 _NAMES = {"n_images": "n_cameras", "image_ids": "camera_ids"}
 _SEGMENTED_AT, _FTHETA_AT = 24, 31  # where 1.5.3 put two new arguments of `rasterization`
 _DENSE_RESULTS = 5  # of a projection that is not packed
+
+
+class DefaultStrategy(strategy.DefaultStrategy):
+    """It resets the opacities at step 0 too."""
+
+    _RESETS_AT_STEP_0 = True
 
 
 def rasterization(*arguments: Any, **options: Any) -> tuple[Tensor, Tensor, dict[str, Any]]:

@@ -231,7 +231,7 @@ def isect_offset_encode(
     return offsets.view(n_images, tile_height, tile_width)
 
 
-def _ranges(offsets: Tensor, entries: int, masks: Tensor | None, grid: tuple[int, int]) -> Tensor:
+def as_ranges(offsets: Tensor, entries: int, masks: Tensor | None, grid: tuple[int, int]) -> Tensor:
     """Turns gsplat's list starts into (start, end) ranges for a grid of (rows, columns).
 
     A list ends where the next starts, and a masked tile's is empty. gsplat allows more tiles than
@@ -277,7 +277,7 @@ def rasterize_to_pixels(
             as_float32("colors", colors),
             as_float32("opacities", opacities),
             as_float32("backgrounds", backgrounds),
-            _ranges(isect_offsets, flatten_ids.numel(), masks, tile_grid(*size)),
+            as_ranges(isect_offsets, flatten_ids.numel(), masks, tile_grid(*size)),
             flatten_ids,
             size,
             as_dialect(GSPLAT),
