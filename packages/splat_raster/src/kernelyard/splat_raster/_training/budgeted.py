@@ -38,6 +38,7 @@ class Budgeted(Strategy):
     _RATES = LEARNING_RATES | {"opacities": 2.5e-2, "sh_rest": 5e-4}
     _UNHURRIED_STEPS, _MOST_HASTE = 7000, 2.5
     _MEANS_DECAY = 0.03
+    _VIEWS_FOR_HARMONICS = 50  # with fewer, the harmonics learn in proportion more slowly
     _DROPOUT, _MOST_DROPOUT = 2.3e-3, 0.1
     _FIRST_SHRINK = 5
     _LEAST_SIDE = 32  # in pixels, of a shrunk picture
@@ -69,10 +70,10 @@ class Budgeted(Strategy):
         most = min(camera.width, camera.height) // self._LEAST_SIDE
         return max(1, min(self._coarseness(step), most))
 
-    def dropout(self, view_count: int) -> float:
+    def dropout(self) -> float:
         """A scene learns its photographs by heart if they are few, and each is seen often."""
-        epochs = self.recipe.steps * self.recipe.batch / view_count
-        return min(self._DROPOUT * epochs / view_count, self._MOST_DROPOUT)
+        epochs = self.recipe.steps * self.recipe.batch / self.view_count
+        return min(self._DROPOUT * epochs / self.view_count, self._MOST_DROPOUT)
 
     def degree(self, step: int) -> int:
         return min(step // min(1000, max(1, self.recipe.steps // 10)), self.recipe.sh_degree)
@@ -86,7 +87,10 @@ class Budgeted(Strategy):
         # A short run needs larger steps to arrive. Only the base colour is the worse for them.
         haste = min(max(math.sqrt(self._UNHURRIED_STEPS / self.recipe.steps), 1), self._MOST_HASTE)
         rates = {name: haste * rate for name, rate in self._RATES.items()}
-        return rates | {"means": rates["means"] * self.extent * decay, "sh": self._RATES["sh"]}
+        rates["sh"] = self._RATES["sh"]
+        rates["means"] *= self.extent * decay
+        rates["sh_rest"] *= min(1, self.view_count / self._VIEWS_FOR_HARMONICS)
+        return rates
 
     def _next_refinement(self, step: int) -> int | None:
         """The first step from this one on that refines."""

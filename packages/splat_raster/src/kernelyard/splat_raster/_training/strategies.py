@@ -62,10 +62,11 @@ class Strategy:
     first_count = 0
     from_scene = False
 
-    def __init__(self, recipe: Recipe, extent: float, *, unit: float) -> None:
+    def __init__(self, recipe: Recipe, extent: float, *, unit: float, view_count: int) -> None:
         self.recipe = recipe
         self.extent = extent
         self.unit = unit
+        self.view_count = view_count
         # All that a strategy remembers between steps: sums over views, with a row for each
         # Gaussian. The trainer adds them up across processes, and stores them in checkpoints.
         self.totals: Tensor | None = None
@@ -91,7 +92,7 @@ class Strategy:
         """How many times smaller a view's picture is made."""
         return 1
 
-    def dropout(self, view_count: int) -> float:
+    def dropout(self) -> float:
         """The share of the Gaussians that a view is rendered without."""
         return 0
 

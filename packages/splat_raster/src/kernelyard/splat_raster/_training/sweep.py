@@ -19,7 +19,7 @@ _PIXELS_PER_POINT = 8  # at least
 _MOST_SOURCES = 48  # the views that rays start from
 _DISTANCES = 64  # tried along each ray
 _NEAREST, _FURTHEST = 0.1, 10  # in extents
-_NEIGHBOURS = 4
+_NEIGHBOURS = 8
 _CARVERS = 12  # the views whose transparency is checked
 # The cost of a neighbour that does not see the point, and the most that a mismatch costs, since
 # the point may just be hidden there.
