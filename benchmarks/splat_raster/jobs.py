@@ -26,6 +26,7 @@ from kernelyard.splat_raster import (
 
 from ..harness import Row, Table, default_device, faster_record, find_record, shared_file, timed
 from . import peers
+from .qualities import qualities_table, untidy_table
 
 
 class TrainingRun(NamedTuple):
@@ -103,4 +104,8 @@ def loading_table() -> Iterator[Row]:
 
 def tables(options: argparse.Namespace) -> dict[str, Table]:
     trainings: dict[str, Table] = {name: partial(training_table, name) for name in RUNS}
-    return trainings | {"loading": loading_table}
+    return trainings | {
+        "qualities": qualities_table,
+        "untidy": untidy_table,
+        "loading": loading_table,
+    }
