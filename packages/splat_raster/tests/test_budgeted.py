@@ -19,7 +19,7 @@ def budgeted(**fields):
 
 
 def strategy_for(first_count=0, **fields):
-    strategy = Budgeted(budgeted(**fields), 2.0, unit=1.0)
+    strategy = Budgeted(budgeted(**fields), 2.0, unit=1.0, view_count=10)
     strategy.first_count = first_count
     return strategy
 
@@ -81,7 +81,7 @@ def test_every_schedule_is_a_share_of_the_run(steps, haste):
     rates = [strategy.rates(int(share * steps))["means"] for share in (0, 0.35, 1)]
     assert rates == pytest.approx([2 * haste * rate for rate in (1.6e-4, 1.6e-4, 4.8e-6)])
     rates = [strategy.rates(9)[name] for name in Fields._fields[1:]]
-    assert rates == pytest.approx([1e-3 * haste, 5e-3 * haste, 0.025 * haste, 2.5e-3, 5e-4 * haste])
+    assert rates == pytest.approx([1e-3 * haste, 5e-3 * haste, 0.025 * haste, 2.5e-3, 1e-4 * haste])
 
     cloud, counts = random_cloud(100, "cpu"), {}
     for step in range(0, steps - 1, min(steps // 50, 100)):

@@ -109,7 +109,7 @@ class Trainer:
         self._views = on_device(frame.views(views), device)
         self._order: tuple[int, list[int]] = (-1, [])  # an epoch, and its order of the views
         self._strategy: Strategy = _STRATEGIES[recipe.strategy](
-            recipe, frame.extent, unit=frame.unit
+            recipe, frame.extent, unit=frame.unit, view_count=len(self._views)
         )
         self._tables: dict[str, corrections.Table] = {}
         if recipe.exposure:
@@ -255,7 +255,7 @@ class Trainer:
 
     def _thinned(self, turn: int) -> Fields:
         """The values, with the strategy's share of the Gaussians made invisible at random."""
-        values, share = self._cloud.values, self._strategy.dropout(len(self._views))
+        values, share = self._cloud.values, self._strategy.dropout()
         if not share:
             return values
         generator = self._generator(self.device, "dropout", turn)
