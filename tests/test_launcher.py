@@ -75,6 +75,8 @@ def test_a_module_or_a_command_with_an_option(program, launch, tmp_path, monkeyp
         ([], "expected a program"),
         (["absent.py"], "absent.py: there is no such file"),
         ([sys.executable, "train.py"], "is not a Python script"),
+        (["."], "is a folder with no __main__.py"),
+        (["-m", ".main"], ".main: there is no such module"),
         (["-m", "absent.main"], "absent.main: there is no such module"),
     ],
 )

@@ -50,21 +50,28 @@ def _find_script(program: str, parser: argparse.ArgumentParser) -> Path:
     script = Path(program if Path(program).is_file() else shutil.which(program) or program)
     if not script.exists():
         parser.error(f"{program}: there is no such file, and no such command on PATH")
+    if script.is_dir() and not (script / "__main__.py").is_file():
+        parser.error(f"{program} is a folder with no __main__.py")
     if script.is_file():
         with script.open("rb") as file:
             first_line = file.readline(_ENOUGH_BYTES)
             start = first_line + file.read(_ENOUGH_BYTES)
         # Where the path of Python is long, pip's commands start with /bin/sh and are Python still.
         is_python = b"python" in first_line or b"'''exec'" in start
-        is_for_a_shell = first_line.startswith(b"#!") and not is_python
+        is_for_a_shell = script.suffix == ".sh" or (first_line[:2] == b"#!" and not is_python)
         if script.suffix != ".py" and (is_for_a_shell or start.startswith(b"\x7fELF")):
             parser.error(f"{program} is not a Python script: give the script that it would run")
     return script.absolute()
 
 
 def _is_module(name: str) -> bool:
-    parent = name.rpartition(".")[0]
-    return (not parent or _is_module(parent)) and importlib.util.find_spec(name) is not None
+    parts = name.split(".")
+    try:
+        return all(parts) and importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            return False
+        raise  # a parent package needs something that is not installed
 
 
 def _look_for_imports_beside(script: Path) -> None:

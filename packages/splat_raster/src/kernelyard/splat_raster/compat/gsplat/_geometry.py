@@ -14,6 +14,8 @@ from ...reference import _lens
 
 __all__ = ["normalized_quat_to_rotmat", "proj", "quat_scale_to_covar_preci", "world_to_cam"]
 
+_FISHEYE_GUARD = 1e-7
+
 
 def _require_floats(**tensors: Tensor) -> None:
     require_tensors(**tensors)
@@ -97,11 +99,17 @@ def proj(
         points, jacobians = _lens(
             local, Cameras(unread_pose, intrinsics, width, height, camera_model)
         )
+        if camera_model == "fisheye":
+            # gsplat adds a guard to the distance from the axis, which shows behind the camera.
+            from_axis = local[:, :2].detach().norm(dim=1, keepdim=True)
+            points = points - points.detach() * _FISHEYE_GUARD / (from_axis + _FISHEYE_GUARD)
         focal = intrinsics.diagonal()[:2]
         return points * focal + intrinsics[:2, 2], focal[:, None] * jacobians
 
     cameras = Ks.reshape(-1, 3, 3)
     local = means.reshape(len(cameras), *means.shape[-2:])
-    centres, jacobians = torch.vmap(through_one_camera)(local, cameras)
+    # In float32 a fisheye's centres would be several roundings off, and its Jacobians cancel.
+    exact = torch.vmap(through_one_camera)(local.double(), cameras.double())
+    centres, jacobians = (x.to(means.dtype) for x in exact)
     jacobians = jacobians.view(*means.shape[:-1], 2, 3)
     return centres.view(*means.shape[:-1], 2), _product(_product(jacobians, covars), jacobians.mT)
