@@ -119,3 +119,8 @@ def test_fitted_scores_are_reported_beside_the_plain_ones(colmap_project, tmp_pa
     assert command("train", colmap_project, "-o", tmp_path / "a.ply", *options) == 0
     scores = json.loads(capsys.readouterr().out)
     assert scores["fitted_psnr"] > scores["psnr"] + 1
+    assert command("eval", tmp_path / "a.ply", colmap_project, "--fit-colours") == 0
+    assert (
+        f"colours fitted to each photograph: PSNR {scores['fitted_psnr']:.2f}"
+        in capsys.readouterr().out
+    )

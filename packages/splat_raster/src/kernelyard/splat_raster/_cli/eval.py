@@ -19,6 +19,14 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, help="a picture of views beside renderings")
     add_common(parser)
     add_antialiased(parser)
+    parser.add_argument(
+        "--fit-colours", action="store_true", help="also score at each photograph's own exposure"
+    )
+    parser.add_argument(
+        "--fit-poses",
+        action="store_true",
+        help="also score from poses that are fitted to the scene",
+    )
     add_record_options(parser)
     add_json(parser)
 
@@ -41,5 +49,7 @@ def run(options: Namespace) -> None:
         trained_on=trained_on,
         antialiased=options.antialiased,
         comparison=options.output,
+        fit_colors=options.fit_colours,
+        fit_poses=options.fit_poses,
         as_json_with={"scene": str(options.scene)} if options.json else None,
     )
