@@ -17,7 +17,7 @@ import torch
 from examples.classify import idx
 from PIL import Image
 
-from kernelyard.splat_raster import Gaussians, load, load_capture, save
+from kernelyard.splat_raster import Gaussians, Recipe, Trainer, load, load_capture, save
 from kernelyard.splat_raster._captures.shots import Lens
 from kernelyard.splat_raster._records.record import Entry, Record, read_record
 from kernelyard.splat_raster._runtime.programs import pictures
@@ -45,6 +45,13 @@ def saved(path, **options):
 
 for _ending in ("ply", "compressed.ply", "splat", "sog", "glb"):
     parser(_ending)(lambda folder, end=_ending: (saved(folder / f"a.{end}"), load))
+
+
+@parser("checkpoint")
+def checkpoint(folder):
+    trainer = Trainer(captures.still_life(), Recipe(max_gaussians=3), device="cpu")
+    torch.save(trainer.state_dict(), path := folder / "a.checkpoint")
+    return path, load
 
 
 @parser("text.ply")

@@ -101,6 +101,12 @@ def test_a_checkpoint_loads_in_the_scenes_frame(still_life, tmp_path):
         torch.save(damaged, path)
         with pytest.raises(ValueError, match=r"a\.checkpoint: it is damaged"):
             load(path)
+    torch.save(state, path)
+    sound, means = path.read_bytes(), trainer.gaussians.means.numpy().tobytes()
+    for part in (means, b"steps_done"):
+        path.write_bytes(sound.replace(part, b"\xff" + part[1:]))
+        with pytest.raises(ValueError, match=r"a\.checkpoint: it is damaged"):
+            load(path)
     torch.save(state, tmp_path / "a.ply")
     with pytest.raises(ValueError, match=r"a\.ply: "):
         load(tmp_path / "a.ply")

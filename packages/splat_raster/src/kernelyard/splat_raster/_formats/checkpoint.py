@@ -75,10 +75,19 @@ def is_checkpoint(source: Source) -> bool:
 
 def _mapped(path: Path) -> State:
     """A file's state, whose tensors are read only when they are used."""
-    with zipfile.ZipFile(path) as archive:
-        if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
-            raise ValueError("it is compressed, so torch.save did not write it")
-    return migrated(torch.load(path, "cpu", weights_only=True, mmap=True))
+    try:
+        state = torch.load(path, "cpu", weights_only=True, mmap=True)
+    except ValueError as error:  # unlike those of `migrated`, it says nothing that a user can use
+        raise pickle.UnpicklingError from error
+    return migrated(state)
+
+
+def _require_sound(source: Source) -> None:
+    """torch.load checks no checksum, and would map a compressed entry as if it were not."""
+    with zipfile.ZipFile(source.file) as archive:
+        is_stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in archive.infolist())
+        if not is_stored or archive.testzip():
+            raise zipfile.BadZipFile
 
 
 def _scene_of(state: State) -> Stored:
@@ -97,8 +106,9 @@ def _scene_of(state: State) -> Stored:
 def read(source: Source) -> Stored:
     """The scene as it was when the checkpoint was written."""
     try:
+        _require_sound(source)
         return _scene_of(_mapped(source.path))
-    except (*DAMAGE, AttributeError, zipfile.BadZipFile) as error:
+    except (*DAMAGE, AttributeError, UnicodeError, zipfile.BadZipFile) as error:
         if is_out_of_memory(error):
             raise
         raise ValueError("it is damaged, or is not a checkpoint") from None
