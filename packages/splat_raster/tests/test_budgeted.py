@@ -70,6 +70,32 @@ def test_candidates_are_drawn_in_proportion_to_blame(device):
     )
 
 
+def test_the_last_ten_views_share_out_the_blame(device, still_life):
+    trainer = Trainer(still_life, budgeted(steps=100, batch=2), device=device)
+
+    def blames_after(steps):
+        while trainer.steps_done < steps:
+            trainer.step()
+        return trainer.state_dict()["strategy"]["totals"][-200:]
+
+    assert not blames_after(36).any()  # the refinement comes after the views of steps 36 to 40
+    blames = blames_after(37)
+    assert 2 * 160 < blames.sum() < 2 * 201  # a view gives those that it shows a mean of 1
+    assert blames.max() > 5 * blames.median() / 2
+
+
+def test_a_run_from_a_scene_has_full_pictures_and_resumes_so(still_life):
+    views = [
+        View(name, image.repeat(2, 2, 1), camera._replace(width=128, height=96))
+        for name, image, camera in still_life.train
+    ]
+    capture, recipe = still_life._replace(train=views), budgeted(steps=100)
+    from_points, resumed = (Trainer(capture, recipe, device="cpu") for _ in range(2))
+    from_scene = Trainer(capture, recipe, device="cpu", start=from_points.gaussians)
+    resumed.load_state_dict(from_scene.state_dict())
+    assert from_points.step() != from_scene.step() == resumed.step()
+
+
 @pytest.mark.parametrize(("steps", "haste"), [(1000, 2.5), (30_000, 1)])
 def test_every_schedule_is_a_share_of_the_run(steps, haste):
     strategy = strategy_for(first_count=100, steps=steps, max_gaussians=900)

@@ -90,13 +90,21 @@ def other_pixel(view):
     return view._replace(image=image)
 
 
+def other_mask(view):
+    return view._replace(mask=torch.ones(48, 64, dtype=torch.bool))
+
+
 def other_focal_length(view):
     return view._replace(camera=view.camera._replace(Ks=view.camera.Ks * torch.tensor([2, 1, 1])))
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [(other_pixel, "pixels differ"), (other_focal_length, "intrinsics differ")],
+    [
+        (other_pixel, "pixels differ"),
+        (other_mask, "masks or"),
+        (other_focal_length, "intrinsics differ"),
+    ],
 )
 def test_a_checkpoint_of_a_lookalike_capture_is_refused(still_life, change, message, device):
     state = state_after_a_step(still_life, Recipe())

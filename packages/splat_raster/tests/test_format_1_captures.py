@@ -114,6 +114,13 @@ def test_a_view_leads_back_to_the_released_reading(tmp_path, write):
         assert (view.alpha, view.mask, view.origin) == (None, None, (0, 0, 0))
 
 
+def listed(root):
+    pictures = dict.fromkeys([f"{n}.png" for n in range(4)], pattern(64, 48))
+    return transforms_project(
+        root, pictures, train_filenames=["0.png", "3.png"], test_filenames=["2.png"]
+    )
+
+
 def in_format_1(state):
     parts = "values", "first_moment", "second_moment"
     fields = [[tensors[part] for tensors in state["parameters"].values()] for part in parts]
@@ -122,7 +129,7 @@ def in_format_1(state):
 
 
 @pytest.mark.filterwarnings("ignore:.*(no points|left out)")
-@pytest.mark.parametrize("write", [transparent_and_masked, fisheye, without_second_lines])
+@pytest.mark.parametrize("write", [transparent_and_masked, fisheye, listed])
 def test_a_checkpoint_of_format_1_resumes_on_that_reading(tmp_path, write):
     today = load_capture(write(tmp_path), **OPTIONS)
     then = Trainer(today.train[0]._read_as_format_1(), device="cpu")

@@ -125,6 +125,10 @@ def test_each_photographs_pose_is_corrected(device, still_life, truth):
             (render(truth, a).means2d - render(truth, b.camera).means2d).norm() for a, b in pairs
         )
 
+    # No correction is shared by all cameras, nor moves them all outwards: the scene would drift.
+    eyes = torch.stack([view.camera.viewmats.inverse()[:3, 3] for view in views])
+    assert errors.mean(0).abs().max() < 1e-7
+    assert ((eyes - eyes.mean(0)) * errors[:, 3:]).sum().abs() < 1e-6
     given = [view.camera.viewmats for view in views]
     corrected = [corrected_pose(m, error, extent) for m, error in zip(given, errors, strict=True)]
     assert misplacement(corrected) < 0.4 * misplacement(given)
