@@ -70,7 +70,8 @@ def test_the_statistics_of_several_cameras(make_world, device, packed, absgrad):
     def differentiate(packed):
         image, _, info = gsplat.rasterization(
             params["means"], params["quats"], params["scales"].exp(), params["opacities"].sigmoid(),
-            world["sh"][:, 0], world["viewmats"], world["Ks"], 37, 21, packed=packed, absgrad=absgrad,
+            world["sh"][:, 0], world["viewmats"], world["Ks"], 37, 21,
+            packed=packed, absgrad=absgrad,
         )  # fmt: skip
         strategy.step_pre_backward(params, optimizers, state, 1, info)
         image.square().mean().backward()
@@ -94,7 +95,8 @@ def test_the_statistics_of_several_cameras(make_world, device, packed, absgrad):
         (600, {}, [0, 1, 4, 5, 1, 2, 2]),
         (600, {"refine_scale2d_stop_iter": 601, "grow_scale2d": 2}, [0, 1, 4, 1, 2, 5, 2, 5]),
         (3100, {}, [0, 1, 5, 1, 2, 2]),
-        (3100, {"refine_scale2d_stop_iter": 4000, "grow_scale2d": 9, "prune_scale2d": 2}, [0, 1, 1, 2, 2]),
+        (3100, {"refine_scale2d_stop_iter": 4000, "grow_scale2d": 9, "prune_scale2d": 2},
+         [0, 1, 1, 2, 2]),
         (3100, {"pause_refine_after_reset": 101}, [0, 1, 2, 3, 4, 5]),
         (15_000, {}, [0, 1, 2, 3, 4, 5]),
     ],

@@ -163,7 +163,7 @@ class DefaultStrategy(Strategy):
         if grads is None:
             needs = "rasterization(absgrad=True)" if self.absgrad else "step_pre_backward"
             raise ValueError(
-                f"info: {self.key_for_gradient} has no gradient; it needs {needs}, and then backward"
+                f"info: {self.key_for_gradient} has no gradient; it needs {needs}, then backward"
             )
         return grads.float()
 
