@@ -5,7 +5,7 @@ import statistics
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 
@@ -32,15 +32,16 @@ def _capture(name: str, downscale: int) -> Capture:
     return load_capture(folder, downscale=downscale, background=background)
 
 
-def _means(capture: Capture, recipe: Recipe) -> list[float]:
-    """Over the seeds: the held-out PSNR, that with the recipe's fits, Gaussians and seconds."""
+def _means(capture: Capture, recipe: Recipe, *, fit: bool = False) -> list[float]:
+    """Over the seeds: the held-out PSNR, that with any fits, Gaussians and seconds."""
 
     def run(seed: int) -> tuple[float, ...]:
         seeded = replace(recipe, seed=seed)
         scene, seconds = timed(lambda: train(capture, seeded, device=DEVICE, progress=False))
-        fits: dict[str, Any] = {"fit_colors": recipe.exposure, "fit_poses": recipe.refine_poses}
         plain = evaluate(scene, capture.test, background=capture.background)
-        fitted = evaluate(scene, capture.test, background=capture.background, **fits)
+        fitted = evaluate(
+            scene, capture.test, background=capture.background, fit_colors=fit, fit_poses=fit
+        )
         return plain.psnr, fitted.psnr, len(scene.means), seconds
 
     return [statistics.fmean(column) for column in zip(*map(run, SEEDS), strict=True)]
@@ -131,7 +132,7 @@ def untidy_table() -> Iterator[Row]:
         "the same, with `refine_poses`": (misposed, replace(recipe, refine_poses=True)),
     }
     warnings.filterwarnings("ignore", ".*far from the rest")
-    yield [f"fox, 1/{max(DOWNSCALE, 2)} size", "PSNR", "with the held-out views fitted"]
+    yield [f"fox, 1/{max(DOWNSCALE, 2)} size", "PSNR", "with colours and poses fitted"]
     for label, run in runs.items():
-        psnr, fitted, _, _ = _means(*run)
-        yield [label, f"{psnr:.2f}", "" if fitted == psnr else f"{fitted:.2f}"]
+        psnr, fitted, _, _ = _means(*run, fit=True)
+        yield [label, f"{psnr:.2f}", f"{fitted:.2f}"]

@@ -139,6 +139,16 @@ def test_few_views_are_each_rendered_without_some_gaussians(device, still_life, 
     assert unseen().float().mean().item() < 2 * share**2  # others are dropped the next time
 
 
+@pytest.mark.parametrize(("steps", "weight"), [(400, 0), (2000, 0.6 * (0.046 - 0.01))])
+def test_very_few_views_bring_a_penalty_on_opacity(device, steps, weight):
+    cloud, grads = random_cloud(9, device), {"opacities": torch.zeros(9, device=device)}
+    strategy_for(steps=steps).penalise(cloud, grads)
+    logits = for_reference(cloud.values.opacities).requires_grad_()
+    assert_near(
+        grads["opacities"], torch.autograd.grad(weight * logits.sigmoid().mean(), logits)[0]
+    )
+
+
 def test_the_last_step_drops_the_dead():
     cloud = random_cloud(4, "cpu")
     cloud.values.opacities[1:] = math.log(0.004)
@@ -188,6 +198,11 @@ def test_a_recipe_follows_the_captures_size_and_content():
     quarter[:250] = True
     assert effort(capture_of(256, 1600, 1000, mask=quarter)) == effort(room)
     assert effort(capture_of(256, 1600, 1000, alpha=quarter.byte())) == effort(room)
+    for striped_rows, gaussians in [(150, 467_000), (240, 1_046_000), (500, 1_400_000)]:
+        image = torch.zeros(500, 800, 3, dtype=torch.uint8)
+        image[:striped_rows:2] = 9
+        textured = Capture([room.train[0]._replace(image=image)] * 256)
+        assert effort(textured) == (11_200, pytest.approx(gaussians, rel=0.01))
     assert effort(capture_of(1, 16, 16), "draft") == (500, 2000)
     assert effort(capture_of(1500, 8000, 6000), "best") == (60_000, 3_000_000)
     with pytest.raises(ValueError, match="quality: expected"):

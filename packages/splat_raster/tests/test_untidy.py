@@ -122,8 +122,15 @@ def first_scene(capture, device="cpu"):
     return Trainer(capture, device=device).gaussians
 
 
-def test_black_points_start_grey(still_life):
-    assert not first_scene(still_life._replace(colors=0 * still_life.colors)).sh.any()
+def test_black_points_take_the_photographs_colours(device, still_life):
+    colour = torch.tensor([51, 102, 204], dtype=torch.uint8)
+    views = [view._replace(image=colour.expand(48, 64, 3)) for view in still_life.train]
+    views[0] = still_life.train[0]  # which the others outvote
+    points = still_life.points / 3
+    points[0, 1] = -50  # no camera sees it
+    scene = first_scene(Capture(views, points=points, colors=0 * points), device)
+    expected = torch.cat([torch.full([1, 3], 0.5), (colour / 255).expand(199, 3)])
+    assert_near(0.5 + 0.28209479 * scene.sh[:, 0], expected)
 
 
 def test_a_heap_of_points_counts_as_one(still_life):

@@ -1,6 +1,7 @@
 """The budgeted strategy, whose every schedule is a share of the run."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -9,7 +10,15 @@ from .._ops import updates
 from .._scene import Cameras
 from .cloud import Cloud
 from .gradients import Gradients, Wanted
-from .strategies import LEARNING_RATES, MIN_OPACITY, MakeGenerator, Strategy, logit, rotated
+from .strategies import (
+    LEARNING_RATES,
+    MIN_OPACITY,
+    MakeGenerator,
+    Strategy,
+    logit,
+    penalise_opacity,
+    rotated,
+)
 
 _TALLIES = 3  # for each Gaussian: its pull, the views that saw it, and its blame
 
@@ -40,6 +49,7 @@ class Budgeted(Strategy):
     _MEANS_DECAY = 0.03
     _VIEWS_FOR_HARMONICS = 50  # with fewer, the harmonics learn in proportion more slowly
     _DROPOUT, _MOST_DROPOUT = 2.3e-3, 0.1
+    _PENALTY, _UNPENALISED_DROPOUT = 0.6, 0.01
     _FIRST_SHRINK = 5
     _LEAST_SIDE = 32  # in pixels, of a shrunk picture
 
@@ -121,6 +131,11 @@ class Budgeted(Strategy):
         if grads.blame is not None:  # each view has the same say, however large its error
             total = grads.blame.sum().clamp(min=torch.finfo(torch.float32).tiny)
             blames += grads.blame / total * grads.blame.count_nonzero()
+
+    def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
+        """Where views are very few, it clears the haze that only one of them asks for."""
+        if (excess := self.dropout() - self._UNPENALISED_DROPOUT) > 0:
+            penalise_opacity(cloud, grads, self._PENALTY * excess)
 
     def adapt(
         self, step: int, cloud: Cloud, means_rate: float, make_generator: MakeGenerator

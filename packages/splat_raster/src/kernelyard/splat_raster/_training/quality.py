@@ -1,8 +1,11 @@
 """How long to train a capture, and with how many Gaussians."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
+
+import torch
 
 from .._captures.capture import View
 
@@ -18,27 +21,34 @@ QUALITIES = {"draft": (0.3, 0.6), "normal": (1, 1), "best": (2.7, 2.3)}
 _STEPS_PER_ROOT_OF_VIEWS = 700
 _GAUSSIANS_PER_MEGAPIXEL = 14_500  # of the first; further pixels show more and more of the same
 _PIXELS_EXPONENT = 0.75
+# Fine texture, such as grass or carpet, takes up to so many times more Gaussians than a room.
+_EDGE_LEVELS, _USUAL_EDGES, _MOST_DETAIL = 8, 0.32, 3
 _LEAST, _MOST = Effort(500, 2000), Effort(60_000, 3_000_000)
 _SAMPLED_VIEWS = 16
 
 
-def _share_of_subject(view: View) -> float:
-    """Of the view's pixels, those that are neither masked nor transparent."""
-    shown = view.image.new_ones(()).bool() if view.mask is None else view.mask
+def _content_of(view: View) -> tuple[float, float]:
+    """The shares of its pixels that are neither masked nor transparent, and that are edges too."""
+    green = view.image[..., 1].short()
+    shown = torch.ones_like(green, dtype=torch.bool)
+    if view.mask is not None:
+        shown &= view.mask.to(green.device)
     if view.alpha is not None:
-        shown = shown & (view.alpha > 0)
-    share = int(shown.count_nonzero()) / shown.numel()
+        shown &= view.alpha.to(green.device) > 0
     view._let_go()
-    return share
+    contrast = torch.maximum(green.diff(dim=0)[:, 1:].abs(), green.diff(dim=1)[1:].abs())
+    edges = (contrast > _EDGE_LEVELS) & shown[1:, 1:]
+    return int(shown.sum()) / shown.numel(), int(edges.sum()) / shown.numel()
 
 
 def effort_for(views: Sequence[View], quality: Quality) -> Effort:
     sample = views[:: math.ceil(len(views) / _SAMPLED_VIEWS)]
-    share = sum(map(_share_of_subject, sample)) / len(sample)
+    share, edges = map(statistics.fmean, zip(*map(_content_of, sample), strict=True))
+    detail = min(max(edges / share / _USUAL_EDGES, 1) ** 2, _MOST_DETAIL) if share else 1
     megapixels = share * sum(view.camera.width * view.camera.height for view in views) / 1e6
     more_steps, more_gaussians = QUALITIES[quality]
     steps = more_steps * _STEPS_PER_ROOT_OF_VIEWS * math.sqrt(len(views))
-    gaussians = more_gaussians * _GAUSSIANS_PER_MEGAPIXEL * megapixels**_PIXELS_EXPONENT
+    gaussians = more_gaussians * detail * _GAUSSIANS_PER_MEGAPIXEL * megapixels**_PIXELS_EXPONENT
     return Effort(
         steps=min(max(round(steps / 100) * 100, _LEAST.steps), _MOST.steps),
         gaussians=min(max(round(gaussians / 1000) * 1000, _LEAST.gaussians), _MOST.gaussians),

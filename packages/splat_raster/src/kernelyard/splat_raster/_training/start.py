@@ -14,7 +14,7 @@ from .._scene import FIRST_HARMONIC, Gaussians, moved
 from .cloud import Fields
 from .frame import Frame
 from .sight import sight_of
-from .sweep import swept_points
+from .sweep import colors_seen_at, swept_points
 
 _OPACITY = 0.1
 _NEIGHBOURS = 3  # the distances to so many other points set a Gaussian's size
@@ -43,21 +43,19 @@ def _without_heaps(points: Points) -> Points:
 
 
 def usable_points(capture: Capture) -> Points:
-    """The capture's finite points in float64. They are grey if it has no colours, or only black."""
+    """The capture's finite points in float64. They are grey if it has no colours."""
     if capture.points is None:
         nothing = torch.empty(0, 3, dtype=torch.float64, device="cpu")
         return Points(nothing, nothing.float())
     require_tensors(**{"capture.points": capture.points})
     require_shape("capture.points", capture.points, len(capture.points), 3)
     places = capture.points.detach().cpu().double()
-    colors = torch.zeros_like(places, dtype=torch.float32)
+    colors = torch.full_like(places, 0.5, dtype=torch.float32)
     if capture.colors is not None:
         require_shape("capture.colors", capture.colors, len(places), 3)
         colors = capture.colors.detach().cpu().float()
     finite = (places.float() + colors).isfinite().all(1)
     places, colors = places[finite], colors[finite]
-    if (colors < _BLACK).all():  # the renderer clamps colours at black, where they learn slowly
-        colors = torch.full_like(colors, 0.5)
     return _without_heaps(Points(places, colors))
 
 
@@ -106,6 +104,8 @@ def values_on_points(
         sample = sample[: max(limit, _NEIGHBOURS + 1)]  # enough to measure their spacing
     sample = sample.sort().values
     places, colors, count = places[sample], colors[sample], len(sample)
+    if (colors < _BLACK).all():  # some exporters write no other colour
+        colors = colors_seen_at(places, views)
     values = Fields(
         means=places,
         quats=torch.rand(count, 4, generator=generator, dtype=torch.float32, device="cpu"),

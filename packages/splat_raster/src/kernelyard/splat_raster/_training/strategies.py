@@ -41,6 +41,12 @@ def rotated(quats: Tensor, vectors: Tensor) -> Tensor:
     return vectors + 2 * axis.cross(axis.cross(vectors, 1) + real * vectors, 1)
 
 
+def penalise_opacity(cloud: Cloud, grads: Mapping[str, Tensor], weight: float) -> None:
+    """Adds the gradient of `weight` times the mean opacity."""
+    opacities = cloud.values.opacities.sigmoid()
+    grads["opacities"].addcmul_(opacities, 1 - opacities, value=weight / len(cloud))
+
+
 def _rows_where(mask: Tensor) -> Tensor:
     return mask.nonzero()[:, 0]
 
@@ -219,8 +225,8 @@ class Mcmc(Strategy):
 
     def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
         """The regulariser is `_PENALTY` * (the mean opacity + the mean scale in extents)."""
-        opacities, weight = cloud.values.opacities.sigmoid(), self._PENALTY / len(cloud)
-        grads["opacities"].addcmul_(opacities, 1 - opacities, value=weight)
+        penalise_opacity(cloud, grads, self._PENALTY)
+        weight = self._PENALTY / len(cloud)
         grads["scales"].add_(cloud.values.scales.exp(), alpha=weight / 3 / self.extent)
 
     def adapt(

@@ -1,7 +1,7 @@
-"""Points for a capture that has none, guessed from its photographs.
+"""Points for a capture that has none, and colours for points, guessed from its photographs.
 
-Each lies on the ray of a random pixel, at the distance where neighbouring photographs agree best
-on its colour, and never where a photograph is transparent.
+Each point lies on the ray of a random pixel, at the distance where neighbouring photographs agree
+best on its colour, and never where a photograph is transparent.
 """
 
 import math
@@ -20,6 +20,7 @@ _MOST_SOURCES = 48  # the views that rays start from
 _DISTANCES = 64  # tried along each ray
 _NEAREST, _FURTHEST = 0.1, 10  # in extents
 _NEIGHBOURS = 8
+_COLOURING_VIEWS = 16
 _CARVERS = 12  # the views whose transparency is checked
 # The cost of a neighbour that does not see the point, and the most that a mismatch costs, since
 # the point may just be hidden there.
@@ -72,6 +73,18 @@ def _in_solid(points: Tensor, carvers: Sequence[View]) -> Tensor:
         rows, sightings = rows[~empty], (sightings + seen)[~empty]
         view._let_go()
     return rows[2 * sightings >= len(carvers)]
+
+
+def colors_seen_at(points: Tensor, views: Sequence[View]) -> Tensor:
+    """The median colour of each point in some of the views, or grey if none of them shows it."""
+    samples = []
+    for view in _spread(views, _COLOURING_VIEWS):
+        pixels, _, seen = sight_of(points, view.camera.to("cpu"))
+        if view.mask is not None:
+            seen &= _values_at(view.mask, pixels)
+        samples.append(_values_at(view.image, pixels).half().where(seen[:, None], torch.nan))
+        view._let_go()
+    return (torch.stack(samples, 2).nanmedian(2).values.float() / 255).nan_to_num(0.5)
 
 
 def swept_points(
