@@ -241,7 +241,7 @@ def test_the_default_recipe_has_room_for_the_starting_scene(still_life):
 
 
 @pytest.mark.parametrize(("dtype", "device"), [(torch.float64, "meta"), (torch.bfloat16, "cpu")])
-def test_torchs_defaults_make_no_difference(still_life, dtype, device):
+def test_torchs_defaults_and_modes_make_no_difference(still_life, dtype, device):
     pictures = {"alpha": torch.randint(255, [48, 64]).byte(), "mask": torch.rand(48, 64) < 0.9}
     views = [view._replace(**pictures) for view in still_life.train[:4]]
     options = {"exposure": True, "refine_poses": True, "antialiased": True}
@@ -252,5 +252,5 @@ def test_torchs_defaults_make_no_difference(still_life, dtype, device):
         return scene.means.tolist(), evaluate(scene, views[:1], fit_colors=True, fit_poses=True)
 
     expected = outcome()
-    with torch_defaults(dtype, device):
+    with torch_defaults(dtype, device), torch.inference_mode(device == "cpu"):
         assert outcome() == expected

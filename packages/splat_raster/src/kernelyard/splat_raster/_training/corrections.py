@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._ops import updates
+from .._rendering.pictures import product
 from .._scene import Cameras
 
 _EXPOSURE_STRIDE = 0.03
@@ -70,11 +71,13 @@ def corrected_pose(viewmat: Tensor, error: Tensor, length: float) -> Tensor:
     half_turn, shift = error[:3] / 2, length * error[3:]
     eye = torch.eye(3, dtype=error.dtype, device=error.device)
     skew = torch.linalg.cross(eye, half_turn.expand(3, 3))
-    turn = eye + 2 * (skew + skew @ skew) / (1 + half_turn.square().sum())  # Cayley's rotation
+    turn = eye + 2 * (skew + product(skew, skew)) / (
+        1 + half_turn.square().sum()
+    )  # Cayley's rotation
     rotation, translation = viewmat[:3, :3], viewmat[:3, 3]
-    centre = -translation @ rotation + shift
-    turned = rotation @ turn.T
-    return torch.cat([torch.cat([turned, -(turned @ centre)[:, None]], 1), viewmat[3:]])
+    centre = shift - product(translation, rotation)
+    turned = product(rotation, turn.T)
+    return torch.cat([torch.cat([turned, -product(turned, centre[:, None])], 1), viewmat[3:]])
 
 
 def corrected_camera(

@@ -61,7 +61,7 @@ class Frame(NamedTuple):
 
 def eyes_of(views: Sequence[View]) -> Tensor:
     """Where the cameras stand, as [V, 3] on the CPU."""
-    return torch.stack([centre_of(view.camera).cpu() for view in views])
+    return torch.stack([centre_of(view.camera.to("cpu")) for view in views])
 
 
 def _reach(eyes: Tensor) -> float:

@@ -11,7 +11,7 @@ from torch import Tensor
 from .._arguments import as_colour
 from .._captures.capture import View
 from .._rendering.loss import image_loss, ssim
-from .._rendering.pictures import camera_for, picture
+from .._rendering.pictures import camera_for, picture, product
 from .._rendering.render import render
 from .._runtime import require_tensors
 from .._scene import Cameras, Gaussians
@@ -31,10 +31,10 @@ def _masked(image: Tensor, target: Target) -> Tensor:
 def _with_fitted_colors(image: Tensor, target: Target) -> Tensor:
     """The affine map of the image's colours that is nearest to the photograph's."""
     colors = torch.nn.functional.pad(image, (0, 1), value=1).double()
-    counted = _masked(colors, target).flatten(0, 1)
-    wanted = target.image.flatten(0, 1).double()
+    counted = _masked(colors, target).flatten(0, 1).cpu()
+    wanted = target.image.flatten(0, 1).cpu().double()
     mapping = (counted.T @ counted).pinverse() @ (counted.T @ wanted)
-    return (colors @ mapping).float().clamp(0, 1)
+    return (colors.cpu() @ mapping).to(image).clamp(0, 1)
 
 
 @torch.inference_mode(False)
@@ -46,7 +46,7 @@ def _fitted_camera(gaussians: Gaussians, target: Target, antialiased: bool | Non
     }
     gaussians = gaussians._replace(**constants)
     camera, photograph = target.camera, _masked(target.image, target)
-    in_camera = gaussians.means @ camera.viewmats[:3, :3].T + camera.viewmats[:3, 3]
+    in_camera = product(gaussians.means, camera.viewmats[:3, :3].T) + camera.viewmats[:3, 3]
     distance = float(in_camera.norm(dim=1).nanmedian().nan_to_num(1))
 
     error = photograph.new_zeros(6, requires_grad=True)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._rendering.pictures import product
 from .._scene import Cameras
 
 
@@ -19,7 +20,7 @@ class Sight(NamedTuple):
 
 def sight_of(points: Tensor, camera: Cameras, *, margin: float = 0.0) -> Sight:
     """`margin` widens the picture on each side, by that share of its size."""
-    local = points @ camera.viewmats[:3, :3].T + camera.viewmats[:3, 3]
+    local = product(points, camera.viewmats[:3, :3].T) + camera.viewmats[:3, 3]
     across, depths = local[:, :2], local[:, 2]
     if camera.model == "pinhole":
         across = across / depths[:, None]
@@ -44,4 +45,4 @@ def points_along(pixels: Tensor, distances: Tensor, camera: Cameras) -> Tensor:
     directions = torch.nn.functional.normalize(torch.cat([across, ahead], 1), dim=1)
     local = directions[:, None] * distances[..., None]
     local[..., :2] += starts[:, None]
-    return (local - camera.viewmats[:3, 3]) @ camera.viewmats[:3, :3]
+    return product(local - camera.viewmats[:3, 3], camera.viewmats[:3, :3])
