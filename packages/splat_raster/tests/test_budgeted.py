@@ -195,7 +195,7 @@ def test_a_recipe_follows_the_captures_size_and_content():
     assert effort(room, "best") == (30_200, 1_074_000)
     assert effort(capture_of(64, 1600, 1000)) == (5600, 467_000)
     quarter = torch.zeros(1000, 1600, dtype=torch.bool)
-    quarter[:250] = True
+    quarter[:, :400] = True
     assert effort(capture_of(256, 1600, 1000, mask=quarter)) == effort(room)
     assert effort(capture_of(256, 1600, 1000, alpha=quarter.byte())) == effort(room)
     for striped_rows, gaussians in [(150, 467_000), (240, 1_046_000), (500, 1_400_000)]:
@@ -204,7 +204,7 @@ def test_a_recipe_follows_the_captures_size_and_content():
         textured = Capture([room.train[0]._replace(image=image)] * 256)
         assert effort(textured) == (11_200, pytest.approx(gaussians, rel=0.01))
     assert effort(capture_of(1, 16, 16), "draft") == (500, 2000)
-    assert effort(capture_of(1500, 8000, 6000), "best") == (60_000, 3_000_000)
+    assert effort(capture_of(1500, 2000, 1000), "best") == (60_000, 3_000_000)
     with pytest.raises(ValueError, match="quality: expected"):
         Recipe.for_capture(room, "superb")
 

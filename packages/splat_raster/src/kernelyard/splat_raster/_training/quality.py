@@ -24,21 +24,24 @@ _PIXELS_EXPONENT = 0.75
 # Fine texture, such as grass or carpet, takes up to so many times more Gaussians than a room.
 _EDGE_LEVELS, _USUAL_EDGES, _MOST_DETAIL = 8, 0.32, 3
 _LEAST, _MOST = Effort(500, 2000), Effort(60_000, 3_000_000)
-_SAMPLED_VIEWS = 16
+_SAMPLED_VIEWS, _SAMPLED_PIXELS = 16, 2**18
 
 
 def _content_of(view: View) -> tuple[float, float]:
     """The shares of its pixels that are neither masked nor transparent, and that are edges too."""
-    green = view.image[..., 1].short()
-    shown = torch.ones_like(green, dtype=torch.bool)
+    green = view.image[..., 1]
+    every = max(1, green.numel() // _SAMPLED_PIXELS)  # so many rows
+    rows, rows_below = green[::every].short(), green[1::every].short()
+    shown = torch.ones_like(rows, dtype=torch.bool)
     if view.mask is not None:
-        shown &= view.mask.to(green.device)
+        shown &= view.mask[::every].to(rows.device)
     if view.alpha is not None:
-        shown &= view.alpha.to(green.device) > 0
+        shown &= view.alpha[::every].to(rows.device) > 0
     view._let_go()
-    contrast = torch.maximum(green.diff(dim=0)[:, 1:].abs(), green.diff(dim=1)[1:].abs())
-    edges = (contrast > _EDGE_LEVELS) & shown[1:, 1:]
-    return int(shown.sum()) / shown.numel(), int(edges.sum()) / shown.numel()
+    paired = slice(len(rows_below))
+    contrast = torch.maximum((rows_below - rows[paired])[:, 1:].abs(), rows_below.diff().abs())
+    edges = (contrast > _EDGE_LEVELS) & shown[paired, 1:]
+    return int(shown.count_nonzero()) / shown.numel(), int(edges.count_nonzero()) / shown.numel()
 
 
 def effort_for(views: Sequence[View], quality: Quality) -> Effort:
