@@ -68,4 +68,7 @@ _allow_loading(
     compat.diff_gaussian_rasterization.GaussianRasterizationSettings,
     compat.gausplat.BackwardOutputs,
     compat.gausplat.Outputs,
+    compat.gsplat.DefaultStrategy,
+    compat.gsplat.MCMCStrategy,
+    compat.gsplat.Strategy,
 )
