@@ -39,9 +39,11 @@ def _means(capture: Capture, recipe: Recipe, *, fit: bool = False) -> list[float
         seeded = replace(recipe, seed=seed)
         scene, seconds = timed(lambda: train(capture, seeded, device=DEVICE, progress=False))
         plain = evaluate(scene, capture.test, background=capture.background)
-        fitted = evaluate(
-            scene, capture.test, background=capture.background, fit_colors=fit, fit_poses=fit
-        )
+        fitted = plain
+        if fit:
+            fitted = evaluate(
+                scene, capture.test, background=capture.background, fit_colors=True, fit_poses=True
+            )
         return plain.psnr, fitted.psnr, len(scene.means), seconds
 
     return [statistics.fmean(column) for column in zip(*map(run, SEEDS), strict=True)]

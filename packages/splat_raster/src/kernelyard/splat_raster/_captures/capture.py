@@ -71,6 +71,12 @@ class View(_ViewFields):
         return {"alpha": self.alpha, "mask": self.mask, "origin": self.origin}
 
 
+def pictures_of(view: View) -> dict[str, Tensor]:
+    """The view's image, and its alpha and mask if it has them."""
+    pictures = {"image": view.image, "alpha": view.alpha, "mask": view.mask}
+    return {name: picture for name, picture in pictures.items() if picture is not None}
+
+
 class Capture(NamedTuple):
     """Photographs of one scene."""
 

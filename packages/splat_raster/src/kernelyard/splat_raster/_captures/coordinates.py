@@ -12,18 +12,18 @@ from torch import Tensor
 from .._scene import NO_ORIGIN, Cameras, Origin
 from .shots import Shot
 
-_USUAL_NEAR: float = Cameras._field_defaults["near"]
+USUAL_NEAR: float = Cameras._field_defaults["near"]
 _LEAST_STEPS = 4000  # of float32 across a scene, so that a step is under a pixel
 _NOISE_STEPS = 8  # cameras that lie within so many steps of float32 stand at one place
 _LEAST_USUAL_SIZE = 0.2  # the usual near plane would cut into a smaller scene
-_NEAR_SHARE = 1 / 400  # of a smaller scene's size: what the usual one is of a typical scene's
+NEAR_SHARE = 1 / 400  # of a smaller scene's size: what the usual one is of a typical scene's
 
 
 class Coordinates(NamedTuple):
     """Where views are measured from, and the near plane that suits their unit."""
 
     origin: Origin = NO_ORIGIN
-    near: float = _USUAL_NEAR
+    near: float = USUAL_NEAR
 
     def viewmat(self, of_world: Tensor) -> Tensor:
         """Makes a float64 [4, 4] take points that are measured from the origin."""
@@ -65,7 +65,7 @@ def coordinates_for(
         return Coordinates()  # whoever reads the pictures names the first such pose
     centre = eyes.median(0).values
     size = _size(eyes, centre, points)
-    near = _USUAL_NEAR if size >= _LEAST_USUAL_SIZE else size * _NEAR_SHARE
+    near = USUAL_NEAR if size >= _LEAST_USUAL_SIZE else size * NEAR_SHARE
 
     if _step_at(centre - centre.new_tensor(origin or NO_ORIGIN)) <= size / _LEAST_STEPS:
         return Coordinates(origin or NO_ORIGIN, near)

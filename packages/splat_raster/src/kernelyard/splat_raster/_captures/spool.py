@@ -15,12 +15,11 @@ from typing import IO, NamedTuple
 
 import torch
 
-from .capture import View
+from .capture import View, pictures_of
 
 MEMORY_BYTES = 2**31  # of pixels that stay in memory
 # A fault maps a whole huge page of the cache, which must not reach into another view's pixels.
 _ALIGNMENT = 2**21
-_PLANES = ("image", "alpha", "mask")
 _MOUNTS = Path("/proc/self/mounts")
 _IN_MEMORY = ("tmpfs", "ramfs")
 _SECOND_CHOICE = "/var/tmp"  # which is on a disk even where /tmp is not
@@ -62,8 +61,7 @@ def _folder_on_disk() -> Path:
 
 
 def _bytes_of(view: View) -> int:
-    planes = (getattr(view, name) for name in _PLANES)
-    return sum(plane.numel() for plane in planes if plane is not None)
+    return sum(plane.numel() for plane in pictures_of(view).values())
 
 
 class Spool(ExitStack):
@@ -114,13 +112,12 @@ class Spool(ExitStack):
     def _write(self, file: IO[bytes], view: View) -> Spooled:
         start = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)  # the gap takes no room
         planes = {}
-        for name in _PLANES:
-            if (plane := getattr(view, name)) is not None:
-                planes[name] = _Plane(file.tell(), plane.dtype, plane.shape)
-                unwritten = plane.contiguous().numpy().data.cast("B")
-                while unwritten:
-                    unwritten = unwritten[file.write(unwritten) :]
-        return Spooled(view._replace(**dict.fromkeys(_PLANES)), planes, start, file.tell() - start)
+        for name, plane in pictures_of(view).items():
+            planes[name] = _Plane(file.tell(), plane.dtype, plane.shape)
+            unwritten = plane.contiguous().numpy().data.cast("B")
+            while unwritten:
+                unwritten = unwritten[file.write(unwritten) :]
+        return Spooled(view._replace(**dict.fromkeys(planes)), planes, start, file.tell() - start)
 
     def restore(self, kept: View | Spooled) -> View:
         if isinstance(kept, View):

@@ -26,7 +26,7 @@ from .._scene import Cameras, Gaussians
 from .._training.run import CHECKPOINT_SECONDS, finish, resume
 from .._training.trainer import Trainer
 from .._viewing.orbit import along_cameras
-from .cameras import cameras_of
+from .cameras import ORBIT_ENDING, cameras_of
 from .captures import read_for_training
 from .options import SCENE_HELP, add_capture, add_common, add_json, beside, require_writable_scene
 from .recipes import add_recipe_options, recipe_chooser
@@ -72,7 +72,7 @@ class _Outputs(NamedTuple):
         from .._captures.renderings import SHEET_ENDING
 
         require_writable_scene(scene)
-        endings = (".orbit.json", SHEET_ENDING, ".checkpoint", ".poses")
+        endings = (ORBIT_ENDING, SHEET_ENDING, ".checkpoint", ".poses")
         outputs = cls(scene, record_beside(scene), *(beside(scene, ending) for ending in endings))
         for file in (outputs.record, outputs.orbit, outputs.sheet, outputs.checkpoint):
             require_writable(file)

@@ -18,6 +18,7 @@ from .strategies import (
     logit,
     penalise_opacity,
     rotated,
+    rows_where,
 )
 
 _TALLIES = 3  # for each Gaussian: its pull, the views that saw it, and its blame
@@ -150,7 +151,7 @@ class Budgeted(Strategy):
             for moment in cloud.moments:
                 moment.opacities.zero_()
         if step == self.recipe.steps - 1:  # the dead would only fill the file
-            alive = self._alive(cloud).nonzero()[:, 0]
+            alive = rows_where(self._alive(cloud))
             cloud.rearrange(alive, alive[:0])
 
     def _fades(self, step: int) -> bool:
@@ -184,7 +185,7 @@ class Budgeted(Strategy):
         split = keys.argsort(descending=True, stable=True)[:count].sort().values
 
         alive[split] = False
-        kept = alive.nonzero()[:, 0]
+        kept = rows_where(alive)
         cloud.rearrange(kept, split.repeat_interleave(2))
         self._part(cloud, slice(len(kept), None))
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .._captures.capture import View
-from .views import pictures_of
+from .._captures.capture import View, pictures_of
 
 
 class Digests(NamedTuple):
@@ -40,7 +39,7 @@ def digest_of_views(views: Sequence[View], background: object) -> str:
     return digest.hexdigest()
 
 
-def _digest_of_tensors(tensors: Iterable[Tensor]) -> str:
+def digest_of_tensors(tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256()
     for tensor in tensors:
         whole = tensor.cpu().contiguous()
@@ -55,13 +54,9 @@ def digest_of_pixels(views: Sequence[View]) -> str:
             yield from pictures_of(view).values()
             view._let_go()
 
-    return _digest_of_tensors(pictures())
+    return digest_of_tensors(pictures())
 
 
 def digest_of_intrinsics(views: Sequence[View]) -> str:
     lenses = [(view.camera.model, view.camera.Ks.tolist()) for view in views]
     return hashlib.sha256(repr(lenses).encode()).hexdigest()
-
-
-def digest_of_scene(values: Iterable[Tensor]) -> str:
-    return _digest_of_tensors(values)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._captures.capture import View
+from .._captures.coordinates import USUAL_NEAR
 from .._rendering.pictures import centre_of, measured_from
 from .._scene import NO_ORIGIN, Cameras, Gaussians, Origin, as_origin, moved
 
@@ -21,7 +22,6 @@ _IN_ONE_PLACE = 1e-3  # cameras that reach under this share of the points' dista
 
 _USUAL_EXTENTS = 0.25, 64  # those that the renderer's near plane and MCMC's noise were made for
 _TYPICAL_EXTENT = 4
-_USUAL_NEAR = Cameras._field_defaults["near"]
 # In extents from zero. Beyond the first, float32 rounds away the last steps of the means. Beyond
 # the second, it cannot hold the finished scene either.
 _FAR_FOR_TRAINING = 8
@@ -49,8 +49,8 @@ class Frame(NamedTuple):
 
     def _camera(self, view: View) -> Cameras:
         camera = measured_from(view.camera, old=view.origin, new=self.origin)
-        if self.unit < 1 and camera.near == _USUAL_NEAR:
-            return camera._replace(near=_USUAL_NEAR * self.unit)
+        if self.unit < 1 and camera.near == USUAL_NEAR:
+            return camera._replace(near=USUAL_NEAR * self.unit)
         return camera
 
     def scene(self, trained: Gaussians) -> Gaussians:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import torch
 
 from .._captures.capture import View
+from .views import sample_of
 
 
 class Effort(NamedTuple):
@@ -45,7 +46,7 @@ def _content_of(view: View) -> tuple[float, float]:
 
 
 def effort_for(views: Sequence[View], quality: Quality) -> Effort:
-    sample = views[:: math.ceil(len(views) / _SAMPLED_VIEWS)]
+    sample = sample_of(views, _SAMPLED_VIEWS)
     share, edges = map(statistics.fmean, zip(*map(_content_of, sample), strict=True))
     detail = min(max(edges / share / _USUAL_EDGES, 1) ** 2, _MOST_DETAIL) if share else 1
     megapixels = share * sum(view.camera.width * view.camera.height for view in views) / 1e6

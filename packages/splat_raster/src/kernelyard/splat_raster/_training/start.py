@@ -14,7 +14,9 @@ from .._scene import FIRST_HARMONIC, Gaussians, moved
 from .cloud import Fields
 from .frame import Frame
 from .sight import sight_of
+from .strategies import rows_where
 from .sweep import colors_seen_at, swept_points
+from .views import sample_of
 
 _OPACITY = 0.1
 _NEIGHBOURS = 3  # the distances to so many other points set a Gaussian's size
@@ -63,7 +65,7 @@ def face_away(views: Sequence[View], points: Tensor) -> bool:
     """Whether the cameras see none of the points, or would see far more if they turned round."""
     points = points[:: math.ceil(len(points) / _CHECKED_POINTS)]
     ahead = behind = 0
-    for view in views[:: math.ceil(len(views) / _CHECKED_VIEWS)]:
+    for view in sample_of(views, _CHECKED_VIEWS):
         camera = view.camera.to("cpu")
         turned = camera.viewmats * camera.viewmats.new_tensor([[1], [-1], [-1], [1]])
         ahead += int(sight_of(points, camera).seen.sum())
@@ -122,18 +124,15 @@ def values_of_scene(scene: Gaussians, frame: Frame, *, degree: int, limit: int |
     if not isinstance(scene, Gaussians):
         raise TypeError(f"start: expected Gaussians, got {type(scene).__name__}")
     stored = as_stored(scene)
-    values = Fields(
+    stored = stored._replace(
         means=moved(stored.means, old=scene.origin, new=frame.origin),
-        quats=stored.quats,
-        scales=stored.scales,
-        opacities=stored.opacities,
-        sh=stored.sh[:, :1],
-        sh_rest=stored.sh[:, 1 : (degree + 1) ** 2],
+        sh=stored.sh[:, : (degree + 1) ** 2],
     )
-    finite = torch.stack([x.isfinite()[..., None].flatten(1).all(1) for x in values]).all(0)
+    finite = stored.finite()
     count = int(finite.sum())
     if not count:
         raise ValueError("start: expected at least one finite Gaussian")
     if limit is not None and count > limit:
         raise ValueError(f"start: it has {count} Gaussians, and max_gaussians is {limit}")
-    return values.rows(finite.nonzero()[:, 0])
+    means, quats, scales, opacities, sh = stored.tensors()
+    return Fields(means, quats, scales, opacities, sh[:, :1], sh[:, 1:]).rows(rows_where(finite))

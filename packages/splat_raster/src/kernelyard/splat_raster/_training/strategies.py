@@ -47,7 +47,7 @@ def penalise_opacity(cloud: Cloud, grads: Mapping[str, Tensor], weight: float) -
     grads["opacities"].addcmul_(opacities, 1 - opacities, value=weight / len(cloud))
 
 
-def _rows_where(mask: Tensor) -> Tensor:
+def rows_where(mask: Tensor) -> Tensor:
     return mask.nonzero()[:, 0]
 
 
@@ -187,9 +187,9 @@ class CloneAndSplit(Strategy):
             grown[neediest_first[room:]] = False
         split = grown & (sizes > self._MAX_CLONED_SIZE)
 
-        kept = _rows_where(alive & ~split)
-        cloned = _rows_where(grown & ~split)
-        halved = _rows_where(split)
+        kept = rows_where(alive & ~split)
+        cloned = rows_where(grown & ~split)
+        halved = rows_where(split)
         cloud.rearrange(kept, torch.cat([cloned, halved, halved]))
 
         # Each half moves to a point drawn from the Gaussian that it came from, and shrinks.
@@ -247,7 +247,7 @@ class Mcmc(Strategy):
     def _relocate_and_grow(self, cloud: Cloud, generator: torch.Generator) -> None:
         """Drops the dead, and adds copies of the living, drawn in proportion to opacity."""
         opacities, count = cloud.values.opacities.cpu().double().sigmoid(), len(cloud)
-        alive = _rows_where(opacities > MIN_OPACITY)
+        alive = rows_where(opacities > MIN_OPACITY)
         new_count = min(self.max_gaussians, max(count + 1, int(self._GROWTH * count)))
         wanted = new_count - len(alive)
         if not len(alive) or wanted <= 0:

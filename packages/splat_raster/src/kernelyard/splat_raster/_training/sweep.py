@@ -13,6 +13,7 @@ from torch import Tensor
 from .._captures.capture import View
 from .frame import eyes_of
 from .sight import points_along, sight_of
+from .views import sample_of
 
 _MOST_POINTS = 20_000
 _PIXELS_PER_POINT = 8  # at least
@@ -25,10 +26,6 @@ _CARVERS = 12  # the views whose transparency is checked
 # The cost of a neighbour that does not see the point, and the most that a mismatch costs, since
 # the point may just be hidden there.
 _MISMATCH = 0.15
-
-
-def _spread(items: Sequence[View], most: int) -> Sequence[View]:
-    return items[:: math.ceil(len(items) / most)] if items else items
 
 
 def _values_at(picture: Tensor, pixels: Tensor) -> Tensor:
@@ -78,7 +75,7 @@ def _in_solid(points: Tensor, carvers: Sequence[View]) -> Tensor:
 def colors_seen_at(points: Tensor, views: Sequence[View]) -> Tensor:
     """The median colour of each point in some of the views, or grey if none of them shows it."""
     samples = []
-    for view in _spread(views, _COLOURING_VIEWS):
+    for view in sample_of(views, _COLOURING_VIEWS):
         pixels, _, seen = sight_of(points, view.camera.to("cpu"))
         if view.mask is not None:
             seen &= _values_at(view.mask, pixels)
@@ -92,8 +89,8 @@ def swept_points(
 ) -> tuple[Tensor, Tensor]:
     """Points and their colours, on the CPU. There are none if no pixel shows anything."""
     eyes, device = eyes_of(views), views[0].camera.viewmats.device
-    carvers = _spread([view for view in views if view.alpha is not None], _CARVERS)
-    sources = _spread(views, _MOST_SOURCES)
+    carvers = sample_of([view for view in views if view.alpha is not None], _CARVERS)
+    sources = sample_of(views, _MOST_SOURCES)
     found, found_colors = [], []
     for source in sources:
         pixels = _pixels_of_subject(source, _MOST_POINTS // len(sources), generator).to(device)

@@ -21,7 +21,7 @@ from .digests import (
     Digests,
     digest_of_intrinsics,
     digest_of_pixels,
-    digest_of_scene,
+    digest_of_tensors,
     digest_of_views,
 )
 from .format_1 import readings_of
@@ -132,7 +132,7 @@ class Trainer:
         else:
             degree, limit = self.recipe.sh_degree, strategy.max_gaussians
             values = values_of_scene(start, frame, degree=degree, limit=limit)
-            self._start_digest, strategy.from_scene = digest_of_scene(values), True
+            self._start_digest, strategy.from_scene = digest_of_tensors(values), True
         if face_away(self._views, values.means):
             subject = "its points" if start is None else "the scene that it starts from"
             warnings.warn(

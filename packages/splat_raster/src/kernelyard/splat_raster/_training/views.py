@@ -1,12 +1,13 @@
 """Checking the views that a scene is trained on or scored against."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._captures.capture import View
+from .._captures.capture import View, pictures_of
 from .._runtime import dtype_name, require_shape
 from .._scene import Cameras, as_origin
 
@@ -56,10 +57,9 @@ def checked_views(name: str, views: Sequence[View]) -> list[View]:
     return [_checked_view(f"{name}[{number}]", view) for number, view in enumerate(views)]
 
 
-def pictures_of(view: View) -> dict[str, Tensor]:
-    """The view's image, and its alpha and mask if it has them."""
-    pictures = {"image": view.image, "alpha": view.alpha, "mask": view.mask}
-    return {name: picture for name, picture in pictures.items() if picture is not None}
+def sample_of(views: Sequence[View], most: int) -> Sequence[View]:
+    """At most so many of the views, evenly spaced."""
+    return views[:: math.ceil(len(views) / most)] if views else views
 
 
 def on_device(views: Sequence[View], device: torch.device) -> list[View]:

@@ -1,10 +1,10 @@
 """Fitting a given camera to another size of picture, and to a scene's unit."""
 
+from .._captures.coordinates import NEAR_SHARE
 from .._scene import Cameras
 
 MAX_SIDE = 16384
 MAX_FRAMES = 100_000
-_NEAR_SHARE = 1 / 400  # of a scene's size: what the usual near plane is of a typical scene's
 _FAR_MULTIPLE = 1e6
 
 
@@ -21,6 +21,6 @@ def resized(camera: Cameras, width: int, height: int) -> Cameras:
 def unclipped(camera: Cameras, scene_size: float) -> Cameras:
     """Moves the near and far planes apart, if they would cut into a scene of this size."""
     return camera._replace(
-        near=min(camera.near, _NEAR_SHARE * scene_size),
+        near=min(camera.near, NEAR_SHARE * scene_size),
         far=max(camera.far, _FAR_MULTIPLE * scene_size),
     )
