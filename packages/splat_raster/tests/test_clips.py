@@ -11,11 +11,13 @@ from PIL import Image, ImageFilter
 
 from kernelyard.splat_raster import load_capture
 from kernelyard.splat_raster.__main__ import main
-from kernelyard.splat_raster._captures import clips, photographs
+from kernelyard.splat_raster._captures import photographs
 from kernelyard.splat_raster._captures.reconstruction.messages import Verdict
 
 av = pytest.importorskip("av")
 pytest.importorskip("pycolmap")
+
+from kernelyard.splat_raster._captures import clips  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*finding the poses")
 
