@@ -1,12 +1,16 @@
 import json
 import math
 import struct
+import tracemalloc
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import torch
 
 from kernelyard.splat_raster import Cameras, Gaussians, load, render, save
+from kernelyard.splat_raster._formats import gltf_files
+from kernelyard.splat_raster._formats.source import Source
 from kernelyard_testing import assert_near, shared_file
 
 KHR = "KHR_gaussian_splatting"
@@ -167,6 +171,29 @@ def test_damaged_files(tmp_path, message, place, value):
     part[place[-1]] = value
     with pytest.raises(ValueError, match=rf"a\.gltf: .*{message}"):
         read(tmp_path, document)
+
+
+def test_a_long_buffer_inside_the_text_is_held_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(gltf_files, "_BASE64_RUN", 4096)
+    gaussians, path = scene(5000), tmp_path / "a.gltf"
+    for name in ("a.glb", "a.gltf"):
+        save(tmp_path / name, gaussians)
+    expected = load(tmp_path / "a.glb")
+
+    with path.open("rb") as file, ExitStack() as opened:
+        tracemalloc.start()
+        opened.callback(tracemalloc.stop)
+        gltf_files.Asset(Source(path, file), opened).accessor(0, 3)
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * path.stat().st_size
+
+    text = path.read_text()
+    for spelling in (text, text.replace("/", "\\/")):
+        path.write_text(spelling)
+        assert all(map(torch.equal, load(path)[:4], expected[:4]))
+        assert torch.equal(load(path).sh, expected.sh)
+    path.write_text(text.replace("base64,", "base64,A"))
+    with pytest.raises(ValueError, match="base64 is damaged"):
+        load(path)
 
 
 def test_a_mesh_that_is_shown_too_often_is_refused(tmp_path):

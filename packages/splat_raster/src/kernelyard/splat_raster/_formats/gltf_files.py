@@ -7,8 +7,9 @@ buffers are files beside it, or text inside it.
 import base64
 import io
 import json
+import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
@@ -31,6 +32,10 @@ _JSON_TAG, _BINARY_TAG = b"JSON", b"BIN\0"
 _MAX_GLB_BYTES = 2**32 - 1
 _MAX_JSON_BYTES = 2**30  # with any buffers that are inside it
 _EMBEDDED = "data:application/octet-stream;base64,"
+# A string of base64 that is long enough to be worth leaving in the file. JSON may also escape its
+# slashes, and such a string is parsed with the rest.
+_LONG_DATA = re.compile(rb'"data:[\w/+.-]{0,100};base64,([A-Za-z0-9+/]{1024,}={0,2})"')
+_BASE64_RUN = 2**22  # characters that are decoded at a time
 
 
 class _Span(NamedTuple):
@@ -92,6 +97,36 @@ def _glb_chunks(whole: _Span) -> tuple[_Span, _Span | None]:
     return text, binary if tag == _BINARY_TAG else None
 
 
+def _without_long_data(span: _Span) -> tuple[bytes, dict[str, _Span]]:
+    """A document's text with a short URI for each long buffer, and the base64 that each stands for.
+
+    Parsing would hold a buffer three times over: as bytes, as text, and as a value.
+    """
+    left_out: dict[str, _Span] = {}
+
+    def shortened(match: re.Match[bytes]) -> bytes:
+        start, end = match.span(1)
+        uri = f"data:,the base64 at {start}"
+        left_out[uri] = span.part("a buffer", start, end - start)
+        return f'"{uri}"'.encode()
+
+    return _LONG_DATA.sub(shortened, span.read()), left_out
+
+
+def _runs_of(span: _Span) -> Iterator[bytes]:
+    for start in range(0, span.length, _BASE64_RUN):
+        yield span.part("a buffer", start, min(_BASE64_RUN, span.length - start)).read()
+
+
+def _decoded(runs: Iterable[bytes | str]) -> _Span:
+    content = io.BytesIO()
+    try:
+        content.writelines(base64.b64decode(run, validate=True) for run in runs)
+    except ValueError as error:
+        raise ValueError(f"a buffer's base64 is damaged: {error}") from None
+    return _Span(content, 0, content.tell())
+
+
 class Asset:
     """An open glTF file of either kind. Files that it opens are closed with `opened`.
 
@@ -109,7 +144,8 @@ class Asset:
         text, self._binary_chunk = _glb_chunks(whole) if is_binary else (whole, None)
         if text.length > _MAX_JSON_BYTES:
             raise ValueError("its JSON is larger than the limit of 1 GiB")
-        self.document = parse(text.read())
+        short_text, self._long_data = _without_long_data(text)
+        self.document = parse(short_text)
 
     def item(self, collection: str, number: object) -> Document:
         """One of the objects in a list at the document's top, such as "nodes"."""
@@ -154,12 +190,10 @@ class Asset:
         return self._buffers[number]
 
     def _behind(self, uri: str) -> _Span:
+        if text := self._long_data.pop(uri, None):  # once, however many buffers name it
+            return _decoded(_runs_of(text))
         if uri.startswith("data:"):
-            try:
-                content = base64.b64decode(uri.partition(";base64,")[2], validate=True)
-            except ValueError as error:
-                raise ValueError(f"a buffer's base64 is damaged: {error}") from None
-            return _Span(io.BytesIO(content), 0, len(content))
+            return _decoded([uri.partition(";base64,")[2]])
         path = self._source.companion(unquote(uri))
         status = path.stat()
         if (identity := (status.st_dev, status.st_ino)) not in self._files:
