@@ -11,6 +11,7 @@ from PIL import Image
 
 from kernelyard.splat_raster import Cameras, Gaussians, load, render, save
 from kernelyard.splat_raster.__main__ import main
+from kernelyard.splat_raster._captures.points import read_points
 from kernelyard_testing import assert_near, shared_file
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -125,11 +126,25 @@ def test_a_gltf_stands_upright_and_comes_back_as_it_was(tmp_path, vertical):
     assert_near(load(path).means["xz".index(vertical)], torch.tensor([0.0, -1, 0]))
 
 
-@pytest.mark.parametrize(("kind", "full"), [("uchar", 255), ("ushort", 65535), ("float", 1.0)])
-def test_plain_colours(tmp_path, kind, full):
+@pytest.mark.parametrize(
+    ("kind", "full"),
+    [
+        ("uchar", 255),
+        ("ushort", 65535),
+        ("float", 1.0),
+        ("ushort", 255),
+        ("ushort", 1023),
+        ("int", 4095),
+        ("float", 255.0),
+        ("float", 65535.0),
+    ],
+)
+def test_plain_colours_are_read_as_a_captures_points_are(tmp_path, kind, full):
     colours = {"red": (kind, full, 0), "green": (kind, 0, 0), "blue": (kind, 0, full)}
     path = text_ply(tmp_path / "a.ply", f_dc_0=None, f_dc_1=None, f_dc_2=None, **colours)
-    assert_near(0.5 + 0.28209479 * load(path).sh[:, 0], torch.tensor([[1.0, 0, 0], [0, 0, 1]]))
+    expected = torch.tensor([[1.0, 0, 0], [0, 0, 1]])
+    assert_near(0.5 + 0.28209479 * load(path).sh[:, 0], expected)
+    assert_near(read_points(path)[1], expected)
 
 
 def test_georeferenced_doubles_get_an_origin(tmp_path):

@@ -7,7 +7,7 @@ from .._runtime import blaming
 from . import colmap_binary, colmap_text
 from .colmap_library import require_pycolmap
 from .folders import Finder, pictures_in
-from .points import with_points_beside
+from .points import WITHOUT_POINTS, with_points_beside
 from .renderings import is_rendering
 from .shots import Shot, Survey, note_left_out
 from .split_lists import with_lists
@@ -57,5 +57,5 @@ def read(folder: Path, images: Path) -> Survey:
     found = found._replace(shots=shots, sources=[*own_files, *unposed, *finder.absent])
     found = with_points_beside(found, _places_of_a_cloud(folder))
     if found.points is None:
-        warnings.warn(f"{folder} has no points, so training starts from random ones", stacklevel=2)
+        warnings.warn(f"{folder} has no points, {WITHOUT_POINTS}", stacklevel=2)
     return found

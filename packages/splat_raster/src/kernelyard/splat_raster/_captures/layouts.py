@@ -10,7 +10,7 @@ from . import colmap, transforms
 from .colmap_library import has_pycolmap
 from .folders import Finder, pictures_in
 from .mask_files import files_of_masks
-from .points import with_points_beside
+from .points import WITHOUT_POINTS, with_points_beside
 from .renderings import is_rendering
 from .shots import Shot, Survey, note_left_out
 from .unread_poses import note_unread_poses
@@ -52,7 +52,7 @@ def _with_colmaps_points(file: Path, found: Survey) -> Survey:
     if "applied_transform" not in document:
         return found
     if not has_pycolmap():
-        message = f"{model}: its points need pycolmap, so training starts from random ones"
+        message = f"{model}: its points need pycolmap, {WITHOUT_POINTS}"
         warnings.warn(message, stacklevel=2)
         return found
     older = colmap.read(model, model)

@@ -7,38 +7,31 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
+from .._formats.levels import white_of
 from .._formats.ply import read_tables
 from .._runtime import blaming
 from .folders import Finder
 from .shots import Survey
 
+WITHOUT_POINTS = "so training guesses its first points from the pictures"  # ends a warning
 _USUAL_NAMES = ("points3D.ply", "sparse_pc.ply")
 _CHANNEL_NAMES: Sequence[Sequence[str]] = (
     ("red", "green", "blue"),
     ("diffuse_red", "diffuse_green", "diffuse_blue"),
     ("r", "g", "b"),
 )
-_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**16 - 1, 2**32 - 1)
-_MOST_OF_SHARES = 1.5  # floats in 0..1 may overshoot
 
 
 def as_colours(levels: Tensor, *, are_whole: bool) -> Tensor:
-    """Brings levels to float32 in 0..1. Their range tells their depth: scanners store 8 bits in 16.
-
-    Args:
-        are_whole: whether they were stored as integers, and so are not in 0..1 already.
-    """
+    """Brings levels to float32 in 0..1. `are_whole` is as for `white_of`."""
     levels = levels.float().nan_to_num(0, posinf=0).clamp(min=0)
-    most = float(levels.max())
-    if most <= _MOST_OF_SHARES and not are_whole:
-        return levels.clamp(max=1)
-    return levels / next((white for white in _WHITES if most <= white), most)
+    return (levels / white_of(levels, are_whole=are_whole)).clamp(max=1)
 
 
 def read_points(file: Path) -> tuple[Tensor | None, Tensor | None]:
     """The points of a PLY in float64, and their colours in 0..1 if it has any."""
     if not file.is_file():
-        warnings.warn(f"{file} is missing, so training starts from random points", stacklevel=2)
+        warnings.warn(f"{file} is missing, {WITHOUT_POINTS}", stacklevel=2)
         return None, None
     with file.open("rb") as stream, blaming(file.name):
         if not (table := read_tables(stream, ["vertex"]).get("vertex")):

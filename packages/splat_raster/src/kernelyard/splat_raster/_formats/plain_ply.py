@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._scene import as_origin
+from .levels import white_of
 from .marks import Marks, as_comments
 from .ply import Layout, Table, write_header, write_rows
 from .precision import origin_for
@@ -43,14 +44,9 @@ def rest_columns(sh: Tensor) -> Tensor:
 
 
 def _colours(vertices: Table) -> Tensor:
-    """[N, 3] in 0..1, from whole numbers that fill their type, or from floats."""
+    """[N, 3], with white at 1."""
     (rgb,) = vertices.columns(_COLOUR)
-    kind = vertices.type_of("red")
-    if kind.kind == "u" and kind.itemsize <= 2:
-        return rgb / np.iinfo(kind).max
-    # Writers that know only floats or ints put bytes' values in them too.
-    is_in_bytes = kind.kind != "f" or bool((rgb > 2).any())
-    return rgb / 255 if is_in_bytes else rgb
+    return rgb / white_of(rgb, are_whole=vertices.type_of("red").kind != "f")
 
 
 def _with_double_positions(scene: Stored, vertices: Table) -> Stored:
