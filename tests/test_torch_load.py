@@ -23,7 +23,12 @@ def test_every_public_value_class_is_on_the_allow_list():
 
 
 @pytest.mark.parametrize(
-    "entry", ["pointops_rpe.StratifiedTransformer.prepare", "splat_raster.load_capture"]
+    "entry",
+    [
+        "pointops_rpe.StratifiedTransformer.prepare",
+        "pointops_rpe.PointTransformerV3.prepare",
+        "splat_raster.load_capture",
+    ],
 )
 def test_nested_results_hold_nothing_that_is_refused(entry, tmp_path):
     if entry not in entries(entry.partition(".")[0]):

@@ -1,4 +1,5 @@
 import torch
+from tests.calls import pointops_rpe_v3
 
 from kernelyard.pointops_rpe import PairPlan, StratifiedTransformer, WindowAttention, compat, knn
 
@@ -78,6 +79,8 @@ def for_geometry(name):
 
 
 def arguments(name, folder):
+    if pointops_rpe_v3.serves(name):
+        return pointops_rpe_v3.arguments(name)
     layer = compat.WindowAttention if name.startswith("compat") else WindowAttention
     return {
         **for_attention(name),

@@ -1,11 +1,23 @@
 #include "bindings/attention.h"
+#include "bindings/cells.h"
+#include "bindings/convolution.h"
 #include "bindings/geometry.h"
 #include "bindings/pairs.h"
+#include "bindings/patches.h"
+#include "bindings/segments.h"
 
 namespace kernelyard::pointops {
 
 PYBIND11_MODULE(_C, module) {
   define_runtime(module);
+  define_checked_kernel(module, "reduce_segments", reduce_segments);
+  define_kernel(module, "spread_segments", spread_segments);
+  define_kernel(module, "encode_cells", encode_cells);
+  define_kernel(module, "find_neighbour_cells", find_neighbour_cells);
+  define_kernel(module, "convolve", convolve);
+  define_kernel(module, "convolution_weight_gradient", convolution_weight_gradient);
+  define_kernel(module, "attend_patches", attend_patches);
+  define_kernel(module, "attend_patches_backward", attend_patches_backward);
   define_checked_kernel(module, "dot_forward", dot_forward);
   define_checked_kernel(module, "dot_backward", dot_backward);
   define_checked_kernel(module, "value_forward", value_forward);

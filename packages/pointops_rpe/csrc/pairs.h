@@ -10,7 +10,7 @@ constexpr int kAxes = 3;
 constexpr int64_t kMaxChannels = 1 << 24;
 
 // The bit of the index flag that blames each argument. _plugin.py lists the names in this order.
-enum IndexArgument { kIndex, kIndex0, kIndex1, kRelIdx, kPlan };
+enum IndexArgument { kIndex, kIndex0, kIndex1, kRelIdx, kPlan, kBounds };
 
 struct Pair {
   int row;  // negative if the pair is to be skipped

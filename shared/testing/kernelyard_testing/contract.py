@@ -21,6 +21,7 @@ class Case:
     function: Callable  # of the tensors alone; its results' shapes do not depend on their values
     make: Callable  # from a size, 1 or more, to CPU tensors by argument name
     differentiable: bool = True
+    follows_autocast: bool = False  # on a GPU, where it then multiplies in half precision
 
     def tensors(self, device="cpu", size=1):
         return [x.to(device) for x in self.make(size).values()]
@@ -160,6 +161,10 @@ class OperatorContract:
         expected = as_list(
             case.function(*(x.float() if x.is_floating_point() else x for x in halves))
         )
+        if case.follows_autocast and device.type == "cuda":
+            assert {y.dtype for y in actual} == {torch.bfloat16}
+            assert_all_near(actual, expected, torch.finfo(torch.bfloat16).eps)
+            return
         assert [y.dtype for y in actual] == [y.dtype for y in expected]
         assert_all_near(actual, expected, SAME)
 

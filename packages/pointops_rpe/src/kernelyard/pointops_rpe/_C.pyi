@@ -47,3 +47,30 @@ def search(
     xyz: Tensor, new_xyz: Tensor, offset: Tensor, new_offset: Tensor, radius: float | None,
     indices: Tensor, distances: Tensor, /,
 ) -> None: ...
+def reduce_segments(
+    features: Tensor, bounds: Tensor, reduction: int, out: Tensor, winners: Tensor, check: bool, /,
+) -> int: ...
+def spread_segments(
+    grad_out: Tensor, bounds: Tensor, reduction: int, winners: Tensor, grad_features: Tensor, /,
+) -> None: ...
+def encode_cells(cells: Tensor, depth: int, curves: Sequence[int], codes: Tensor, /) -> None: ...
+def find_neighbour_cells(
+    cells: Tensor, kernel_size: Sequence[int], dilation: Sequence[int],
+    neighbours: Tensor, order: Tensor, owners: Tensor, /,
+) -> None: ...
+def convolve(
+    features: Tensor, weight: Tensor, bias: Tensor | None, neighbours: Tensor, order: Tensor,
+    transposed: bool, out: Tensor, /,
+) -> None: ...
+def convolution_weight_gradient(
+    features: Tensor, grad_out: Tensor, neighbours: Tensor, order: Tensor, grad_weight: Tensor, /,
+) -> None: ...
+def attend_patches(
+    qkv: Tensor, table: Tensor | None, curve: Tensor, bounds: Tensor, patch_size: int, scale: float,
+    out: Tensor, normalizer: Tensor, /,
+) -> None: ...
+def attend_patches_backward(
+    qkv: Tensor, table: Tensor | None, curve: Tensor, bounds: Tensor, patch_size: int, scale: float,
+    out: Tensor, normalizer: Tensor, grad_out: Tensor, grad_qkv: Tensor,
+    grad_table: Tensor | None, /,
+) -> None: ...

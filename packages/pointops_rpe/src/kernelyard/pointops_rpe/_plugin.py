@@ -5,6 +5,6 @@ from ._runtime import IndexGuard, Native, Operators
 
 native = Native(_C)
 operators = Operators("kernelyard_pointops_rpe")
-guard = IndexGuard(native, "index", "index0", "index1", "rel_idx", "plan")
+guard = IndexGuard(native, "index", "index0", "index1", "rel_idx", "plan", "bounds")
 backend = native.backend
 check_indices = guard.check_indices

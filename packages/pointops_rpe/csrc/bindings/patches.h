@@ -1,0 +1,53 @@
+// The checks on patch attention.
+#pragma once
+
+#include "../patches.h"
+#include "precision.h"
+
+namespace kernelyard::pointops {
+
+inline PatchAttention patch_job(const Call& call, const Tensor& qkv, const MaybeTensor& table,
+                                const Tensor& curve, const Tensor& bounds, int patch_size,
+                                float scale, const Tensor& out, const Tensor& normalizer) {
+  Dim points{"N"}, heads{"H", 1 << 16}, size{"d"}, patches{"patches"};
+  Dim rows{"3 (2P + 1)", 3 * (2 * kMaxReach + 1)};
+  PatchAttention job{};
+  job.precision = precision_of(call, qkv);
+  job.qkv = get_floats(call, job.precision, qkv, "qkv", {points, 3, heads, size});
+  if (size != 16 && size != 32) fail("qkv: expected heads of 16 or 32, got ", size.size);
+  job.table = call.get<float>(table, "table", {rows, heads});
+  if (table && rows % 6 != 3) fail("table: expected 3 (2P + 1) rows, got ", rows.size);
+  job.curve = reinterpret_cast<CurvePoint*>(call.get<int>(curve, "patches", {points, 4}));
+  job.patches = reinterpret_cast<Patch*>(call.get<int>(bounds, "patches", {patches, 3}));
+  if (patch_size < 1 || patch_size > kMaxPatchSize) {
+    fail("patch_size: expected an integer from 1 to ", kMaxPatchSize, ", got ", patch_size);
+  }
+  job.points = points, job.patch_count = patches, job.patch_size = patch_size;
+  job.heads = heads, job.head_size = size, job.reach = table ? rows / 6 : 0, job.scale = scale;
+  job.out = get_floats(call, job.precision, out, "out", {points, heads, size});
+  job.normalizer = call.get<float>(normalizer, "normalizer", {heads, points});
+  return job;
+}
+
+inline void attend_patches(const Call& call, const Tensor& qkv, const MaybeTensor& table,
+                           const Tensor& curve, const Tensor& bounds, int patch_size, float scale,
+                           const Tensor& out, const Tensor& normalizer) {
+  call.submit(patch_job(call, qkv, table, curve, bounds, patch_size, scale, out, normalizer));
+}
+
+inline void attend_patches_backward(const Call& call, const Tensor& qkv, const MaybeTensor& table,
+                                    const Tensor& curve, const Tensor& bounds, int patch_size,
+                                    float scale, const Tensor& out, const Tensor& normalizer,
+                                    const Tensor& grad_out, const Tensor& grad_qkv,
+                                    const MaybeTensor& grad_table) {
+  const PatchAttention job =
+      patch_job(call, qkv, table, curve, bounds, patch_size, scale, out, normalizer);
+  if (grad_table && !table) fail("grad_table: there is no table");
+  const int points = job.points, heads = job.heads, size = job.head_size;
+  call.submit(PatchAttentionBackward{
+      job, get_floats(call, job.precision, grad_out, "grad_out", {points, heads, size}),
+      get_floats(call, job.precision, grad_qkv, "grad_qkv", {points, 3, heads, size}),
+      call.get<float>(grad_table, "grad_table", {3 * job.rows_per_axis(), heads})});
+}
+
+}  // namespace kernelyard::pointops
