@@ -11,6 +11,7 @@ from kernelyard import pointops_rpe
 from kernelyard.pointops_rpe import PairPlan, reference
 
 from ..harness import Case, Run, Unavailable, Work, compiled, find_record, size_of
+from . import v3
 from .workloads import PAIR_COUNTS, large_plan, stage_batch, stage_plan
 
 METHOD = (
@@ -19,8 +20,8 @@ METHOD = (
 )
 HEAD_SIZE = 16
 TABLE_LENGTH = 64
-GPU_WORKLOADS = [*PAIR_COUNTS, "tiny", "model", "S0 x 10", "long rows"]
-CPU_WORKLOADS = ["S2", "S3", "tiny", "model"]
+GPU_WORKLOADS = [*PAIR_COUNTS, "tiny", "model", "S0 x 10", "long rows", *v3.WORKLOADS]
+CPU_WORKLOADS = ["S2", "S3", "tiny", "model", *v3.WORKLOADS]
 
 
 def _step(
@@ -99,6 +100,9 @@ def _chain_cases(workload: str, plan: PairPlan, heads: int, device: torch.device
 
 
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
+    if workload in v3.WORKLOADS:
+        yield from v3.cases(workload, device)
+        return
     if workload == "model":
         yield from _model_cases(device)
         return
