@@ -21,6 +21,7 @@ _TINY = 1e-300  # torch's own least length is too long for a scene in small unit
 _USUAL_FOV = 50.0  # degrees
 _SAMPLED_POINTS = 100_000  # a larger scene is thinned to about this many
 _FLOATER_DISTANCE = 6  # in median distances from the scene's middle
+_MOST_GUESSES = 32  # cameras that are asked where the subject is
 _STARTS = 8  # the places around a scene that are tried for the first frame
 _PREVIEW_SIDE = 128  # pixels, of the pictures that those places are judged by
 _WIDEST_FISHEYE_FOV = 90.0  # degrees, of the pinhole that stands in for one
@@ -195,8 +196,8 @@ def _up_from_cameras(right: Tensor, down: Tensor) -> Tensor:
 
 def _subject(points: Tensor, eyes: Tensor, forward: Tensor) -> Tensor:
     """Where cameras look: each as far ahead as the twentieth of the points nearest its axis."""
-    guesses = []
-    for eye, ahead in zip(eyes, forward, strict=True):
+    guesses, every = [], math.ceil(len(eyes) / _MOST_GUESSES)
+    for eye, ahead in zip(eyes[::every], forward[::every], strict=True):
         central = (
             (normalize(points - eye, dim=1, eps=_TINY) @ ahead).topk(1 + len(points) // 20).indices
         )
