@@ -1,5 +1,6 @@
 #include "bindings/binning.h"
 #include "bindings/blending.h"
+#include "bindings/inference.h"
 #include "bindings/projection.h"
 #include "bindings/training.h"
 
@@ -16,6 +17,7 @@ PYBIND11_MODULE(_C, module) {
   define_checked_kernel(module, "rasterize_backward", rasterize_backward);
   define_kernel(module, "draw", draw);
   define_kernel(module, "draw_backward", draw_backward);
+  define_kernel(module, "infer", infer);
   define_kernel(module, "image_loss", image_loss);
   define_kernel(module, "adam", adam);
   define_kernel(module, "tally", tally);

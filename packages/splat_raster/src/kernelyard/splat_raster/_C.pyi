@@ -58,6 +58,11 @@ def draw_backward(
     lists: _ListTensors, size: Sequence[int], dialect: Sequence[float], images: _ImageTensors,
     grads: _PackedTensors, absgrad: Tensor | None, repeatable: bool, /,
 ) -> None: ...
+def infer(
+    gaussians: _GaussianTensors, viewmats: Tensor, Ks: Tensor, width: int, height: int,
+    numbers: Sequence[float], choices: Sequence[int], background: Tensor | None,
+    max_alpha: float, capacity: int | None, allocate: Callable[[], _ImageTensors], /,
+) -> None: ...
 def image_loss(
     image: Tensor, target: Tensor, ssim_weight: float, loss: Tensor, gradient: Tensor | None, /,
 ) -> None: ...

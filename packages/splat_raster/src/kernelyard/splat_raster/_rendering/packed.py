@@ -124,19 +124,19 @@ def _for_each_camera(colors: Tensor, means: Tensor, means2d: Tensor) -> Tensor:
     return colors.expand(*rows, -1)
 
 
-def project_packed(
+def projection_inputs(
     gaussians: Gaussians,
     cameras: Cameras,
     *,
-    sh_degree: int | None = None,
-    antialiased: bool | None = False,
-    blur: float = BLUR,
-    min_radius: float = 0.0,
+    sh_degree: int | None,
+    antialiased: bool | None,
+    blur: float,
+    min_radius: float,
     bare_compensation: bool = False,
     scale_factor: float = 1.0,
     inria: InriaCamera | None = None,
-) -> Splats:
-    """Checks a scene and projects it. `inria` selects the rules of that rasterizer."""
+) -> tuple[projection.Inputs, Tensor | None]:
+    """Checks a scene. Returns the operator's arguments, and any colours that are not packed."""
     if not isinstance(gaussians, Gaussians):
         raise TypeError(f"gaussians: expected Gaussians, got {type(gaussians).__name__}")
     if not isinstance(cameras, Cameras):
@@ -195,20 +195,60 @@ def project_packed(
         image_size(width, height),
         *rules.for_schema(),
     )
+    return inputs, features
+
+
+def projected(inputs: projection.Inputs, features: Tensor | None) -> Splats:
+    """Projects what `projection_inputs` returned."""
     means2d, packed, radii = projection.project(*inputs)
     if features is None:
-        return Splats(means2d, packed, radii, None, 0 if packed_colors is None else _RGB, inputs)
-    features = _for_each_camera(features, means, means2d)
+        return Splats(means2d, packed, radii, None, 0 if inputs.colors is None else _RGB, inputs)
+    features = _for_each_camera(features, inputs.means, means2d)
     return Splats(means2d, packed, radii, features, features.shape[-1], inputs)
 
 
-def _as_background(background: Tensor, splats: Splats, with_depth: bool) -> Tensor:
-    background, channels = as_float32("background", background), splats.channels
-    if background.shape not in ((channels,), (*splats.means2d.shape[:-2], channels)):
+def project_packed(
+    gaussians: Gaussians,
+    cameras: Cameras,
+    *,
+    sh_degree: int | None = None,
+    antialiased: bool | None = False,
+    blur: float = BLUR,
+    min_radius: float = 0.0,
+    bare_compensation: bool = False,
+    scale_factor: float = 1.0,
+    inria: InriaCamera | None = None,
+) -> Splats:
+    """Checks a scene and projects it. `inria` selects the rules of that rasterizer."""
+    inputs, features = projection_inputs(
+        gaussians,
+        cameras,
+        sh_degree=sh_degree,
+        antialiased=antialiased,
+        blur=blur,
+        min_radius=min_radius,
+        bare_compensation=bare_compensation,
+        scale_factor=scale_factor,
+        inria=inria,
+    )
+    return projected(inputs, features)
+
+
+def as_background(background: Tensor, *, images: Sequence[int], channels: int) -> Tensor:
+    """`images` is the shape of their leading axes."""
+    background = as_float32("background", background)
+    if background.shape not in ((channels,), (*images, channels)):
         raise ValueError(
             f"background: expected shape [{channels}], or that for each image,"
             f" got {list(background.shape)}"
         )
+    return background
+
+
+def _as_background(background: Tensor, splats: Splats, with_depth: bool) -> Tensor:
+    background = as_background(
+        background, images=splats.means2d.shape[:-2], channels=splats.channels
+    )
     return torch.nn.functional.pad(background, (0, 1)) if with_depth else background
 
 
@@ -222,7 +262,7 @@ def draw_packed(
     capacity: int | None = None,
 ) -> Drawing:
     """Bins and blends the splats. `dialect` is from `as_dialect`; the rest is as for `render`."""
-    means2d, packed, radii, features, channels, projected = splats
+    means2d, packed, radii, features, channels, projected_from = splats
     if features is not None and with_depth:
         features = torch.cat([features, packed[..., PACKED_DEPTH:]], -1)
     inputs = draw.Inputs(
@@ -231,10 +271,10 @@ def draw_packed(
         features,
         (PACKED_COLOR if channels else PACKED_DEPTH, channels + 1 if with_depth else channels),
         None if background is None else _as_background(background, splats, with_depth),
-        projected.size,
+        projected_from.size,
         dialect,
     )
-    inria = projected.projmatrix is not None
+    inria = projected_from.projmatrix is not None
     return Drawing(
         *draw.draw(*inputs, as_float32("absgrad", absgrad), radii, inria, capacity), inputs
     )
