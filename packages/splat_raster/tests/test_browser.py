@@ -5,6 +5,7 @@ import math
 import shutil
 import socket
 import time
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -156,6 +157,27 @@ def test_a_page_shows_the_scene_with_no_server(scene, page, tmp_path):
     page.add_style_tag(content=CANVAS_ALONE)
     expected = render(scene, ORBIT.camera(0, WIDTH, HEIGHT)).colors
     until(lambda: agreement(page, expected) > 33)
+
+
+def test_frames_are_small_only_while_they_are_slow(scene, monkeypatch):
+    clock, widths = [0.0], []
+
+    def send(frame, *_, **__):
+        widths.append(frame.shape[1])
+        clock[0] += seconds
+
+    pose = {"wxyz": np.array([1.0, 0, 0, 0]), "position": np.zeros(3), "fov": 1.0}
+    client = Mock(camera=Mock(**pose, image_width=WIDTH, image_height=HEIGHT))
+    client.scene.set_background_image = send
+    server = Mock(get_clients=lambda: {0: client})
+    monkeypatch.setattr(viewer, "time", Mock(monotonic=lambda: clock[0]))
+    shown = viewer.Viewer(
+        server, stage.Stage.around(ORBIT), name="", cameras=[], background=(0, 0, 0)
+    )
+    for seconds in (1, 0.02, 0.001, 0.02, 0.02):  # noqa: B007
+        client.camera.position[0] += 1
+        shown.draw(scene)
+    assert widths == [WIDTH, WIDTH // 2, WIDTH // 2, WIDTH, WIDTH]
 
 
 def test_it_listens_on_loopback_and_opens_no_relay(scene, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._rendering.pictures import picture
-from .._rendering.render import render
+from .._rendering.render import Depth, render
 from .._scene import Cameras, Gaussians
 
 _SOLID = 0.5  # the alpha from which a pixel has a depth
@@ -19,14 +19,17 @@ class Layers(NamedTuple):
     alpha: bool = False
     background: Sequence[float] = (0, 0, 0)
     """Behind colours that have no alpha."""
+    inference: bool = False
+    """As for `render`."""
 
     @torch.no_grad()
     def draw(self, gaussians: Gaussians, camera: Cameras) -> Tensor:
         """[H, W, C]: colours in 0..1, or a depth that is 0 where little is drawn; then alpha."""
         if not self.depth and not self.alpha:
-            return picture(gaussians, camera, self.background)
+            return picture(gaussians, camera, self.background, inference=self.inference)
         camera = camera.to(gaussians.means.device)
-        result = render(gaussians, camera, depth="expected" if self.depth else None)
+        depth: Depth = "expected" if self.depth else None
+        result = render(gaussians, camera, depth=depth, inference=self.inference)
         if result.depths is not None:
             values = result.depths.where(result.alphas >= _SOLID, 0)
         else:  # files hold colours that have not been multiplied by alpha

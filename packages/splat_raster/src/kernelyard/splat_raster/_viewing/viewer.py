@@ -119,11 +119,13 @@ class Viewer:
             if not request.is_usable() or not (has_moved or needs_detail or is_stale):
                 continue
             is_small = has_moved and self._is_slow
-            frame = self._frame(gaussians, request, shrink=2 if is_small else 1)
+            shrink = 2 if is_small else 1
+            frame = self._frame(gaussians, request, shrink)
             client.scene.set_background_image(frame.numpy(), "jpeg", jpeg_quality=_JPEG_QUALITY)
+            client.flush()  # or viser would hold it back for a sixtieth of a second
             self._sent[number] = _Sent(request, is_small, at=time.monotonic())
-            if not is_small:
-                self._is_slow = time.monotonic() - start > _SLOW_SECONDS
+            # Small frames count too, or one slow frame would keep a moving camera's small for ever.
+            self._is_slow = shrink**2 * (time.monotonic() - start) > _SLOW_SECONDS
 
     def _wake(self, _: object) -> None:
         self._woken.set()
@@ -170,7 +172,12 @@ class Viewer:
 
     def _frame(self, gaussians: Gaussians, request: _Request, shrink: int) -> Tensor:
         """[H, W, 3] uint8"""
-        layers = Layers(request.layer == "depth", request.layer == "alpha", self._background)
+        layers = Layers(
+            depth=request.layer == "depth",
+            alpha=request.layer == "alpha",
+            background=self._background,
+            inference=True,
+        )
         frame = layers.draw(gaussians, self._camera(request, shrink))
         if layers.depth:
             frame = depth_as_grey(frame, white=nearest_depth(frame) or 1)
