@@ -14,7 +14,10 @@ from .harness.kernels import Options, print_kernel_tables
 
 # Beside "kernels", each plugin's suites are the whole jobs that its jobs.py has tables for.
 JOBS = {
-    "splat_raster": ["fox", "banana", "half", "qualities", "untidy", "loading"],
+    "splat_raster": [
+        *("fox", "banana", "half", "qualities", "untidy", "loading"),
+        *("inference", "viewer", "watching", "sog"),
+    ],
     "pointops_rpe": ["training"],
     "fastblend": ["matcher", "modes", "files", "encoder", "cpu", "memory"],
     "addernet": [],

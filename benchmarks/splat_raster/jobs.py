@@ -25,7 +25,7 @@ from kernelyard.splat_raster import (
 )
 
 from ..harness import Row, Table, default_device, faster_record, find_record, shared_file, timed
-from . import peers
+from . import peers, showing
 from .qualities import qualities_table, untidy_table
 
 
@@ -108,4 +108,8 @@ def tables(options: argparse.Namespace) -> dict[str, Table]:
         "qualities": qualities_table,
         "untidy": untidy_table,
         "loading": loading_table,
+        "inference": showing.inference_table,
+        "viewer": showing.viewer_table,
+        "watching": showing.watching_table,
+        "sog": showing.sog_table,
     }
