@@ -34,7 +34,7 @@ from .programs.libraries import require_libraries
 from .programs.outputs import require_apart, require_writable
 from .programs.ranks import Group, Ranks, launched
 from .programs.signals import Interrupts, uninterrupted
-from .torch_internals import float64_norms, multiply_each
+from .torch_internals import float64_norms, multiply_each, unhooked_layers
 from .wrong_types import names_wrong_types
 
 __all__ = [
@@ -82,6 +82,7 @@ __all__ = [
     "require_writable",
     "some_of",
     "stand_in",
+    "unhooked_layers",
     "uninterrupted",
     "usable_device",
     "write_into",

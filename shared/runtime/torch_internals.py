@@ -130,3 +130,22 @@ def multiply_each(tensors: Sequence[Tensor], factors: Sequence[Tensor | float]) 
         return
     for tensor, factor in zip(tensors, factors, strict=True):
         tensor.mul_(factor)
+
+
+# --- Whether a module's layers may be skipped for one fused call ---
+
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+
+
+def unhooked_layers(module: torch.nn.Module) -> list[Any]:
+    """The modules inside one, breadth first; or none, if any has a hook or torch hides that."""
+    try:
+        layers = list(vars(module)["_modules"].values())
+        for layer in layers:  # which grows
+            state = vars(layer)
+            if any(map(state.__getitem__, _HOOKS)) or "forward" in state:
+                return []
+            layers += state["_modules"].values()
+    except (KeyError, TypeError):
+        return []
+    return layers

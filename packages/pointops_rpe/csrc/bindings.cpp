@@ -1,4 +1,5 @@
 #include "bindings/attention.h"
+#include "bindings/block.h"
 #include "bindings/cells.h"
 #include "bindings/convolution.h"
 #include "bindings/geometry.h"
@@ -12,6 +13,8 @@ PYBIND11_MODULE(_C, module) {
   define_runtime(module);
   define_checked_kernel(module, "reduce_segments", reduce_segments);
   define_kernel(module, "spread_segments", spread_segments);
+  define_kernel(module, "run_block", run_block);
+  define_kernel(module, "run_block_backward", run_block_backward);
   define_kernel(module, "encode_cells", encode_cells);
   define_kernel(module, "find_neighbour_cells", find_neighbour_cells);
   define_kernel(module, "convolve", convolve);

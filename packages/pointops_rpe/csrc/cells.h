@@ -85,11 +85,12 @@ struct Stencil {
     return tap / inner % size[axis] - size[axis] / 2;
   }
 
-  KY_INLINE Cell moved(const Cell& cell, int tap) const {
-    const auto along = [&](int from, int axis) {
-      return int(unsigned(from) + unsigned(step(tap, axis)) * dilation[axis]);
+  // The cell that the tap at these places of the stencil's axes reads.
+  KY_INLINE Cell moved(const Cell& cell, int a, int b, int c) const {
+    const auto along = [&](int from, int place, int axis) {
+      return int(unsigned(from) + unsigned(place - size[axis] / 2) * dilation[axis]);
     };
-    return {cell.cloud, along(cell.x, 0), along(cell.y, 1), along(cell.z, 2)};
+    return {cell.cloud, along(cell.x, a, 0), along(cell.y, b, 1), along(cell.z, c, 2)};
   }
 };
 
@@ -100,10 +101,10 @@ struct CellOwners {
   int* buckets;
   unsigned last_bucket;  // one less than a power of two
 
-  // The table is at most half full.
+  // Most searches are for empty cells, and in a table this sparse most of those end at once.
   static int64_t buckets_for(int64_t points) {
     int64_t count = 1;
-    while (count < 2 * points) count *= 2;
+    while (count < lesser<int64_t>(4 * points, UINT32_MAX)) count *= 2;
     return count;
   }
 

@@ -14,8 +14,8 @@ SMALL = {
     "order": CURVES,
     "stride": (2, 4),
     "enc_depths": (3, 4, 1),
-    "enc_channels": (16, 32, 16),
-    "enc_num_head": (1, 2, 2),
+    "enc_channels": (16, 32, 32),
+    "enc_num_head": (1, 2, 1),
     "enc_patch_size": (40, 16, 8),
     "dec_depths": (1, 2),
     "dec_channels": (24, 16),
@@ -160,6 +160,42 @@ def test_autocast_stays_near_float32(form, dtype):
     assert torch.cosine_similarity(actual[1], expected[1], 0) > 0.95  # maxima change hands
 
 
+@needs_gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("points", "channels", "heads"), [(40_000, 32, 2), (3000, 48, 3), (9000, 192, 6), (70, 512, 32)]
+)
+def test_a_fused_block_matches_its_layers(dtype, points, channels, heads):
+    model = PointTransformerV3(
+        stride=(), enc_depths=[2], enc_channels=[channels], enc_num_head=[heads],
+        enc_patch_size=[100], enc_mode=True, enable_rpe=True,
+        layer_scale=0.5 if heads > 2 else None,
+    )  # fmt: skip
+    block = model.enc["enc0"]["block1"].cuda()
+    with torch.no_grad():
+        for parameter in block.parameters():
+            parameter += 0.1 * torch.randn_like(parameter) * (parameter.dim() == 1)
+    cells = torch.randint(round((3 * points) ** (1 / 3)), (points, 3), device="cuda")
+    stage = model.prepare(cells, torch.tensor([points // 3, points])).stages[0]
+    inputs = [torch.randn(points, channels, device="cuda", requires_grad=True) for _ in range(2)]
+    weights = torch.randn(2, points, channels, device="cuda")
+
+    def run(autocast):
+        torch.manual_seed(1)  # for the paths that are dropped
+        with torch.autocast("cuda", dtype, enabled=autocast):
+            outputs = block(*inputs, stage.table, stage.patches[0][0])
+        loss = sum((y * weight).sum() for y, weight in zip(outputs, weights, strict=True))
+        return [*outputs, *torch.autograd.grad(loss, [*inputs, *block.parameters()])]
+
+    actual = run(autocast=dtype != torch.float32)
+    assert actual[0].grad_fn.name() == "_v3_blockBackward"
+    assert all(map(torch.equal, actual, run(autocast=dtype != torch.float32)))
+    seen = []
+    block.attn.proj.register_forward_hook(lambda *_: seen.append(True))
+    assert_all_near(actual, run(autocast=False), max(3 * torch.finfo(dtype).eps, 3e-5))
+    assert seen
+
+
 def test_only_training_is_random(device):
     model, (features, cells, offset) = make_model(device, shuffle_orders=True), make_batch(device)
     assert not torch.equal(model(features, cells, offset), model(features, cells, offset))
@@ -183,8 +219,8 @@ def test_paths_are_dropped_for_single_points_at_rising_rates(device):
             parameter.zero_()
         block.attn.proj.bias.fill_(0.3)
         block.mlp[0].fc2.bias.fill_(0.6)
-    zeros = torch.zeros(2000, 16, device=device)
-    out = block(zeros, zeros, stage.table, stage.patches[0][0])
+    zeros = torch.zeros(2000, 32, device=device)
+    out, _ = block(zeros, zeros, stage.table, stage.patches[0][0])
     assert torch.equal(out, out[:, :1].expand_as(out))
     shares = out[:, 0].round().long().bincount() / 2000
     assert shares.tolist() == pytest.approx([0.49, 0.21, 0.21, 0.09], abs=0.04)

@@ -6,25 +6,34 @@
 
 namespace kernelyard::pointops {
 
-inline PatchAttention patch_job(const Call& call, const Tensor& qkv, const MaybeTensor& table,
-                                const Tensor& curve, const Tensor& bounds, int patch_size,
-                                float scale, const Tensor& out, const Tensor& normalizer) {
-  Dim points{"N"}, heads{"H", 1 << 16}, size{"d"}, patches{"patches"};
-  Dim rows{"3 (2P + 1)", 3 * (2 * kMaxReach + 1)};
-  PatchAttention job{};
-  job.precision = precision_of(call, qkv);
-  job.qkv = get_floats(call, job.precision, qkv, "qkv", {points, 3, heads, size});
-  if (size != 16 && size != 32) fail("qkv: expected heads of 16 or 32, got ", size.size);
-  job.table = call.get<float>(table, "table", {rows, heads});
-  if (table && rows % 6 != 3) fail("table: expected 3 (2P + 1) rows, got ", rows.size);
-  job.curve = reinterpret_cast<CurvePoint*>(call.get<int>(curve, "patches", {points, 4}));
-  job.patches = reinterpret_cast<Patch*>(call.get<int>(bounds, "patches", {patches, 3}));
+// A job with its points, its patches and its table's reach.
+inline PatchAttention patch_geometry(const Call& call, const Tensor& curve, const Tensor& bounds,
+                                     int patch_size, Dim& points, int table_rows) {
+  if (table_rows % 6 != 3) fail("table: expected 3 (2P + 1) rows, got ", table_rows);
   if (patch_size < 1 || patch_size > kMaxPatchSize) {
     fail("patch_size: expected an integer from 1 to ", kMaxPatchSize, ", got ", patch_size);
   }
+  Dim patches{"patches"};
+  PatchAttention job{};
+  job.curve = reinterpret_cast<CurvePoint*>(call.get<int>(curve, "patches", {points, 4}));
+  job.patches = reinterpret_cast<Patch*>(call.get<int>(bounds, "patches", {patches, 3}));
   job.points = points, job.patch_count = patches, job.patch_size = patch_size;
-  job.heads = heads, job.head_size = size, job.reach = table ? rows / 6 : 0, job.scale = scale;
-  job.out = get_floats(call, job.precision, out, "out", {points, heads, size});
+  job.reach = table_rows / 6;
+  return job;
+}
+
+inline PatchAttention patch_job(const Call& call, const Tensor& qkv, const MaybeTensor& table,
+                                const Tensor& curve, const Tensor& bounds, int patch_size,
+                                float scale, const Tensor& out, const Tensor& normalizer) {
+  Dim points{"N"}, heads{"H", 1 << 16}, size{"d"}, rows{"3 (2P + 1)", 3 * (2 * kMaxReach + 1)};
+  const Precision precision = precision_of(call, qkv);
+  const void* features = get_floats(call, precision, qkv, "qkv", {points, 3, heads, size});
+  if (size != 16 && size != 32) fail("qkv: expected heads of 16 or 32, got ", size.size);
+  const float* biases = call.get<float>(table, "table", {rows, heads});
+  PatchAttention job = patch_geometry(call, curve, bounds, patch_size, points, table ? rows : 3);
+  job.qkv = features, job.table = biases, job.precision = precision;
+  job.heads = heads, job.head_size = size, job.scale = scale;
+  job.out = get_floats(call, precision, out, "out", {points, heads, size});
   job.normalizer = call.get<float>(normalizer, "normalizer", {heads, points});
   return job;
 }

@@ -31,9 +31,11 @@ void run(const Cpu<kIsa>& cpu, const FindNeighbourCells& job) {
   parallel_ranges(cpu.threads, job.points, kPointsPerTask, [&](int64_t begin, int64_t end) {
     for (int tap = 0; tap < stencil.taps(); ++tap) {
       int* row = job.neighbours + int64_t(tap) * job.points;
+      const int plane = stencil.size[1] * stencil.size[2];
+      const int a = tap / plane, b = tap % plane / stencil.size[2], c = tap % stencil.size[2];
       for (int64_t point = begin; point < end; ++point) {
         const bool owns = job.owners[point] == point;
-        row[point] = owns ? table.find(stencil.moved(job.cells[point], tap)) : -1;
+        row[point] = owns ? table.find(stencil.moved(job.cells[point], a, b, c)) : -1;
       }
     }
   });

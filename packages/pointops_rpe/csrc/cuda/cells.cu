@@ -13,7 +13,8 @@
 namespace kernelyard::pointops {
 namespace {
 
-constexpr int kMaskBits = 32;  // larger stencils are left unsorted
+constexpr int kMaskBits = 32;        // larger stencils are left unsorted
+constexpr int kLeastSorted = 16384;  // points; with fewer, a sort saves less time than it takes
 
 // The tap that each bit of a sort key stands for.
 struct MaskTaps {
@@ -48,27 +49,44 @@ __global__ void insert_kernel(CellOwners table, int points) {
   }
 }
 
-// A warp owns a point, and a lane one bit of its mask.
-__global__ void mask_kernel(FindNeighbourCells job, CellOwners table, MaskTaps taps,
-                            uint32_t* masks) {
-  const int64_t point = thread_index() / kWarp;
+// A thread owns the taps of a point that share their step along x, which make one plane of the
+// stencil. It leaves each point in its own slot.
+__global__ void find_kernel(FindNeighbourCells job, CellOwners table, int* neighbours) {
+  const Stencil& stencil = job.stencil;
+  const int64_t point = int64_t(blockIdx.x / stencil.size[0]) * blockDim.x + threadIdx.x;
   if (point >= job.points) return;
-  const int bit = threadIdx.x % kWarp;
-  const bool found = bit < job.stencil.taps() &&
-                     table.find(job.stencil.moved(job.cells[point], taps.of_bit[bit])) >= 0;
-  const unsigned mask = __ballot_sync(kAllLanes, found);
-  if (bit == 0) masks[point] = mask;
+  const Cell cell = job.cells[point];
+  const int plane = blockIdx.x % stencil.size[0], owner = table.find(cell);
+  if (plane == 0) job.order[point] = point, job.owners[point] = owner;
+  int* entry = neighbours + int64_t(plane) * stencil.size[1] * stencil.size[2] * job.points + point;
+  for (int row = 0; row < stencil.size[1]; ++row) {
+    for (int column = 0; column < stencil.size[2]; ++column, entry += job.points) {
+      *entry = owner == point ? table.find(stencil.moved(cell, plane, row, column)) : -1;
+    }
+  }
 }
 
-// A thread owns one entry of the table. Without `sorted`, each point is in its own slot.
-__global__ void list_kernel(FindNeighbourCells job, CellOwners table, const int* sorted) {
-  const int64_t tap = thread_index() / job.points;
-  if (tap >= job.stencil.taps()) return;
-  const int slot = thread_index() - tap * job.points, point = sorted ? sorted[slot] : slot;
-  const Cell cell = job.cells[point];
-  const int owner = table.find(cell);
-  job.neighbours[thread_index()] = owner == point ? table.find(job.stencil.moved(cell, tap)) : -1;
-  if (tap == 0) job.order[slot] = point, job.owners[point] = owner;
+__global__ void mask_kernel(const int* by_point, int points, int taps, MaskTaps bits,
+                            uint32_t* masks) {
+  if (thread_index() >= points) return;
+  uint32_t mask = 0;
+#pragma unroll
+  for (int bit = 0; bit < kMaskBits; ++bit) {
+    if (bit < taps)
+      mask |= uint32_t(by_point[int64_t(bits.of_bit[bit]) * points + thread_index()] >= 0) << bit;
+  }
+  masks[thread_index()] = mask;
+}
+
+__global__ void reorder_kernel(FindNeighbourCells job, const int* __restrict__ by_point,
+                               const int* sorted) {
+  const int64_t slot = thread_index();
+  if (slot >= job.points) return;
+  const int point = job.order[slot] = sorted[slot];
+#pragma unroll 9
+  for (int64_t tap = 0; tap < job.stencil.taps(); ++tap) {
+    job.neighbours[tap * job.points + slot] = __ldg(by_point + tap * job.points + point);
+  }
 }
 
 }  // namespace
@@ -80,17 +98,19 @@ void run(const Cuda& cuda, const EncodeCells& job) {
 void run(const Cuda& cuda, const FindNeighbourCells& job) {
   if (job.points == 0) return;
   const int64_t count = CellOwners::buckets_for(job.points), points = job.points;
-  const auto [buckets, masks] = cuda.scratch<int, uint32_t>(count, points);
-  const CellOwners table{job.cells, buckets, unsigned(count - 1)};
-  check(cudaMemsetAsync(buckets, 0xff, count * sizeof(int), stream_of(cuda)));  // all kEmpty
-  launch(cuda, insert_kernel, thread_per(points), table, job.points);
   const int taps = job.stencil.taps();
-  const int* sorted = nullptr;
-  if (taps <= kMaskBits) {
-    launch(cuda, mask_kernel, thread_per(points * kWarp), job, table, MaskTaps(job.stencil), masks);
-    sorted = sort_keys(cuda, masks, points, taps).sources;
-  }
-  launch(cuda, list_kernel, thread_per(points * taps), job, table, sorted);
+  const bool sorts = taps <= kMaskBits && points >= kLeastSorted;
+  const auto [buckets, by_point, masks] =
+      cuda.scratch<int, int, uint32_t>(count, sorts ? taps * points : 0, points);
+  const CellOwners table{job.cells, buckets, unsigned(count - 1)};
+  const Grid grid = thread_per(points);
+  check(cudaMemsetAsync(buckets, 0xff, count * sizeof(int), stream_of(cuda)));  // all kEmpty
+  launch(cuda, insert_kernel, grid, table, job.points);
+  launch(cuda, find_kernel, {grid.blocks * job.stencil.size[0], grid.threads}, job, table,
+         sorts ? by_point : job.neighbours);
+  if (!sorts) return;
+  launch(cuda, mask_kernel, grid, by_point, job.points, taps, MaskTaps(job.stencil), masks);
+  launch(cuda, reorder_kernel, grid, job, by_point, sort_keys(cuda, masks, points, taps).sources);
 }
 
 }  // namespace kernelyard::pointops

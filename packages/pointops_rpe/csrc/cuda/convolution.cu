@@ -3,53 +3,38 @@
 //
 // A block owns the sums of some slots and some output channels. The depth of its product is the
 // input channels of each tap that any of its slots uses, one tap after another, so a narrow layer
-// takes several taps in a stage.
-#include "../convolution.h"
+// takes several taps in a stage. Where the blocks cannot fill the GPU they share out the taps too.
+#include "products.cuh"
 #include "tiled_product.cuh"
 
 namespace kernelyard::pointops {
 namespace {
 
-// Weights
+// A block's tile, and the 16-byte copies that make a row of one stage.
+template <class Value, int kTileSlots, int kTileOutputs, int kRowCopies>
+struct Tiling {
+  using T = Value;
+  static constexpr int kSlots = kTileSlots, kOutputs = kTileOutputs, kCopies = kRowCopies;
+  static constexpr int kDepth = kCopies * kPerCopy<T>, kStride = kDepth + kPerCopy<T>;
+  static constexpr int kRowsAtOnce = kProductThreads / kCopies;
 
-constexpr int kPackSide = 32, kPackThreads = 256;
-
-// Rounds the weights to T, as [outputs, taps, inputs]. A block moves a square of one tap's matrix
-// through shared memory, so that it reads along rows even if it transposes.
-template <class T>
-__global__ void __launch_bounds__(kPackThreads) pack_kernel(Convolve job, T* packed) {
-  __shared__ float square[kPackSide][kPackSide + 1];
-  const int across = ceil_div(job.inputs, kPackSide), tap = blockIdx.x / across % job.taps;
-  const int first_input = blockIdx.x % across * kPackSide;
-  const int first_output = blockIdx.x / across / job.taps * kPackSide;
-  const auto inside = [&](int row, int column) {
-    return first_output + row < job.outputs && first_input + column < job.inputs;
+  struct Stage {
+    T features[kSlots][kStride];
+    T weights[kOutputs][kStride];
   };
-  const int lane = threadIdx.x % kPackSide;
-  for (int line = threadIdx.x / kPackSide; line < kPackSide; line += kPackThreads / kPackSide) {
-    const int row = job.transposed ? lane : line, column = job.transposed ? line : lane;
-    if (inside(row, column)) {
-      square[row][column] = job.weight_at(first_output + row, tap, first_input + column);
-    }
+
+  static int64_t tiles(const Convolution& job) {
+    return ceil_div(int64_t(job.points), kSlots) * ceil_div(job.outputs, kOutputs);
   }
-  __syncthreads();
-  for (int row = threadIdx.x / kPackSide; row < kPackSide; row += kPackThreads / kPackSide) {
-    const int64_t at = (int64_t(first_output + row) * job.taps + tap) * job.inputs + first_input;
-    if (inside(row, lane)) packed[at + lane] = T(square[row][lane]);
-  }
-}
-
-// The product
-
-constexpr int kCopiesPerRow = 4;  // of a stage
-constexpr int kRowsAtOnce = kProductThreads / kCopiesPerRow;
-
-template <class T, int kSlots, int kOutputs>
-struct Stage {
-  static constexpr int kDepth = kCopiesPerRow * kPerCopy<T>, kStride = kDepth + kPerCopy<T>;
-  T features[kSlots][kStride];
-  T weights[kOutputs][kStride];
 };
+
+// A lane's sums of a row are two columns out of every eight. With the weights' rows in this order,
+// those that it has of each 32 are eight outputs in a row, which it can write at once.
+constexpr int kRun = 8, kSpan = 4 * kRun;
+
+__device__ __forceinline__ int output_of_column(int column) {
+  return column / kSpan * kSpan + column % 8 / 2 * kRun + column % kSpan / 8 * 2 + column % 2;
+}
 
 // The taps at which any of a block's slots has a neighbour.
 struct alignas(kCopyBytes) UsedTaps {
@@ -86,122 +71,252 @@ struct alignas(kCopyBytes) UsedTaps {
   }
 };
 
-// A thread's share of the copies: one 16-byte column of every stage, in every 32nd row.
-template <class T, int kSlots, int kOutputs>
+// A thread's share of the copies: one 16-byte column of every stage, in some of its rows.
+template <class Tile>
 struct Gatherer {
-  using Buffers = Stage<T, kSlots, kOutputs>;
-  const Convolve& job;
-  const T* packed;
-  const UsedTaps& used;
-  int first_slot, first_output;
+  using T = typename Tile::T;
+  static constexpr int kSources = Tile::kSlots / Tile::kRowsAtOnce;
+  const Product& job;
+  const short* taps;  // the block's own
+  int tap_count, first_slot, first_output;
 
-  int row = threadIdx.x / kCopiesPerRow, column = threadIdx.x % kCopiesPerRow * kPerCopy<T>;
-  int turn = -1, tap = -1;              // the place in `used`, and its tap or -1 past the end
-  int channel = job.inputs + column;    // within that tap
-  int sources[kSlots / kRowsAtOnce]{};  // the rows' neighbours there
+  int row = threadIdx.x / Tile::kCopies, column = threadIdx.x % Tile::kCopies * kPerCopy<T>;
+  int turn = -1, tap = -1;            // the place in `taps`, and its tap or -1 past the end
+  int channel = job.inputs + column;  // within that tap
+  int sources[kSources]{};            // the rows' neighbours there
 
   // Moves on to the tap that holds `channel`. Its neighbours are loaded a stage before their use.
   __device__ __forceinline__ void settle() {
     if (channel < job.inputs) return;
     do channel -= job.inputs, ++turn;
     while (channel >= job.inputs);
-    tap = turn < used.count ? used.taps[turn] : -1;
+    tap = turn >= tap_count ? -1 : job.neighbours ? taps[turn] : 0;
     const int* listed = job.neighbours + int64_t(tap) * job.points + first_slot;
 #pragma unroll
-    for (int i = 0; i < kSlots / kRowsAtOnce; ++i) {
-      const int slot = row + i * kRowsAtOnce;
-      sources[i] = tap >= 0 && slot < job.points - first_slot ? listed[slot] : -1;
+    for (int i = 0; i < kSources; ++i) {
+      const int slot = row + i * Tile::kRowsAtOnce;
+      const bool exists = tap >= 0 && slot < job.points - first_slot;
+      sources[i] = !exists ? -1 : job.neighbours ? listed[slot] : first_slot + slot;
     }
   }
 
-  __device__ __forceinline__ void fill(Buffers& stage) {
+  __device__ __forceinline__ void fill(typename Tile::Stage& stage) {
     const T* features = static_cast<const T*>(job.features) + channel;
 #pragma unroll
-    for (int i = 0; i < kSlots / kRowsAtOnce; ++i) {
+    for (int i = 0; i < kSources; ++i) {
       const bool exists = in_range(sources[i], job.points);
-      start_copy(&stage.features[row + i * kRowsAtOnce][column],
+      start_copy(&stage.features[row + i * Tile::kRowsAtOnce][column],
                  features + int64_t(exists ? sources[i] : 0) * job.inputs, exists);
     }
-    const T* weights = packed + greater(tap, 0) * job.inputs + channel;
+    const T* weights = static_cast<const T*>(job.packed) + greater(tap, 0) * job.inputs + channel;
 #pragma unroll
-    for (int i = 0; i < kOutputs / kRowsAtOnce; ++i) {
+    for (int skip = 0; skip < Tile::kOutputs; skip += Tile::kRowsAtOnce) {
       // Columns past the last output repeat it, and are not written.
-      const int output = lesser(first_output + row + i * kRowsAtOnce, job.outputs - 1);
-      start_copy(&stage.weights[row + i * kRowsAtOnce][column],
+      const int output = lesser(first_output + output_of_column(row + skip), job.outputs - 1);
+      start_copy(&stage.weights[row + skip][column],
                  weights + int64_t(output) * (job.taps * job.inputs), tap >= 0);
     }
-    channel += Buffers::kDepth;
+    channel += Tile::kDepth;
     settle();
   }
 };
 
-template <class T, int kSlots, int kOutputs>
+// Eight values of a row.
+struct Run {
+  float2 at[kRun / 2];
+
+  template <class T>
+  using Stored = Pack<Two<T>, kCopyBytes / sizeof(Two<T>)>;
+
+  template <class T>
+  __device__ __forceinline__ static Run load(const void* values, int64_t start) {
+    constexpr int kTwos = kPerCopy<T> / 2;
+    const auto* packs = reinterpret_cast<const Stored<T>*>(static_cast<const T*>(values) + start);
+    Run run;
+#pragma unroll
+    for (int first = 0; first < kRun / 2; first += kTwos) {
+      const Stored<T> pack = packs[first / kTwos];
+#pragma unroll
+      for (int i = 0; i < kTwos; ++i) run.at[first + i] = floats_of<T>(pack.at[i]);
+    }
+    return run;
+  }
+
+  template <class T>
+  __device__ __forceinline__ void store(void* values, int64_t start) const {
+    constexpr int kTwos = kPerCopy<T> / 2;
+    auto* packs = reinterpret_cast<Stored<T>*>(static_cast<T*>(values) + start);
+#pragma unroll
+    for (int first = 0; first < kRun / 2; first += kTwos) {
+      Stored<T> pack;
+#pragma unroll
+      for (int i = 0; i < kTwos; ++i) pack.at[i] = two_of<T>(at[first + i].x, at[first + i].y);
+      packs[first / kTwos] = pack;
+    }
+  }
+
+  // Each value becomes change(that value, the one beside it in `other`).
+  template <class Change>
+  __device__ __forceinline__ void update(const Run& other, Change&& change) {
+#pragma unroll
+    for (int i = 0; i < kRun / 2; ++i) {
+      at[i] = {change(at[i].x, other.at[i].x), change(at[i].y, other.at[i].y)};
+    }
+  }
+};
+
+// The normal distribution's density and its integral, to 1e-7 (Abramowitz and Stegun, 26.2.17).
+// `erff` takes twice the instructions, which would bound a wide layer's time.
+struct Normal {
+  float density, below;
+
+  __device__ __forceinline__ explicit Normal(float x) {
+    density = 0.39894228f * power_of_two(-0.72134752f * x * x);
+    const float t = __fdividef(1.f, 1.f + 0.2316419f * fabsf(x));
+    const float tail =
+        density * t *
+        (0.31938153f +
+         t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+    below = x < 0 ? tail : 1.f - tail;
+  }
+};
+
+// Writes the finished sums of a point's outputs. Kernels that never get a GELU leave out its code.
+template <class T, bool kMayActivate>
+__device__ __forceinline__ void write_run(const Product& job, int point, int output, Run run) {
+  const int64_t at = int64_t(point) * job.outputs + output;
+  if (job.bias)
+    run.update(Run::load<float>(job.bias, output), [](float a, float b) { return a + b; });
+  if (kMayActivate && job.before_gelu) {
+    run.update(Run::load<T>(job.before_gelu, at), [](float grad, float x) {
+      const Normal normal(x);
+      return grad * (normal.below + x * normal.density);
+    });
+  }
+  run.store<T>(job.out, at);
+  if (kMayActivate && job.activated) {
+    run.update(run, [](float x, float) { return x * Normal(x).below; });
+    run.store<T>(job.activated, at);
+  }
+}
+
+// With more than one part, the sums go to `parts` [part_count, points, outputs] instead.
+template <class Tile>
 __global__ void __launch_bounds__(kProductThreads)
-    convolve_kernel(const __grid_constant__ Convolve job, const T* packed, int stages) {
-  using Buffers = Stage<T, kSlots, kOutputs>;
+    convolve_kernel(const __grid_constant__ Product job, int stages, float* parts, int part_count) {
+  using T = typename Tile::T;
   extern __shared__ uint4 shared_words[];
   UsedTaps& used = *reinterpret_cast<UsedTaps*>(shared_words);
-  Buffers* ring = reinterpret_cast<Buffers*>(&used + 1);
+  auto* ring = reinterpret_cast<typename Tile::Stage*>(&used + 1);
 
   // The last slots have the most neighbours, so their blocks start first.
-  const int across = ceil_div(job.outputs, kOutputs), tile = gridDim.x - 1 - blockIdx.x;
-  const int first_slot = tile / across * kSlots, first_output = tile % across * kOutputs;
-  used.find<kSlots>(job, first_slot);
+  const int block = gridDim.x - 1 - blockIdx.x, part = block % part_count,
+            tile = block / part_count;
+  const int across = ceil_div(job.outputs, Tile::kOutputs);
+  const int first_slot = tile / across * Tile::kSlots,
+            first_output = tile % across * Tile::kOutputs;
+  if (job.neighbours) used.find<Tile::kSlots>(job, first_slot);
+  const int all_taps = job.neighbours ? used.count : 1, first_tap = all_taps * part / part_count;
+  const int tap_count = all_taps * (part + 1) / part_count - first_tap;
 
-  Gatherer<T, kSlots, kOutputs> gatherer{job, packed, used, first_slot, first_output};
+  Gatherer<Tile> gatherer{job, used.taps + first_tap, tap_count, first_slot, first_output};
   gatherer.settle();
-  TileSums<kSlots, kOutputs> sums;
+  TileSums<Tile::kSlots, Tile::kOutputs> sums;
   run_ring(
-      ceil_div(used.count * job.inputs, Buffers::kDepth), stages,
+      ceil_div(tap_count * job.inputs, Tile::kDepth), stages,
       [&](int stage) { gatherer.fill(ring[stage]); },
       [&](int stage) {
-        const Buffers& at = ring[stage];
+        const auto& at = ring[stage];
 #pragma unroll
-        for (int k = 0; k < Buffers::kDepth; k += kSide) {
-          sums.add([&](int i) { return load_operand<false>(&at.features[i][k], Buffers::kStride); },
-                   [&](int j) { return load_operand<false>(&at.weights[j][k], Buffers::kStride); });
+        for (int k = 0; k < Tile::kDepth; k += kSide) {
+          sums.add([&](int i) { return load_operand<false>(&at.features[i][k], Tile::kStride); },
+                   [&](int j) { return load_operand<false>(&at.weights[j][k], Tile::kStride); });
         }
       });
 
-  sums.write([&](int row) {
-    const int point = row < job.points - first_slot ? job.order[first_slot + row] : -1;
-    return [&, point](int column, float2 sum) {
-      const int output = first_output + column;
-      if (!in_range(point, job.points) || output >= job.outputs) return;
-      const float2 bias =
-          job.bias ? __ldg(reinterpret_cast<const float2*>(job.bias + output)) : float2{};
-      T* target = static_cast<T*>(job.out) + int64_t(point) * job.outputs + output;
-      *reinterpret_cast<Two<T>*>(target) = two_of<T>(sum.x + bias.x, sum.y + bias.y);
-    };
-  });
+#pragma unroll
+  for (int i = 0; i < 2 * sums.kDown; ++i) {
+    if (sums.row(i) >= job.points - first_slot) continue;
+    const int slot = first_slot + sums.row(i), point = job.order ? job.order[slot] : slot;
+#pragma unroll
+    for (int j = 0; j < 2 * sums.kAcross; j += 4) {
+      const int output = first_output + sums.first_column + j * 8 + threadIdx.x % 4 * kRun;
+      if (!in_range(point, job.points) || output >= job.outputs) continue;
+      const Run run{{sums.in_square(i, j), sums.in_square(i, j + 1), sums.in_square(i, j + 2),
+                     sums.in_square(i, j + 3)}};
+      if (parts) {
+        run.store<float>(parts, (int64_t(part) * job.points + point) * job.outputs + output);
+      } else {
+        write_run<T, Tile::kOutputs == 64>(job, point, output, run);
+      }
+    }
+  }
 }
 
-template <class T, int kSlots, int kOutputs>
-void launch_tiles(const Cuda& cuda, const Convolve& job, const T* packed) {
-  constexpr size_t kStageBytes = sizeof(Stage<T, kSlots, kOutputs>);
+template <class T>
+__global__ void add_parts_kernel(const __grid_constant__ Product job, const float* parts,
+                                 int part_count) {
+  const int64_t at = thread_index() * kRun, size = int64_t(job.points) * job.outputs;
+  if (at >= size) return;
+  Run sum{};
+#pragma unroll 4
+  for (int part = 0; part < part_count; ++part) {
+    sum.update(Run::load<float>(parts, part * size + at), [](float a, float b) { return a + b; });
+  }
+  write_run<T, false>(job, at / job.outputs, at % job.outputs, sum);
+}
+
+// False if the tile's ring does not fit in shared memory.
+template <class Tile>
+bool launch_tiles(const Cuda& cuda, const Product& job, int part_count = 1) {
+  constexpr size_t kStageBytes = sizeof(typename Tile::Stage);
   const int stages = ring_stages(cuda, kStageBytes, sizeof(UsedTaps));
-  const int64_t blocks = ceil_div(int64_t(job.points), kSlots) * ceil_div(job.outputs, kOutputs);
-  launch(cuda, convolve_kernel<T, kSlots, kOutputs>,
-         {blocks, kProductThreads, sizeof(UsedTaps) + stages * kStageBytes}, job, packed, stages);
+  if (stages < kLeastStages) return false;
+  const int touched = lesser(stages, ceil_div(job.taps * job.inputs, Tile::kDepth));
+  const int64_t size = int64_t(job.points) * job.outputs;
+  float* parts = part_count > 1 ? std::get<0>(cuda.scratch<float>(part_count * size)) : nullptr;
+  launch(cuda, convolve_kernel<Tile>,
+         {Tile::tiles(job) * part_count, kProductThreads, sizeof(UsedTaps) + touched * kStageBytes},
+         job, stages, parts, part_count);
+  if (parts)
+    launch(cuda, add_parts_kernel<typename Tile::T>, thread_per(size / kRun), job, parts,
+           part_count);
+  return true;
+}
+
+// Larger tiles read less for each product, so this takes the largest that still fills the GPU.
+template <class T>
+void launch_best_tiles(const Cuda& cuda, const Product& job) {
+  constexpr int kLongDepth = 256, kLeastTapsPerPart = 3;
+  const int64_t filling = 2 * multiprocessors(cuda);
+  if constexpr (!kIsFloat<T>) {
+    using Large = Tiling<T, 128, 128, 8>;
+    using Tall = Tiling<T, 128, 64, 4>;
+    using Narrow = Tiling<T, 128, 32, 4>;
+    const bool is_large = job.outputs >= 128 && job.taps * job.inputs >= kLongDepth;
+    const bool has_gelu = job.activated || job.before_gelu;
+    if (is_large && !has_gelu && Large::tiles(job) >= filling && launch_tiles<Large>(cuda, job))
+      return;
+    if (job.outputs <= 32 && !has_gelu && Narrow::tiles(job) >= filling &&
+        launch_tiles<Narrow>(cuda, job))
+      return;
+    if (Tall::tiles(job) >= filling && launch_tiles<Tall>(cuda, job)) return;
+  }
+  using Small = Tiling<T, 64, 64, 8>;
+  const int64_t parts =
+      lesser<int64_t>(2 * filling / Small::tiles(job), job.taps / kLeastTapsPerPart);
+  if (!launch_tiles<Small>(cuda, job, greater<int64_t>(parts, 1))) {
+    throw std::runtime_error("the GPU has too little shared memory for a convolution");
+  }
 }
 
 }  // namespace
 
-void run(const Cuda& cuda, const Convolve& job) {
+void run(const Cuda& cuda, const Product& job) {
   if (job.points == 0) return;
-  with_device_type(job.precision, [&](auto zero) {
-    using T = decltype(zero);
-    T* packed = std::get<0>(cuda.scratch<T>(int64_t(job.outputs) * job.taps * job.inputs));
-    const int64_t squares =
-        int64_t(job.taps) * ceil_div(job.inputs, kPackSide) * ceil_div(job.outputs, kPackSide);
-    launch(cuda, pack_kernel<T>, {squares, kPackThreads}, job, packed);
-    if constexpr (!kIsFloat<T>) {
-      const int64_t large_tiles = int64_t(job.points / 128) * (job.outputs / 128);
-      if (large_tiles >= multiprocessors(cuda)) return launch_tiles<T, 128, 128>(cuda, job, packed);
-      if (job.outputs <= 32) return launch_tiles<T, 128, 32>(cuda, job, packed);
-    }
-    launch_tiles<T, 64, 64>(cuda, job, packed);
-  });
+  with_device_type(job.precision, [&](auto zero) { launch_best_tiles<decltype(zero)>(cuda, job); });
 }
+
+void run(const Cuda& cuda, const Convolve& job) { run(cuda, pack_weights(cuda, {job}).front()); }
 
 }  // namespace kernelyard::pointops

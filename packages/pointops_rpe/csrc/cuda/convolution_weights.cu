@@ -1,18 +1,22 @@
-// The gradient of a submanifold convolution's weights.
+// The gradients of submanifold convolutions' weights.
 //
 // A block owns a square of one tap's matrix, and a share of the slots. It lists those of them that
 // have that neighbour, so no product is spent on an empty cell. The shares are added in order.
-#include "../convolution.h"
+#include "products.cuh"
 #include "tiled_product.cuh"
 
 namespace kernelyard::pointops {
 namespace {
 
-using Job = ConvolutionWeightGradient;
-
 constexpr int kSlotsPerRun = 1024;
 constexpr int kPairsPerStage = 32;
-constexpr int kBlocksPerMultiprocessor = 8;  // enough to even out full taps and empty ones
+// For each layer. A convolution needs more, to even out its full taps and its empty ones.
+constexpr int kLinearBlocksPerMultiprocessor = 2, kBlocksPerMultiprocessor = 8;
+
+struct Task {
+  LayerGradient layer;  // whose results have a first axis of `shares`
+  int shares;
+};
 
 template <class T, int kChannels>
 struct Stage {
@@ -38,9 +42,10 @@ struct alignas(kCopyBytes) TapPairs {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       const int64_t slot = first_slot + (warp * kRounds + round) * kWarp + lane;
-      found[round] = slot < job.points
+      found[round] = slot >= job.points ? int2{-1, -1}
+                     : job.neighbours
                          ? int2{job.order[slot], job.neighbours[int64_t(tap) * job.points + slot]}
-                         : int2{-1, -1};
+                         : int2{int(slot), int(slot)};
     }
 #pragma unroll
     for (const int2 pair : found) count += __popc(__ballot_sync(kAllLanes, exists(pair)));
@@ -59,19 +64,21 @@ struct alignas(kCopyBytes) TapPairs {
   }
 };
 
-// `shares` is [share_count, outputs, taps, inputs].
 template <class T, int kChannels>
 __global__ void __launch_bounds__(kProductThreads)
-    weight_gradient_kernel(Job job, float* shares, int share_count, int stages) {
+    weight_gradient_kernel(const __grid_constant__ TaskList<Task, kMaxLayers> list, int stages) {
   using Buffers = Stage<T, kChannels>;
   constexpr int kCopiesPerRow = kChannels / kPerCopy<T>;
   extern __shared__ uint4 shared_words[];
   TapPairs& listed = *reinterpret_cast<TapPairs*>(shared_words);
   Buffers* ring = reinterpret_cast<Buffers*>(&listed + 1);
 
+  int block;
+  const Task task = list.find(block);
+  const LayerGradient& job = task.layer;
   const int across = ceil_div(job.inputs, kChannels);
-  const int squares = across * ceil_div(job.outputs, kChannels), square = blockIdx.x % squares;
-  const int tap = blockIdx.x / squares % job.taps, share = blockIdx.x / squares / job.taps;
+  const int squares = across * ceil_div(job.outputs, kChannels), square = block % squares;
+  const int tap = block / squares % job.taps, share = block / squares / job.taps;
   const int first_input = square % across * kChannels, first_output = square / across * kChannels;
 
   const int column = threadIdx.x % kCopiesPerRow * kPerCopy<T>;
@@ -80,10 +87,13 @@ __global__ void __launch_bounds__(kProductThreads)
   const T* grad_out =
       static_cast<const T*>(job.grad_out) + (has_output ? first_output + column : 0);
   const T* features = static_cast<const T*>(job.features) + (has_input ? first_input + column : 0);
+  const bool sums_bias = job.grad_bias && first_input == 0 && tap == job.taps / 2 &&
+                         int(threadIdx.x) < lesser(kChannels, job.outputs - first_output);
 
   TileSums<kChannels, kChannels> sums;
+  float grad_bias = 0;
   // Shares take runs in turn, since the slots are sorted by their neighbours.
-  for (int64_t run = share; run * kSlotsPerRun < job.points; run += share_count) {
+  for (int64_t run = share; run * kSlotsPerRun < job.points; run += task.shares) {
     const int count = listed.list(job, tap, run * kSlotsPerRun);
     int first_pair = 0;
     const auto fill = [&](int stage) {
@@ -106,57 +116,82 @@ __global__ void __launch_bounds__(kProductThreads)
         sums.add([&](int i) { return load_operand<true>(&at.grad_out[k][i], Buffers::kStride); },
                  [&](int j) { return load_operand<true>(&at.features[k][j], Buffers::kStride); });
       }
+      if (!sums_bias) return;
+      float of_stage = 0;
+#pragma unroll
+      for (int k = 0; k < kPairsPerStage; ++k) of_stage += float(at.grad_out[k][threadIdx.x]);
+      grad_bias += of_stage;
     });
   }
 
-  sums.write([&](int row) {
-    const int output = first_output + row;
-    float* line = shares + ((int64_t(share) * job.outputs + output) * job.taps + tap) * job.inputs;
-    return [&, output, line](int at, float2 sum) {
-      const int input = first_input + at;
-      if (output < job.outputs && input < job.inputs)
-        *reinterpret_cast<float2*>(line + input) = sum;
-    };
-  });
-}
-
-__global__ void add_shares_kernel(const float* shares, int share_count, int64_t size, float* sums) {
-  if (thread_index() >= size) return;
-  float sum = 0;
-#pragma unroll 8
-  for (int share = 0; share < share_count; ++share) sum += shares[share * size + thread_index()];
-  sums[thread_index()] = sum;
+  const int64_t first_row = int64_t(share) * job.outputs + first_output;
+  if (sums_bias) job.grad_bias[first_row + threadIdx.x] = grad_bias;
+#pragma unroll
+  for (int i = 0; i < 2 * sums.kDown; ++i) {
+    if (first_output + sums.row(i) >= job.outputs) continue;
+    float* line = job.grad_weight + ((first_row + sums.row(i)) * job.taps + tap) * job.inputs;
+#pragma unroll
+    for (int j = 0; j < 2 * sums.kAcross; ++j) {
+      const int input = first_input + sums.first_column + j * 8 + lane_column();
+      if (input < job.inputs) *reinterpret_cast<float2*>(line + input) = sums.in_square(i, j);
+    }
+  }
 }
 
 template <class T, int kChannels>
-void launch_squares(const Cuda& cuda, const Job& job) {
-  constexpr size_t kStageBytes = sizeof(Stage<T, kChannels>);
-  const int stages = ring_stages(cuda, kStageBytes, sizeof(TapPairs));
-  const int64_t size = int64_t(job.outputs) * job.taps * job.inputs;
-  const int64_t squares =
-      int64_t(job.taps) * ceil_div(job.inputs, kChannels) * ceil_div(job.outputs, kChannels);
-  const int64_t wanted = ceil_div(kBlocksPerMultiprocessor * multiprocessors(cuda), squares);
-  const int share_count = greater<int64_t>(lesser<int64_t>(wanted, job.points / kSlotsPerRun), 1);
-  float* shares =
-      share_count > 1 ? std::get<0>(cuda.scratch<float>(share_count * size)) : job.grad_weight;
-  launch(cuda, weight_gradient_kernel<T, kChannels>,
-         {squares * share_count, kProductThreads, sizeof(TapPairs) + stages * kStageBytes}, job,
-         shares, share_count, stages);
-  if (share_count > 1) {
-    launch(cuda, add_shares_kernel, thread_per(size), shares, share_count, size, job.grad_weight);
+void launch_squares(const Cuda& cuda, const std::vector<LayerGradient>& layers, Shares& shares) {
+  const auto weights_of = [](const Convolution& x) {
+    return int64_t(x.outputs) * x.taps * x.inputs;
+  };
+  const int processors = multiprocessors(cuda);
+  TaskList<Task, kMaxLayers> list;
+  int64_t floats = 0;
+  for (const LayerGradient& layer : layers) {
+    const int64_t squares = int64_t(layer.taps) * ceil_div(layer.inputs, kChannels) *
+                            ceil_div(layer.outputs, kChannels);
+    const int wanted =
+        processors * (layer.neighbours ? kBlocksPerMultiprocessor : kLinearBlocksPerMultiprocessor);
+    const int count = greater<int64_t>(
+        lesser<int64_t>(ceil_div(wanted, squares), layer.points / kSlotsPerRun), 1);
+    list.add({layer, count}, squares * count);
+    if (count > 1) floats += count * (weights_of(layer) + layer.outputs);
   }
+  float* next = std::get<0>(cuda.scratch<float>(floats));
+  for (int i = 0; i < list.count; ++i) {
+    Task& task = list.tasks[i];
+    const auto share_out = [&](float*& result, int64_t size) {
+      if (!result || task.shares == 1) return;
+      shares.add(next, task.shares, size, result);
+      result = next, next += task.shares * size;
+    };
+    share_out(task.layer.grad_weight, weights_of(task.layer));
+    share_out(task.layer.grad_bias, task.layer.outputs);
+  }
+  constexpr size_t kStageBytes = sizeof(Stage<T, kChannels>);
+  const int stages = greater(ring_stages(cuda, kStageBytes, sizeof(TapPairs)), kLeastStages);
+  launch(cuda, weight_gradient_kernel<T, kChannels>,
+         {list.blocks(), kProductThreads, sizeof(TapPairs) + stages * kStageBytes}, list, stages);
 }
 
 }  // namespace
 
-void run(const Cuda& cuda, const Job& job) {
-  with_device_type(job.precision, [&](auto zero) {
+void start_weight_gradients(const Cuda& cuda, const std::vector<LayerGradient>& layers,
+                            Shares& shares) {
+  const LayerGradient& first = layers.front();
+  with_device_type(first.precision, [&](auto zero) {
     using T = decltype(zero);
     if constexpr (!kIsFloat<T>) {
-      if (job.inputs >= 128 && job.outputs >= 128) return launch_squares<T, 128>(cuda, job);
+      if (first.inputs >= 128 && first.outputs >= 128)
+        return launch_squares<T, 128>(cuda, layers, shares);
     }
-    launch_squares<T, 64>(cuda, job);
+    launch_squares<T, 64>(cuda, layers, shares);
   });
+}
+
+void run(const Cuda& cuda, const ConvolutionWeightGradient& job) {
+  Shares shares;
+  start_weight_gradients(cuda, {{job}}, shares);
+  shares.finish(cuda);
 }
 
 }  // namespace kernelyard::pointops

@@ -19,12 +19,6 @@ constexpr int kSteps = kTile / kSide;  // the products that span a tile
 constexpr int kPatchWarps = kTile / kSide, kPatchThreads = kPatchWarps * kWarp;
 constexpr int kTableStride = 2 * kMaxReach + 1;
 
-__device__ __forceinline__ float power_of_two(float exponent) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  return power;
-}
-
 // The sum over the four lanes that share a row.
 __device__ __forceinline__ float row_sum(float value) { return warp_sum(value, 4); }
 

@@ -66,6 +66,12 @@ __device__ __forceinline__ float2 floats_of(Two<T> two) {
   }
 }
 
+__device__ __forceinline__ float power_of_two(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
 __device__ __forceinline__ int lane_row() { return threadIdx.x % kWarp / 4; }
 __device__ __forceinline__ int lane_column() { return threadIdx.x % 4 * 2; }
 

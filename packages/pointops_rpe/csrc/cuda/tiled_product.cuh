@@ -7,23 +7,34 @@
 namespace kernelyard::pointops {
 
 constexpr int kProductWarps = 4, kProductThreads = kProductWarps * kWarp;
-constexpr int kDeepRing = 4, kShallowRing = 2;
+constexpr int kLeastStages = 2, kMostStages = 4;
 
-// The stages that fit beside `other_bytes`.
+// The stages that fit beside `other_bytes`. Two blocks on a multiprocessor hide more waiting than a
+// longer ring does. The result is below kLeastStages if no ring fits.
 inline int ring_stages(const Cuda& cuda, size_t stage_bytes, size_t other_bytes) {
-  const size_t most = attribute(cuda, cudaDevAttrMaxSharedMemoryPerBlockOptin);
-  return kDeepRing * stage_bytes + other_bytes <= most ? kDeepRing : kShallowRing;
+  constexpr int kReservedBytes = 1024;  // by the driver, for each block
+  const auto stages_in = [&](int64_t bytes) {
+    return int(lesser<int64_t>((bytes - int64_t(other_bytes)) / int64_t(stage_bytes), kMostStages));
+  };
+  const int whole = attribute(cuda, cudaDevAttrMaxSharedMemoryPerMultiprocessor);
+  const int shared = stages_in(whole / 2 - kReservedBytes);
+  if (shared >= kLeastStages) return shared;
+  return stages_in(attribute(cuda, cudaDevAttrMaxSharedMemoryPerBlockOptin));
 }
 
-// Calls fill(stage) and use(stage) `steps` times each, filling ahead. `stages` is a power of two.
+// Calls fill(stage) and use(stage) `steps` times each, filling ahead. Only the first `steps` stages
+// of the ring are touched.
 template <class Fill, class Use>
 __device__ __forceinline__ void run_ring(int steps, int stages, Fill&& fill, Use&& use) {
+  int stage = 0;  // the next to fill, and after that the next to use
 #pragma unroll 1
   for (int step = 1 - stages; step < steps; ++step) {
-    if (step >= 0) stages == kDeepRing ? await_copies<kDeepRing - 2>() : await_copies<0>();
-    if (const int ahead = step + stages - 1; ahead < steps) fill(ahead & (stages - 1));
+    if (step >= 0)
+      stages == 4 ? await_copies<2>() : stages == 3 ? await_copies<1>() : await_copies<0>();
+    if (step + stages - 1 < steps) fill(stage);
     close_copies();
-    if (step >= 0) use(step & (stages - 1));
+    stage = stage + 1 == stages ? 0 : stage + 1;
+    if (step >= 0) use(stage);
   }
 }
 
@@ -52,19 +63,11 @@ struct TileSums {
     }
   }
 
-  // For each of the lane's rows, calls writer_for(row), and then what that returns with each
-  // (column, two sums).
-  template <class WriterFor>
-  __device__ __forceinline__ void write(WriterFor&& writer_for) const {
-#pragma unroll
-    for (int i = 0; i < 2 * kDown; ++i) {
-      const auto writer = writer_for(first_row + i * 8 + lane_row());
-#pragma unroll
-      for (int j = 0; j < 2 * kAcross; ++j) {
-        writer(first_column + j * 8 + lane_column(), sums[i / 2][j / 2].at[j % 2 * 2 + i % 2]);
-      }
-    }
+  // The lane's two sums in the warp's square of 8 x 8 at (i, j), and their row in the tile.
+  __device__ __forceinline__ float2 in_square(int i, int j) const {
+    return sums[i / 2][j / 2].at[j % 2 * 2 + i % 2];
   }
+  __device__ __forceinline__ int row(int i) const { return first_row + i * 8 + lane_row(); }
 };
 
 }  // namespace kernelyard::pointops

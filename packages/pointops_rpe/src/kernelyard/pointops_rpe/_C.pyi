@@ -74,3 +74,14 @@ def attend_patches_backward(
     out: Tensor, normalizer: Tensor, grad_out: Tensor, grad_qkv: Tensor,
     grad_table: Tensor | None, /,
 ) -> None: ...
+def run_block(
+    features: Tensor, convolved: Tensor, kept: Tensor | None, parameters: Sequence[Tensor | None],
+    geometry: Sequence[Tensor], settings: tuple[int, int, float, Sequence[float]],
+    saved: Sequence[Tensor], out: Tensor, rounded: Tensor, /,
+) -> None: ...
+def run_block_backward(
+    convolved: Tensor, kept: Tensor | None, parameters: Sequence[Tensor | None],
+    geometry: Sequence[Tensor], settings: tuple[int, int, float, Sequence[float]],
+    saved: Sequence[Tensor], grad_out: Tensor | None, grad_rounded: Tensor | None,
+    grad_features: Tensor, grad_convolved: Tensor, gradients: Tensor, /,
+) -> None: ...

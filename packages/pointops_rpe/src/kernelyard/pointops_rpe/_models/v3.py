@@ -282,7 +282,7 @@ class PointTransformerV3(nn.Module):
         blocks = [layer for name, layer in layers.items() if name.startswith("block")]
         for number, block in enumerate(blocks):
             patches = stage.patches[side][turns[number % len(turns)]]
-            features = convolved = block(features, convolved, stage.table, patches)
+            features, convolved = block(features, convolved, stage.table, patches)
         return features
 
     def forward(

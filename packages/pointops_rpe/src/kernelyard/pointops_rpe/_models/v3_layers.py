@@ -1,14 +1,20 @@
 """The layers of Point Transformer V3. Their parameters have the names that Pointcept gives them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 from torch.nn.functional import dropout, gelu
 
+from .._cells import as_operand
 from .._convolution import NeighbourTable, SubmanifoldConv
+from .._ops.block import MAX_CHANNELS, run_block
+from .._ops.convolution import channel_step
+from .._ops.patches import HEAD_SIZES, MAX_TABLE_ROWS
 from .._patches import Patches, patch_attention
+from .._runtime import unhooked_layers
 from .._segments import segment_reduce
 
 MakeNorm = Callable[[int], nn.Module]
@@ -97,22 +103,79 @@ class Block(nn.Module):
         self.attn = PatchAttention(channels, heads, patch_size, settings)
         self.norm2, self.ls2 = nn.Sequential(nn.LayerNorm(channels)), scale()
         self.mlp = nn.Sequential(Mlp(channels, settings))
+        self._kinds = [type(layer) for layer in unhooked_layers(self)]
 
-    def _add(self, features: Tensor, branch: Tensor) -> Tensor:
-        """In training, each point loses the branch with the chance `drop_path`."""
+    def _kept(self, features: Tensor) -> Tensor | None:
+        """[2, N]: the factors on each point's two branches, each 0 with the chance `drop_path`."""
         if not (self.training and self.drop_path):
-            return features + branch
-        kept = dropout(features.new_ones(features.shape[0], 1), self.drop_path)
-        return torch.addcmul(features, branch, kept)
+            return None
+        return dropout(features.new_ones(2, features.shape[0]), self.drop_path)
+
+    def _fused_arguments(self, features: Tensor, patches: Patches) -> list[Any] | None:
+        """The parameters and settings for `run_block`, or None if the layers must be called.
+
+        They must if any has been hooked or replaced, as pruning and low-rank adapters do.
+        """
+        layers = unhooked_layers(self)
+        if not layers or [*map(type, layers)] != self._kinds:
+            return None
+        _cpe, _norm1, ls1, attention, _norm2, ls2, _mlp, *inner = layers
+        convolution, cpe, cpe_norm, norm1, qkv, proj, *others, fc1, fc2 = (
+            layer for layer in inner if type(layer) is not LayerScale
+        )
+        norm2, settings, heads = others[-2], attention.settings, attention.heads
+        parameters = [
+            tensor
+            for layer in (convolution, cpe, cpe_norm, norm1, qkv, proj, norm2, fc1, fc2)
+            for tensor in (layer.weight, layer.bias)
+        ]
+        table = others[0].rpe_table if settings.enable_rpe else None
+        channels = features.shape[1]
+        if (
+            (self.training and (settings.attn_drop or settings.proj_drop))
+            or parameters[0].dtype is not torch.float32
+            or channels > MAX_CHANNELS
+            or channels // heads not in HEAD_SIZES
+            or fc1.out_features % channel_step(features)
+            or (table is not None and len(table) > MAX_TABLE_ROWS)
+        ):
+            return None
+        gammas = [None, None] if settings.layer_scale is None else [ls1[0].gamma, ls2[0].gamma]
+        scale = (channels // heads) ** -0.5 if settings.qk_scale is None else settings.qk_scale
+        epsilons = [cpe_norm.eps, norm1.eps, norm2.eps]
+        return [*parameters, *gammas, table, heads, patches._longest, scale, epsilons]
+
+    def _run_fused(
+        self, features: Tensor, convolved: Tensor, table: NeighbourTable, patches: Patches
+    ) -> tuple[Tensor, Tensor] | None:
+        arguments = self._fused_arguments(features, patches)
+        if arguments is None:
+            return None
+        geometry = [table._neighbours, table._order, patches._curve, patches._bounds]
+        arguments.insert(-4, geometry if table._owners is None else [*geometry, table._owners])
+        features, convolved = features.float(), as_operand("features", convolved)
+        return run_block(features, convolved, self._kept(features), *arguments)[:2]
 
     def forward(
         self, features: Tensor, convolved: Tensor, table: NeighbourTable, patches: Patches
-    ) -> Tensor:
-        """`convolved` is what the convolution reads, which is nearly always `features`."""
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the new features, and what the next block's convolution is to read.
+
+        That is the same values, but perhaps rounded already. `convolved` is this block's own.
+        """
+        may_fuse = not is_compiling() and features.is_cuda and features.shape[0] > 0
+        if may_fuse and (results := self._run_fused(features, convolved, table, patches)):
+            return results
         convolution, linear, norm = self.cpe
         features = features + norm(linear(convolution(convolved, table)))
-        features = self._add(features, self.ls1(self.attn(self.norm1(features), patches)))
-        return self._add(features, self.ls2(self.mlp(self.norm2(features))))
+        kept = self._kept(features)
+        features = _add(features, self.ls1(self.attn(self.norm1(features), patches)), kept, 0)
+        features = _add(features, self.ls2(self.mlp(self.norm2(features))), kept, 1)
+        return features, features
+
+
+def _add(features: Tensor, branch: Tensor, kept: Tensor | None, number: int) -> Tensor:
+    return features + branch if kept is None else features.addcmul(branch, kept[number, :, None])
 
 
 class Pooling(nn.Module):
