@@ -3,6 +3,7 @@
 #include "bindings/inference.h"
 #include "bindings/projection.h"
 #include "bindings/training.h"
+#include "bindings/visible_adam.h"
 
 namespace kernelyard::splats {
 
@@ -22,6 +23,7 @@ PYBIND11_MODULE(_C, module) {
   define_kernel(module, "adam", adam);
   define_kernel(module, "tally", tally);
   define_kernel(module, "jitter", jitter);
+  define_kernel(module, "visible_adam", visible_adam);
 }
 
 }  // namespace kernelyard::splats

@@ -59,6 +59,17 @@ def covariances(params):
     return turns * (2 * for_reference(params["scales"])).exp()[:, None] @ turns.mT
 
 
+def test_the_statistics_of_one_camera(device):
+    params, optimizers = model(device, [0.3] * 3, [0.5] * 3)
+    strategy = DefaultStrategy()
+    state = strategy.initialize_state()
+    for radii in ([1, 0, 2], [1, 0, 0]):
+        info = screen(device, [1.0, 2.0, 3.0], radii)
+        strategy.step_post_backward(params, optimizers, state, 1, info)
+    assert_near(state["grad2d"], torch.tensor([2.0, 0, 3]))
+    assert state["count"].tolist() == [2, 0, 1]
+
+
 @pytest.mark.parametrize(("packed", "absgrad"), [(False, False), (False, True), (True, False)])
 def test_the_statistics_of_several_cameras(make_world, device, packed, absgrad):
     world = make_world(cameras=[2], device=device)

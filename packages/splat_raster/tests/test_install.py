@@ -96,11 +96,13 @@ def test_an_installed_fused_ssim_keeps_the_rest(tmp_path):
 
 
 def write_gsplat(folder, version):
-    (folder / "gsplat" / "cuda").mkdir(parents=True)
+    for package in ("cuda", "strategy"):
+        (folder / "gsplat" / package).mkdir(parents=True)
     files = {
         "__init__": f"from . import strategy; from .rendering import *; __version__ = {version!r}",
         "rendering": "from .cuda._wrapper import *; rasterization = rasterization_2dgs = 'theirs'",
-        "strategy": "DefaultStrategy = compute_relocation = 'theirs'",
+        "strategy/__init__": "from .default import DefaultStrategy; compute_relocation = 'theirs'",
+        "strategy/default": "class DefaultStrategy: _update_state = _grow_gs = 'theirs'",
         "cuda/_wrapper": "isect_tiles = 'theirs'",
     }
     for name, text in files.items():
@@ -117,7 +119,8 @@ def test_an_installed_gsplat_keeps_the_rest(tmp_path):
     assert rasterization is rendering.rasterization is compat.gsplat.rasterization
     assert isect_tiles is rendering.isect_tiles is compat.gsplat.isect_tiles
     assert compute_relocation is compat.gsplat.relocation.compute_relocation
-    assert DefaultStrategy == rendering.rasterization_2dgs == "theirs"
+    assert DefaultStrategy._update_state is compat.gsplat.DefaultStrategy._update_state
+    assert DefaultStrategy._grow_gs == rendering.rasterization_2dgs == "theirs"
 
 
 def test_an_unknown_version_is_refused_unless_it_is_hidden(tmp_path):

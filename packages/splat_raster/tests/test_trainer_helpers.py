@@ -8,6 +8,7 @@ from kernelyard.splat_raster.compat.fused_ssim import fused_ssim
 from kernelyard.splat_raster.compat.gsplat.optimizers import SelectiveAdam, adam
 from kernelyard.splat_raster.compat.simple_knn import distCUDA2
 from kernelyard_testing import assert_all_near, assert_near, for_reference, with_gradients
+from kernelyard_testing.contract import axes_reversed, off_alignment
 
 
 def ssim_by_convolution(first, second, margin):
@@ -49,24 +50,25 @@ def test_distances_to_the_nearest_neighbours(device):
     assert distCUDA2(points[:0]).shape == (0,)
 
 
+@pytest.mark.parametrize("layout", [torch.clone, axes_reversed, off_alignment])
 @pytest.mark.parametrize("kind", ["inria", "gsplat", "gsplat's batch of 4", "function"])
-def test_adam_changes_only_the_visible_rows(kind, device):
+def test_adam_changes_only_the_visible_rows(kind, layout, device):
     b1, b2, eps = (0.6, 0.996, 1e-2) if "batch" in kind else (0.9, 0.999, 1e-15)
-    values = torch.randn(3, 5, 9, device=device).permute(2, 0, 1).requires_grad_()
+    values = layout(torch.randn(41, 3, 5, device=device)).requires_grad_()
     groups = [{"params": [values], "lr": 0.1}, {"params": [torch.ones(1, requires_grad=True)]}]
     if kind == "inria":
         optimizer = SparseGaussianAdam(groups, lr=0.0, eps=eps)
     else:
         optimizer = SelectiveAdam(groups, eps=eps, betas=(b1, b2))
-    moments = torch.zeros(2, *values.shape, device=device)
+    moments = [torch.zeros(values.shape, device=device) for _ in range(2)]
     expected, first, second = (for_reference(x).clone() for x in (values, *moments))
     for share in (0.5, 0, 1, 0.5):
-        visible = torch.rand(9, device=device) < share
+        visible = torch.rand(41, device=device) < share
         values.grad = torch.randn_like(values).where(visible[:, None, None], torch.nan)
         if kind == "function":
             adam(values, values.grad, *moments, visible, 0.1, b1, b2, eps)
         else:
-            optimizer.step(visible, 9) if kind == "inria" else optimizer.step(visible)
+            optimizer.step(visible, 41) if kind == "inria" else optimizer.step(visible)
             moments = [optimizer.state[values][name] for name in ("exp_avg", "exp_avg_sq")]
         rows = visible.cpu()
         grad = for_reference(values.grad)[rows]
@@ -74,6 +76,14 @@ def test_adam_changes_only_the_visible_rows(kind, device):
         second[rows] = b2 * second[rows] + (1 - b2) * grad**2
         expected[rows] -= 0.1 * first[rows] / (second[rows].sqrt() + eps)
         assert_all_near([values, *moments], [expected, first, second])
+
+
+def test_autograd_notices_a_step_of_adam(device):
+    values = torch.ones(4, device=device, requires_grad=True)
+    loss, values.grad = values.square().sum(), torch.ones_like(values)
+    SelectiveAdam([values], eps=1e-15, betas=(0.9, 0.999)).step(torch.ones_like(values))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def test_bad_input_is_named():

@@ -73,3 +73,7 @@ def tally(
 def jitter(
     means: Tensor, quats: Tensor, scales: Tensor, opacities: Tensor, noise: Tensor, rate: float, /,
 ) -> None: ...
+def visible_adam(
+    values: Tensor, first_moments: Tensor, second_moments: Tensor, grads: Tensor, visible: Tensor,
+    rate: float, first_beta: float, second_beta: float, epsilon: float, /,
+) -> None: ...

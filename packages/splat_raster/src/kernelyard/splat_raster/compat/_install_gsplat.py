@@ -9,6 +9,7 @@ from .._runtime import not_among, stand_in
 from . import gsplat
 from .gsplat import _before_1_5, _before_1_5_3
 from .gsplat._modules import KERNELS, MODULES, everything
+from .gsplat.strategy._sums import update_state
 
 # For each version, the modules whose names take the place of 1.5.3's, in order.
 _CHANGES: dict[str, list[ModuleType]] = {
@@ -50,6 +51,18 @@ def _loaded_modules() -> list[str]:
     return [name for name in sys.modules if name.partition(".")[0] == "gsplat"]
 
 
+def _replace_kernels(offered: ModuleType) -> None:
+    """Changes the installed gsplat, and leaves it the rest of its Python."""
+    # gsplat's modules import these names from one another, so each holds its own reference.
+    for module in map(sys.modules.__getitem__, _loaded_modules()):
+        for name in KERNELS:
+            if name in vars(module) or name in MODULES.get(module.__name__, ()):
+                setattr(module, name, getattr(offered, name))
+    # The strategy's own sums wait for the GPU three times in every step.
+    if strategies := sys.modules.get("gsplat.strategy.default"):
+        strategies.DefaultStrategy._update_state = update_state
+
+
 def install_gsplat(asked: str | None) -> None:
     if asked is not None and (not isinstance(asked, str) or asked not in VERSIONS):
         raise not_among("gsplat_version", asked, VERSIONS)
@@ -67,11 +80,7 @@ def install_gsplat(asked: str | None) -> None:
 
     offered = _offered(version)
     if importable and version == installed:
-        # gsplat's modules import these names from one another, so each holds its own reference.
-        for module in map(sys.modules.__getitem__, _loaded_modules()):
-            for name in KERNELS:
-                if name in vars(module) or name in MODULES.get(module.__name__, ()):
-                    setattr(module, name, getattr(offered, name))
+        _replace_kernels(offered)
         return
     for name in _loaded_modules():
         del sys.modules[name]

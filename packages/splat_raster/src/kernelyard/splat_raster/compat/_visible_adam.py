@@ -7,24 +7,34 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam as torch_adam
 
-from .._ops import updates
+from .._ops import updates, visible_adam
 from .._runtime import require_iterable, require_same_device, require_tensors
 
 _KERNEL_SETTINGS = (0.9, 0.999, 1e-15)  # the betas and the epsilon of `updates.adam`
 _LATE_STEP = 10**9  # the originals have no bias correction, and by this step it is exactly 1
 
 
-def visible_rows(name: str, visibility: Tensor) -> Tensor:
-    """The numbers of the Gaussians that a mask [N] or [N, 1] marks."""
+def as_mask(name: str, visibility: Tensor) -> Tensor:
+    """Booleans [N], from a mask [N] or [N, 1] of any dtype."""
     require_tensors(**{name: visibility})
-    if not visibility.dim() or visibility.numel() != len(visibility):
+    if not visibility.dim() or visibility.numel() != visibility.shape[0]:
         raise ValueError(f"{name}: expected shape [N], got {list(visibility.shape)}")
-    return visibility.flatten().nonzero()[:, 0]
+    return visibility.flatten().bool()
+
+
+def update_rows(group: updates.AdamGroup, mask: Tensor, betas: Sequence[float], eps: float) -> None:
+    """One step of Adam without bias correction. The other rows keep their values and moments."""
+    if visible_adam.suits(group):
+        visible_adam.step(group, mask, betas, eps)
+    else:
+        _update_copies(group, mask.nonzero()[:, 0], betas, eps)
 
 
 @torch.no_grad()
-def update_rows(group: updates.AdamGroup, rows: Tensor, betas: Sequence[float], eps: float) -> None:
-    """One step of Adam without bias correction. The other rows keep their values and moments."""
+def _update_copies(
+    group: updates.AdamGroup, rows: Tensor, betas: Sequence[float], eps: float
+) -> None:
+    """Gathers the rows, updates them and puts them back, which works for any dtype and layout."""
     wholes, rate = group[:4], float(group.learning_rate)
     values, first, second, grad = (whole.index_select(0, rows).contiguous() for whole in wholes)
     if (*betas, eps) == _KERNEL_SETTINGS and values.dtype == torch.float32:
@@ -51,7 +61,7 @@ def as_parameters(params: Iterable[Any]) -> list[Any]:
 
 def step_visible(optimizer: torch.optim.Adam, visibility: Tensor) -> None:
     """Updates every parameter that has a gradient, and keeps its state as torch's Adam does."""
-    rows = visible_rows("visibility", visibility)
+    mask = as_mask("visibility", visibility)
     trained = [
         (parameter, group)
         for group in optimizer.param_groups
@@ -73,4 +83,4 @@ def step_visible(optimizer: torch.optim.Adam, visibility: Tensor) -> None:
             state["exp_avg_sq"] = torch.zeros_like(parameter)
         moments = state["exp_avg"], state["exp_avg_sq"]
         tensors = updates.AdamGroup(parameter, *moments, parameter.grad.to_dense(), group["lr"])
-        update_rows(tensors, rows, group["betas"], group["eps"])
+        update_rows(tensors, mask, group["betas"], group["eps"])

@@ -14,7 +14,7 @@ from ..._runtime import (
     require_shape,
     require_tensors,
 )
-from .._visible_adam import as_parameters, step_visible, update_rows, visible_rows
+from .._visible_adam import as_mask, as_parameters, step_visible, update_rows
 
 __all__ = ["SelectiveAdam", "adam"]
 
@@ -52,10 +52,10 @@ def adam(
     for name, tensor in others.items():
         require_shape(name, tensor, *param.shape)
     require_same_device(param=param, **others, valid=valid)
-    if valid is None:
-        rows = torch.arange(len(param), device=param.device)
-    else:
-        rows = visible_rows("valid", valid)
-        require_shape("valid", valid.flatten(), len(param))
+    if not param.dim():
+        raise ValueError("param: expected shape [N, ...], got []")
+    count = param.shape[0]
+    mask = param.new_ones(count, dtype=torch.bool) if valid is None else as_mask("valid", valid)
+    require_shape("valid", mask, count)
     group = AdamGroup(param, exp_avg, exp_avg_sq, param_grad, as_number("lr", lr))
-    update_rows(group, rows, (as_number("b1", b1), as_number("b2", b2)), as_number("eps", eps))
+    update_rows(group, mask, (as_number("b1", b1), as_number("b2", b2)), as_number("eps", eps))

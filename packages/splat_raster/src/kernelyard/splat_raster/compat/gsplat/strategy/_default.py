@@ -6,11 +6,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ...._ops import updates
 from ...._runtime import as_int, as_number, require_choice
 from . import ops
 from ._base import Strategy, is_due, require_numbers
 from ._rows import SHAPE_NAMES, Optimizers, Params, State, require_entries, tensors_in
+from ._sums import update_state
 
 
 def _sizes(params: Params) -> Tensor:
@@ -114,58 +114,7 @@ class DefaultStrategy(Strategy):
 
     # Programs' subclasses override the next three methods, so they have upstream's names.
 
-    @torch.no_grad()
-    def _update_state(
-        self, params: Params, state: State, info: dict[str, Any], packed: bool = False
-    ) -> None:
-        require_entries("params", params, *SHAPE_NAMES)
-        require_entries("state", state, "grad2d", "count", "scene_scale")
-        require_entries(
-            "info", info, self.key_for_gradient, "radii", "width", "height", "n_cameras"
-        )
-        grads, radii, count = self._screen_gradients(info), info["radii"], len(params["means"])
-        if bool(packed) != (info.get("gaussian_ids") is not None):
-            raise ValueError(f"packed: expected {not packed}, as it was given to rasterization")
-        if not packed and grads.shape[-2] != count:
-            raise ValueError(f"info: it is of {grads.shape[-2]} Gaussians, and params has {count}")
-        if radii.dim() < grads.dim():  # gsplat 1.4 has one radius
-            radii = torch.stack([radii, radii], -1)
-
-        # One row for each pair of a camera and a Gaussian.
-        seen = grads.new_zeros(grads.numel() // 2, 2)
-        width, height = info["width"], info["height"]
-        updates.tally(
-            seen,
-            grad_means2d=grads.reshape(-1, 2),
-            radii=radii.reshape(-1, 2).int(),
-            width=width,
-            height=height,
-        )
-        lengths, views = seen.unbind(1)
-        rows = (
-            info["gaussian_ids"]
-            if packed
-            else torch.arange(len(seen), device=seen.device) % max(count, 1)
-        )
-        keeps_radii = self.refine_scale2d_stop_iter > 0
-        for key in ["grad2d", "count"] + (["radii"] if keeps_radii else []):
-            if state.get(key) is None:
-                state[key] = seen.new_zeros(count)
-        # The loss is a mean over the cameras, and the threshold is for one.
-        state["grad2d"].index_add_(0, rows, lengths, alpha=info["n_cameras"])
-        state["count"].index_add_(0, rows, views)
-        if keeps_radii:
-            widest = radii.amax(-1).flatten().float() / max(width, height)
-            state["radii"].scatter_reduce_(0, rows, widest, "amax")
-
-    def _screen_gradients(self, info: dict[str, Any]) -> Tensor:
-        grads = getattr(info[self.key_for_gradient], "absgrad" if self.absgrad else "grad", None)
-        if grads is None:
-            needs = "rasterization(absgrad=True)" if self.absgrad else "step_pre_backward"
-            raise ValueError(
-                f"info: {self.key_for_gradient} has no gradient; it needs {needs}, then backward"
-            )
-        return grads.float()
+    _update_state = update_state
 
     @torch.no_grad()
     def _grow_gs(

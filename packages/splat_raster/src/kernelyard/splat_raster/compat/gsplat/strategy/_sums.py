@@ -1,0 +1,64 @@
+"""The running sums that `DefaultStrategy` refines by. Adding to them never waits for the GPU."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...._ops import updates
+from ._rows import Params, State, require_entries
+
+
+def _screen_gradients(strategy: Any, info: dict[str, Any]) -> Tensor:
+    key, absgrad = strategy.key_for_gradient, strategy.absgrad
+    grads = getattr(info[key], "absgrad" if absgrad else "grad", None)
+    if grads is None:
+        needs = "rasterization(absgrad=True)" if absgrad else "step_pre_backward"
+        raise ValueError(f"info: {key} has no gradient; it needs {needs}, then backward")
+    return grads.detach().float()
+
+
+def update_state(
+    self: Any, params: Params, state: State, info: dict[str, Any], packed: bool = False
+) -> None:
+    """Adds a step's views to `state`. It is a method of our strategy, and of an installed one."""
+    require_entries("params", params, "means")
+    require_entries("state", state, "grad2d", "count")
+    require_entries("info", info, self.key_for_gradient, "radii", "width", "height", "n_cameras")
+    grads, radii, count = _screen_gradients(self, info), info["radii"], params["means"].shape[0]
+    if bool(packed) != (info.get("gaussian_ids") is not None):
+        raise ValueError(f"packed: expected {not packed}, as it was given to rasterization")
+    if not packed and grads.shape[-2] != count:
+        raise ValueError(f"info: it is of {grads.shape[-2]} Gaussians, and params has {count}")
+    if radii.dim() < grads.dim():  # gsplat 1.4 has one radius
+        radii = torch.stack([radii, radii], -1)
+
+    # One row for each pair of a camera and a Gaussian.
+    pairs, width, height = grads.numel() // 2, info["width"], info["height"]
+    seen = grads.new_zeros(pairs, 2)
+    updates.tally(
+        seen,
+        grad_means2d=grads.reshape(-1, 2),
+        radii=radii.reshape(-1, 2).int(),
+        width=width,
+        height=height,
+    )
+    lengths, views = seen.unbind(1)
+    keeps_radii = self.refine_scale2d_stop_iter > 0
+    for key in ["grad2d", "count"] + (["radii"] if keeps_radii else []):
+        if state.get(key) is None:
+            state[key] = seen.new_zeros(count)
+
+    cameras = info["n_cameras"]  # the loss is a mean over them, and the threshold is for one
+    if not packed and pairs == count and not keeps_radii:  # the usual step needs no indices
+        state["grad2d"].add_(lengths, alpha=cameras)
+        state["count"].add_(views)
+        return
+    rows = (
+        info["gaussian_ids"] if packed else torch.arange(pairs, device=seen.device) % max(count, 1)
+    )
+    state["grad2d"].index_add_(0, rows, lengths, alpha=cameras)
+    state["count"].index_add_(0, rows, views)
+    if keeps_radii:
+        widest = radii.amax(-1).flatten().float() / max(width, height)
+        state["radii"].scatter_reduce_(0, rows, widest, "amax")
