@@ -56,6 +56,15 @@ def test_projection_is_the_first_order_image(model, lens, make_world, device):
     assert_all_near(with_gradients(ours, tensors), expected, 1e-4)
 
 
+def test_the_fisheye_keeps_gsplats_guard_behind_the_camera(device):
+    means, identity = torch.tensor([[[0, 3e-4, -1]]], device=device), torch.eye(3, device=device)
+    _, covariance = gsplat.proj(means, identity[None, None], identity[None], 9, 9, "fisheye")
+    # The exact scale along x is the tangential one. The guard mixes the radial one in.
+    share, radial, tangential = 1e-7 / (9e-8 + 1e-7), -1, (torch.pi - 3e-4) / (3e-4 + 1e-7)
+    scale = share * radial + (1 - share) * tangential
+    assert covariance[0, 0, 0, 0].item() == pytest.approx(scale**2, rel=1e-5)
+
+
 @pytest.mark.parametrize("count", [1, 7, 16])
 def test_the_harmonics_themselves(count, device):
     directions = torch.nn.functional.normalize(torch.randn(2, 5, 3, device=device), dim=2)

@@ -63,11 +63,13 @@ def test_the_statistics_of_one_camera(device):
     params, optimizers = model(device, [0.3] * 3, [0.5] * 3)
     strategy = DefaultStrategy()
     state = strategy.initialize_state()
-    for radii in ([1, 0, 2], [1, 0, 0]):
+    for step, radii in enumerate([[1, 0, 2], [1, 0, 0], [1, 0, 0]]):
+        if step == 2:  # a program may replace a sum, as a refinement does
+            state["count"] = state["count"] + 10
         info = screen(device, [1.0, 2.0, 3.0], radii)
-        strategy.step_post_backward(params, optimizers, state, 1, info)
-    assert_near(state["grad2d"], torch.tensor([2.0, 0, 3]))
-    assert state["count"].tolist() == [2, 0, 1]
+        strategy.step_post_backward(params, optimizers, state, step, info)
+    assert_near(state["grad2d"], torch.tensor([3.0, 0, 3]))
+    assert state["count"].tolist() == [13, 10, 11]
 
 
 @pytest.mark.parametrize(("packed", "absgrad"), [(False, False), (False, True), (True, False)])

@@ -8,17 +8,18 @@
 namespace kernelyard::splats {
 
 inline void visible_adam(const Call& call, const Tensor& values, const Tensor& first_moments,
-                         const Tensor& second_moments, const Tensor& grads, const Tensor& visible,
+                         const Tensor& second_moments, const Tensor& grads, Tensor visible,
                          float rate, double first_beta, double second_beta, float epsilon) {
   Batch shape;
   VisibleAdam job{};
-  job.values = call.get<float>(values, "values", shape, {});
+  job.values = call.get<float>(values, "param", shape, {});
   job.first_moments = call.get<float>(first_moments, "exp_avg", shape, {});
   job.second_moments = call.get<float>(second_moments, "exp_avg_sq", shape, {});
-  job.grads = call.get<float>(grads, "grads", shape, {});
-  if (!shape.ndim) fail("values: expected shape [N, ...], got []");
+  job.grads = call.get<float>(grads, "param_grad", shape, {});
+  if (!shape.ndim) fail("param: expected shape [N, ...], got []");
   job.rows = shape.shape[0];
-  job.visible = call.get<uint8_t>(visible, "visible", {job.rows});
+  if (visible.dtype.code == kDLBool) visible.dtype.code = kDLUInt;
+  job.visible = call.get<uint8_t>(visible, "valid", {job.rows});
   if (!shape.size()) return;
   job.row_values = shape.size() / job.rows;
   job.rate = rate, job.epsilon = epsilon;

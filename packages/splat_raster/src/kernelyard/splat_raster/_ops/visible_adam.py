@@ -12,13 +12,13 @@ _ALIGNMENT = 16  # kAlignment in tensor.h
 
 
 def suits(group: AdamGroup) -> bool:
-    """Whether the kernel can change these tensors where they lie."""
-    return group.values.is_cuda and all(
-        tensor.dtype == torch.float32
-        and tensor.is_contiguous()
-        and not tensor.data_ptr() % _ALIGNMENT
-        for tensor in group[:3]
-    )
+    """Whether these are float32 tensors of a GPU, which the kernel can change where they lie."""
+    for tensor in group[:4]:
+        if not (isinstance(tensor, Tensor) and tensor.is_cuda and tensor.dtype is torch.float32):
+            return False
+        if tensor.is_sparse or not tensor.is_contiguous() or tensor.data_ptr() % _ALIGNMENT:
+            return False
+    return True
 
 
 def step(group: AdamGroup, visible: Tensor, betas: Sequence[float], eps: float) -> None:
@@ -26,8 +26,7 @@ def step(group: AdamGroup, visible: Tensor, betas: Sequence[float], eps: float) 
     values, first_moment, second_moment, grad, rate = group
     first_beta, second_beta = betas
     _C.visible_adam(
-        values, first_moment, second_moment, grad, visible.view(torch.uint8), rate,
-        first_beta, second_beta, eps,
-    )  # fmt: skip
+        values, first_moment, second_moment, grad, visible, rate, first_beta, second_beta, eps
+    )
     # Autograd then notices if a graph that saved the old values is still differentiated.
     torch.autograd.graph.increment_version(values)

@@ -16,6 +16,8 @@ _LATE_STEP = 10**9  # the originals have no bias correction, and by this step it
 
 def as_mask(name: str, visibility: Tensor) -> Tensor:
     """Booleans [N], from a mask [N] or [N, 1] of any dtype."""
+    if isinstance(visibility, Tensor) and visibility.dtype is torch.bool and visibility.dim() == 1:
+        return visibility
     require_tensors(**{name: visibility})
     if not visibility.dim() or visibility.numel() != visibility.shape[0]:
         raise ValueError(f"{name}: expected shape [N], got {list(visibility.shape)}")
@@ -82,5 +84,6 @@ def step_visible(optimizer: torch.optim.Adam, visibility: Tensor) -> None:
             state["exp_avg"] = torch.zeros_like(parameter)
             state["exp_avg_sq"] = torch.zeros_like(parameter)
         moments = state["exp_avg"], state["exp_avg_sq"]
-        tensors = updates.AdamGroup(parameter, *moments, parameter.grad.to_dense(), group["lr"])
+        grad = parameter.grad.to_dense() if parameter.grad.is_sparse else parameter.grad
+        tensors = updates.AdamGroup(parameter, *moments, grad, group["lr"])
         update_rows(tensors, mask, group["betas"], group["eps"])

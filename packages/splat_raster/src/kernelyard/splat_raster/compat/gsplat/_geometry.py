@@ -73,6 +73,22 @@ def world_to_cam(means: Tensor, covars: Tensor, viewmats: Tensor) -> tuple[Tenso
     return local_means, _product(_product(rotations, covars[..., None, :, :, :]), rotations.mT)
 
 
+def _guarded_fisheye(local: Tensor) -> tuple[Tensor, Tensor]:
+    """The fisheye with gsplat's guards against 0 / 0, which show near the axis behind the camera."""
+    sideways, depth = local[:, :2], local[:, 2:]
+    from_axis = torch.linalg.vector_norm(sideways, dim=1, keepdim=True) + _FISHEYE_GUARD
+    squares = sideways[:, :, None] * sideways[:, None]
+    squares = squares + local.new_tensor([[_FISHEYE_GUARD, 0], [0, 0]])
+    spread = squares.diagonal(dim1=1, dim2=2).sum(1, keepdim=True)
+    # A step away from the axis and a step around it are each scaled by a factor of their own.
+    outwards, identity = squares / spread[..., None], local.new_tensor([[1, 0], [0, 1]])
+    radial = depth / (spread + depth**2)
+    tangential = from_axis.atan2(depth) / from_axis
+    across = radial[..., None] * outwards + tangential[..., None] * (identity - outwards)
+    along = -sideways / (spread + depth**2)
+    return tangential * sideways, torch.cat([across, along[..., None]], 2)
+
+
 def proj(
     means: Tensor,
     covars: Tensor,
@@ -96,13 +112,9 @@ def proj(
 
     def through_one_camera(local: Tensor, intrinsics: Tensor) -> tuple[Tensor, Tensor]:
         unread_pose = intrinsics
-        points, jacobians = _lens(
-            local, Cameras(unread_pose, intrinsics, width, height, camera_model)
-        )
-        if camera_model == "fisheye":
-            # gsplat adds a guard to the distance from the axis, which shows behind the camera.
-            from_axis = local[:, :2].detach().norm(dim=1, keepdim=True)
-            points = points - points.detach() * _FISHEYE_GUARD / (from_axis + _FISHEYE_GUARD)
+        camera = Cameras(unread_pose, intrinsics, width, height, camera_model)
+        is_fisheye = camera_model == "fisheye"
+        points, jacobians = _guarded_fisheye(local) if is_fisheye else _lens(local, camera)
         focal = intrinsics.diagonal()[:2]
         return points * focal + intrinsics[:2, 2], focal[:, None] * jacobians
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._ops import visible_adam
 from ..._ops.updates import AdamGroup
 from ..._runtime import (
     as_number,
@@ -47,6 +48,11 @@ def adam(
     eps: float,
 ) -> None:
     """The step of `SelectiveAdam` for one tensor, in place. With no `valid`, it takes all rows."""
+    group = AdamGroup(param, exp_avg, exp_avg_sq, param_grad, as_number("lr", lr))
+    betas, eps = (as_number("b1", b1), as_number("b2", b2)), as_number("eps", eps)
+    if valid is not None and visible_adam.suits(group):  # its binding makes the checks below
+        visible_adam.step(group, as_mask("valid", valid), betas, eps)
+        return
     require_tensors(param=param)
     others = {"param_grad": param_grad, "exp_avg": exp_avg, "exp_avg_sq": exp_avg_sq}
     for name, tensor in others.items():
@@ -57,5 +63,4 @@ def adam(
     count = param.shape[0]
     mask = param.new_ones(count, dtype=torch.bool) if valid is None else as_mask("valid", valid)
     require_shape("valid", mask, count)
-    group = AdamGroup(param, exp_avg, exp_avg_sq, param_grad, as_number("lr", lr))
-    update_rows(group, mask, (as_number("b1", b1), as_number("b2", b2)), as_number("eps", eps))
+    update_rows(group, mask, betas, eps)

@@ -1,7 +1,6 @@
 """gsplat's whole renderer."""
 
 import enum
-import functools
 import math
 from typing import Any
 
@@ -64,9 +63,12 @@ def _meta(splats: Splats, means2d: Tensor, visible: Visible | None, tile: int) -
             whole = visible.take(splats.packed) if visible else splats.packed
             return whole[..., which].contiguous()
 
-    @functools.cache
+    built: dict[str, Tensor] = {}
+
     def lists() -> dict[str, Tensor]:
-        tiles_per_gauss, isect_ids, flatten_ids = isect_tiles(
+        if built:
+            return built
+        built["tiles_per_gauss"], built["isect_ids"], built["flatten_ids"] = isect_tiles(
             means2d,
             radii,
             packed_part(PACKED_DEPTH),
@@ -77,11 +79,7 @@ def _meta(splats: Splats, means2d: Tensor, visible: Visible | None, tile: int) -
             n_images=math.prod(images),
             image_ids=visible.batch_ids * images[-1] + visible.camera_ids if visible else None,
         )
-        return {
-            "tiles_per_gauss": tiles_per_gauss,
-            "isect_ids": isect_ids,
-            "flatten_ids": flatten_ids,
-        }
+        return built
 
     def offsets() -> Tensor:
         flat = isect_offset_encode(lists()["isect_ids"], math.prod(images), columns, rows)
