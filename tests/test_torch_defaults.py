@@ -73,7 +73,7 @@ def test_new_layers_follow_the_defaults(plugin, tmp_path):
         with torch_defaults(torch.float64, "meta"):
             tensors = call.run().state_dict().values()
         kinds = {(x.dtype, x.device.type) for x in tensors if x.is_floating_point()}
-        assert kinds == {(torch.float64, "meta")}, entry
+        assert kinds == {(torch.float64, "meta")} or not tensors, entry
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])

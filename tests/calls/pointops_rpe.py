@@ -1,5 +1,5 @@
 import torch
-from tests.calls import pointops_rpe_v3
+from tests.calls import pointops_rpe_pointcept, pointops_rpe_v3
 
 from kernelyard.pointops_rpe import PairPlan, StratifiedTransformer, WindowAttention, compat, knn
 
@@ -79,6 +79,8 @@ def for_geometry(name):
 
 
 def arguments(name, folder):
+    if pointops_rpe_pointcept.serves(name):
+        return pointops_rpe_pointcept.arguments(name)
     if pointops_rpe_v3.serves(name):
         return pointops_rpe_v3.arguments(name)
     layer = compat.WindowAttention if name.startswith("compat") else WindowAttention

@@ -1,4 +1,5 @@
-// Adam on the visible rows. A thread owns one value, so a hidden row costs only its byte of the mask.
+// Adam on the visible rows. A thread owns one value, so a hidden row costs only its byte of the
+// mask.
 #include "kernelyard/cuda.cuh"
 #include "visible_adam.h"
 

@@ -74,7 +74,7 @@ def world_to_cam(means: Tensor, covars: Tensor, viewmats: Tensor) -> tuple[Tenso
 
 
 def _guarded_fisheye(local: Tensor) -> tuple[Tensor, Tensor]:
-    """The fisheye with gsplat's guards against 0 / 0, which show near the axis behind the camera."""
+    """The fisheye with gsplat's guards against 0 / 0. They show straight behind the camera."""
     sideways, depth = local[:, :2], local[:, 2:]
     from_axis = torch.linalg.vector_norm(sideways, dim=1, keepdim=True) + _FISHEYE_GUARD
     squares = sideways[:, :, None] * sideways[:, None]
