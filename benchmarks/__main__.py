@@ -18,7 +18,7 @@ JOBS = {
         *("fox", "banana", "half", "qualities", "untidy", "loading"),
         *("inference", "viewer", "watching", "sog"),
     ],
-    "pointops_rpe": ["training"],
+    "pointops_rpe": ["training", "survey", "labelling"],
     "fastblend": ["matcher", "modes", "files", "encoder", "cpu", "memory"],
     "addernet": [],
 }

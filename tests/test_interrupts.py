@@ -73,6 +73,6 @@ def test_ctrl_c(name, tmp_path):
         finally:
             program.kill()
     assert "stopped" in line
-    assert len(notes) == (name == "poses")
+    assert len(notes) == {"poses": 1, "lidar": 2}.get(name, 0)  # each tile lacks a CRS
     assert program.returncode == 130
     assert [file.name for file in out.iterdir()] == ["a.checkpoint"] * (name == "train")

@@ -28,6 +28,18 @@ def test_labels_a_held_out_tile(tmp_path):
     assert {f.name for f in tmp_path.iterdir()} == {known.name, test.name, "out.laz", "out.png"}
 
 
+def test_an_unclassified_tile_is_labelled_and_drawn_but_not_scored(tmp_path):
+    known, test = survey(tmp_path / "known.las", 0), survey(tmp_path / "test.las", 1)
+    raw = laspy.read(test)
+    raw.classification[:] = 0
+    raw.write(test)
+    result = example(known, "--test", test, "-o", tmp_path / "out.las", "--steps", 1, "--voxel", 1)
+    assert "not scored" in result.stdout
+    assert "IoU" not in result.stdout
+    assert set(laspy.read(tmp_path / "out.las").classification) <= {2, 6}
+    assert (tmp_path / "out.png").exists()
+
+
 @pytest.mark.parametrize("suffix", [".las", ".laz"])
 def test_a_cut_off_file_gets_one_line(tmp_path, suffix):
     known, test = survey(tmp_path / "known.las", 0), survey(tmp_path / f"test{suffix}", 1)

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from kernelyard.splat_raster import evaluate, load, render
-from kernelyard_testing import ROOT, assert_near, captures, inputs
+from kernelyard_testing import ROOT, assert_near, captures, inputs, surveys
 from kernelyard_testing.processes import run
 
 pytestmark = pytest.mark.unsanitized
@@ -106,6 +106,19 @@ def test_the_point_cloud_example(both, tmp_path):
     alone, shared = (pytest.importorskip("laspy").read(file).classification for file in outputs)
     assert set(np.unique(shared)) == {2, 6}
     assert np.mean(np.equal(alone, shared)) >= 0.999
+
+
+@pytest.mark.filterwarnings("ignore:.*it lacks")
+def test_tiles_are_shared_out_for_labelling_and_scoring(launch, tmp_path):
+    surveys.require_extra()
+    tiles = [surveys.save(surveys.town(n, 5 + n), tmp_path / f"{n}.laz") for n in range(1, 4)]
+    surveys.town_model().save(model := tmp_path / "a.model")
+    launch(2, "kernelyard.pointops_rpe", "label", model, *tiles, "-o", shared := tmp_path / "out")
+    for tile in tiles:
+        alone = surveys.labelled(tile)
+        assert pytest.importorskip("laspy").read(shared / tile.name).points == alone.points
+    said = launch(2, "kernelyard.pointops_rpe", "eval", model, shared, "-o", tmp_path / "a.png")
+    assert said.count(f"mIoU 1.000, accuracy 1.000, on {5 * (6**2 + 7**2 + 8**2)} points") == 1
 
 
 def test_a_refusal_stops_both_processes(launch, tmp_path):

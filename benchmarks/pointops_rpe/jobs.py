@@ -11,6 +11,7 @@ from torch import Tensor
 from kernelyard.pointops_rpe import StratifiedTransformer
 
 from ..harness import Row, Table, default_device
+from .survey import labelling_table, scores_table
 from .workloads import Tile, survey_tiles
 
 HELD_OUT_TILE = 3
@@ -54,4 +55,4 @@ def training_table() -> Iterator[Row]:
 
 
 def tables(options: argparse.Namespace) -> dict[str, Table]:
-    return {"training": training_table}
+    return {"training": training_table, "survey": scores_table, "labelling": labelling_table}

@@ -20,9 +20,11 @@ _LEFT_OUT = (
     "resnet18",  # these two are slow to make, and hand their arguments on as resnet20 does
     "resnet50",
 )
+_LIDAR = ("Model.load", "Model.save", "Scores.as_dict", "check", "evaluate", "label", "train")
 _NEEDS = {
     "fastblend.compat.interpolate_video": ["av"],
     "fastblend.compat.smooth_video": ["av"],
+    **{f"pointops_rpe.lidar.{name}": ["laspy", "pyproj"] for name in _LIDAR},
     "splat_raster.load_capture": ["pycolmap"],
 }
 _UNPINNED = [

@@ -2,6 +2,7 @@ import torch
 from tests.calls import pointops_rpe_pointcept, pointops_rpe_v3
 
 from kernelyard.pointops_rpe import PairPlan, StratifiedTransformer, WindowAttention, compat, knn
+from kernelyard_testing import surveys
 
 POINTS, HEADS, HEAD_SIZE, CHANNELS, NEIGHBOURS, ROWS = 6, 2, 2, 4, 3, 8
 PAIRS = 2 * POINTS
@@ -78,11 +79,27 @@ def for_geometry(name):
     return known
 
 
+def for_surveys(name, folder):
+    from kernelyard.pointops_rpe import lidar
+
+    tiles = [surveys.save(surveys.town(side=3), folder / "tile.las")]
+    model = lidar.train(tiles, steps=1, batch=1, device="cpu")
+    model.save(folder / "survey.model")
+    return {
+        **{"tiles": tiles, "model": model, "steps": 1, "batch": 1, "device": "cpu"},
+        **{"path": folder / "survey.model", "output": folder / "labelled.las"},
+        "Model": lambda: model,
+        "Scores": lambda: lidar.evaluate(model, tiles, device="cpu"),
+    }
+
+
 def arguments(name, folder):
     if pointops_rpe_pointcept.serves(name):
         return pointops_rpe_pointcept.arguments(name)
     if pointops_rpe_v3.serves(name):
         return pointops_rpe_v3.arguments(name)
+    if name.startswith("lidar."):
+        return for_surveys(name, folder)
     layer = compat.WindowAttention if name.startswith("compat") else WindowAttention
     return {
         **for_attention(name),

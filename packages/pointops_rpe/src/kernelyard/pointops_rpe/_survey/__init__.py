@@ -1,0 +1,1 @@
+"""Learning the classes of a LiDAR survey, and labelling and scoring its tiles."""
