@@ -2,6 +2,7 @@
 #include "bindings/blending.h"
 #include "bindings/inference.h"
 #include "bindings/projection.h"
+#include "bindings/step.h"
 #include "bindings/training.h"
 #include "bindings/visible_adam.h"
 
@@ -21,9 +22,13 @@ PYBIND11_MODULE(_C, module) {
   define_kernel(module, "infer", infer);
   define_kernel(module, "image_loss", image_loss);
   define_kernel(module, "adam", adam);
+  define_kernel(module, "penalise", penalise);
   define_kernel(module, "tally", tally);
+  define_kernel(module, "copy_rows", copy_rows);
   define_kernel(module, "jitter", jitter);
   define_kernel(module, "visible_adam", visible_adam);
+  define_kernel(module, "view_gradients", view_gradients);
+  define_kernel(module, "view_step", view_step);
 }
 
 }  // namespace kernelyard::splats

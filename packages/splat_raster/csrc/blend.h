@@ -24,7 +24,7 @@ struct Composite {
   I count;
   V color[kWidth];
 
-  KY_INLINE auto open() const { return transmittance > 0; }
+  KY_INLINE auto open(float covered = 0) const { return transmittance > covered; }
 
   // `alpha` is 2^power, and `position` the entry's place in its list, counted from 1.
   template <bool kPlain>

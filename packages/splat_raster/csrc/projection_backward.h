@@ -100,20 +100,22 @@ struct ProjectBackward {
     sum.mean += line, camera.position += line * -1;
   }
 
-  // `gaussian` is read only if some camera has seen it; otherwise it may hold anything.
-  KY_INLINE void write(int64_t number, bool seen, const Gaussian& gaussian, Gaussian sum) const {
+  // Writes the gradients of Gaussian `number` to a row of `to`. `gaussian` is read only if some
+  // camera has seen it; otherwise it may hold anything.
+  KY_INLINE void write(int64_t number, bool seen, const Gaussian& gaussian, Gaussian sum,
+                       const Parameters& to, int64_t row) const {
     const Rules& rules = stage.rules;
-    if (grads.means) sum.mean.put(grads.means + 3 * number);
+    if (to.means) sum.mean.put(to.means + 3 * row);
     if (seen && rules.logit_opacity) sum.opacity *= gaussian.opacity * (1 - gaussian.opacity);
-    if (grads.opacities) grads.opacities[number] = sum.opacity;
-    if (grads.covariances.data) {
+    if (to.opacities) to.opacities[row] = sum.opacity;
+    if (to.covariances.data) {
       const auto [xx, xy, xz, yy, yz, zz] = sum.covariance;
       const float upper[] = {xx, 2 * xy, 2 * xz, yy, 2 * yz, zz};
-      float* row = grads.covariances[number];
-      if (grads.covariances.stride == 9) row[3] = row[6] = row[7] = 0;
-      for (int i = 0; i < 6; ++i) row[grads.triangle(i)] = upper[i];
+      float* entries = to.covariances[row];
+      if (to.covariances.stride == 9) entries[3] = entries[6] = entries[7] = 0;
+      for (int i = 0; i < 6; ++i) entries[to.triangle(i)] = upper[i];
     }
-    if (!grads.quats && !grads.scales) return;
+    if (!to.quats && !to.scales) return;
     Ellipsoid grad{};
     if (seen) {
       const Ellipsoid shape = stage.ellipsoid(number);
@@ -122,8 +124,8 @@ struct ProjectBackward {
           rules.log_scales ? grad.scales * shape.scales : grad.scales * rules.scale_factor;
     }
     const auto [w, v] = grad.rotation;
-    if (grads.quats) reinterpret_cast<Quad*>(grads.quats)[number] = {{w, v.x, v.y, v.z}};
-    if (grads.scales) grad.scales.put(grads.scales + 3 * number);
+    if (to.quats) reinterpret_cast<Quad*>(to.quats)[row] = {{w, v.x, v.y, v.z}};
+    if (to.scales) grad.scales.put(to.scales + 3 * row);
   }
 
   KY_INLINE void write(int image, int run, const CameraGradient& camera) const {

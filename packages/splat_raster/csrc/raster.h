@@ -113,6 +113,16 @@ struct Scene {
   }
 };
 
+// What a GPU's forward pass can leave for the backward one. cuda/stretches.cuh explains it.
+struct Stretch;
+struct Stretches {
+  Stretch* spans;  // [slots]; null if there are none
+  Quad* pixels;    // [slots, 64]: the colour so far and the transmittance, where a stretch ends
+  int* further;    // how many slots are in use, beside the first `firsts`
+  int firsts, slots, visits;
+  const float* image;
+};
+
 // A patch whose list is broken comes out as NaN, and passes no gradient.
 struct Rasterize {
   Scene scene;
@@ -120,6 +130,9 @@ struct Rasterize {
   float* alphas;         // [pixels]
   float* transmittance;  // [pixels]; 1 - alpha would have lost the digits that the gradient needs
   int* counts;           // [pixels]: how much of the list lies up to the last entry blended
+  // Blending may leave a block of pixels once none of them has more transmittance than this.
+  float covered = 0;
+  Stretches* stretches = nullptr;  // on the host; if it is given, a GPU may fill it in
 
   template <int kWidth>
   KY_INLINE void write(const Patch& patch, int64_t pixel, int first_channel,
@@ -147,6 +160,7 @@ struct RasterizeBackward {
   Splats grads;
   float* absgrad;  // [gaussians, 2], or null
   bool repeatable;
+  Stretches stretches{};
 
   template <int kWidth>
   KY_INLINE Unblend<float, int, kWidth> read(const Patch& patch, int64_t pixel,

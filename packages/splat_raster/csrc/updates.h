@@ -1,31 +1,71 @@
-// What a training step changes in place. Each job is `count` independent calls of its operator().
+// What a training step changes in place. All but Adam are jobs of pointwise.h.
 #pragma once
 
 #include "geometry.h"
 #include "kernelyard/backend.h"
+#include "splat.h"
 
 namespace kernelyard::splats {
 
-// One tensor's step of Adam, with betas of 0.9 and 0.999.
+// A step of Adam, with betas of 0.9 and 0.999.
+struct AdamRule {
+  float rate, epsilon;  // with the bias corrections folded in
+  bool lazy;            // whether a value with a gradient of zero stands still, with its moments
+
+  KY_INLINE void operator()(float grad, float& value, float& mean, float& square) const {
+    const bool rests = lazy & (grad == 0);
+    mean = (rests ? 1.f : 0.9f) * mean + 0.1f * grad;
+    square = (rests ? 1.f : 0.999f) * square + 0.001f * grad * grad;
+#ifdef __CUDA_ARCH__
+    // An exact root and quotient would take more instructions than all the rest of a descent.
+    value -= (rests ? 0.f : rate) * mean * reciprocal(quick_sqrt(square) + epsilon);
+#else
+    value -= (rests ? 0.f : rate) * mean / (sqrtf(square) + epsilon);
+#endif
+  }
+};
+
 struct AdamTensor {
   int64_t count;
   float* __restrict__ values;
   float* __restrict__ first_moments;
   float* __restrict__ second_moments;
   const float* __restrict__ grads;
-  float rate, epsilon;  // with the bias corrections folded in
+  AdamRule rule;
 
   KY_INLINE void operator()(int64_t i) const {
-    const float grad = grads[i], mean = 0.9f * first_moments[i] + 0.1f * grad;
-    const float square = 0.999f * second_moments[i] + 0.001f * grad * grad;
-    values[i] -= rate * mean / (sqrtf(square) + epsilon);
-    first_moments[i] = mean, second_moments[i] = square;
+    rule(grads[i], values[i], first_moments[i], second_moments[i]);
   }
 };
 
 struct Adam {
   static constexpr int kMaxTensors = 6;
   AdamTensor tensors[kMaxTensors];
+};
+
+// The weights with which each opacity and each scale is added to the loss.
+struct Penalties {
+  float opacity, scale;
+
+  // The gradients of a logit and of a logarithm.
+  KY_INLINE float of_opacity(float logit) const {
+    return opacity ? opacity * sigmoid(logit) * (1 - sigmoid(logit)) : 0;
+  }
+  KY_INLINE float of_scale(float logarithm) const { return scale ? scale * expf(logarithm) : 0; }
+};
+
+struct Penalise {
+  int64_t count;
+  Penalties penalties;
+  const float *logits, *log_scales;
+  float *grad_logits, *grad_log_scales;
+
+  KY_INLINE void operator()(int64_t i) const {
+    grad_logits[i] += penalties.of_opacity(logits[i]);
+    for (int64_t j = 3 * i; j < 3 * i + 3; ++j) {
+      grad_log_scales[j] += penalties.of_scale(log_scales[j]);
+    }
+  }
 };
 
 // Densification's statistic. For each Gaussian that a view sees, it adds the length of the gradient
@@ -41,6 +81,19 @@ struct Tally {
     if (radii[2 * i] <= 0) return;
     const float x = grad_means2d[2 * i] * half_width, y = grad_means2d[2 * i + 1] * half_height;
     totals[2 * i] += sqrtf(x * x + y * y), totals[2 * i + 1] += 1;
+  }
+};
+
+// Copies chosen rows of a table. Where a row's number is out of range, the copy is zeros.
+struct CopyRows {
+  int64_t count, width, source_rows;
+  const int64_t* rows;
+  const float* source;
+  float* copies;
+
+  KY_INLINE void operator()(int64_t i) const {
+    const int64_t place = i / width, row = rows[place];
+    copies[i] = row >= 0 && row < source_rows ? source[i + (row - place) * width] : 0;
   }
 };
 
@@ -67,13 +120,5 @@ struct Jitter {
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const Adam& job);
 void run(const Cuda& cuda, const Adam& job);
-
-template <Isa kIsa>
-void run(const Cpu<kIsa>& cpu, const Tally& job);
-void run(const Cuda& cuda, const Tally& job);
-
-template <Isa kIsa>
-void run(const Cpu<kIsa>& cpu, const Jitter& job);
-void run(const Cuda& cuda, const Jitter& job);
 
 }  // namespace kernelyard::splats

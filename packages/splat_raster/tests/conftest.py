@@ -15,6 +15,13 @@ def backend(request, monkeypatch):
     yield from use_backend(request.param.removesuffix("-atomics"), monkeypatch)
 
 
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 def _make_scene(count=60, width=37, height=21, channels=3, spread=4.0, device="cpu"):
     """Random Gaussians in and around an image, some of them faint and some opaque, with lists."""
     means = (torch.rand(count, 2) * 1.4 - 0.2) * torch.tensor([width, height])

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from kernelyard.splat_raster import Cameras, Capture, Recipe, Trainer, View, evaluate, train
 from kernelyard.splat_raster._training.budgeted import Budgeted
 from kernelyard.splat_raster._training.cloud import Cloud, Fields
-from kernelyard_testing import assert_near, for_reference
+from kernelyard_testing import assert_near, for_reference, needs_gpu
 from kernelyard_testing.contract import torch_defaults
 
 
@@ -35,7 +35,12 @@ def adapt(strategy, step, cloud, *, pulls=None, blames=None):
     if pulls is not None:  # as if two views had seen each Gaussian
         tallies = torch.stack([2 * pulls, torch.full_like(pulls, 2)], 1)
         strategy.totals = torch.cat([tallies.flatten(), blames]).to(cloud.values.means.device)
-    strategy.adapt(step, cloud, 0, lambda device: torch.Generator(device).manual_seed(step))
+
+    def make_generator(device):
+        return torch.Generator(device).manual_seed(step)
+
+    strategy.plan(step, cloud, make_generator)
+    strategy.adapt(step, cloud, 0, make_generator)
 
 
 def test_a_gaussian_splits_along_its_longest_axis(device):
@@ -47,16 +52,29 @@ def test_a_gaussian_splits_along_its_longest_axis(device):
     adapt(strategy_for(steps=1000), 60, cloud, pulls=pulls, blames=blames)
 
     after = cloud.values.map(for_reference)
-    assert torch.equal(after.quats, before.quats[[0, 2, 3, 1, 1]])
-    assert torch.equal(after.means[:3], before.means[[0, 2, 3]])
+    assert torch.equal(after.quats, before.quats[[0, 1, 1, 2, 3]])
+    assert torch.equal(after.means[[0, 3, 4]], before.means[[0, 2, 3]])
     size, axis = before.scales[1].exp().max(0)
     axes = torch.from_numpy(Rotation.from_quat(before.quats[1].roll(-1).numpy()).as_matrix())
     offset = 1.35 * size * axes[:, axis]
-    assert_near(after.means[3:], before.means[1] + torch.stack([offset, -offset]))
+    assert_near(after.means[1:3], before.means[1] + torch.stack([offset, -offset]))
     factors = torch.where(torch.arange(3) == axis, 0.55, 0.893)
-    assert_near(after.scales[3:].exp(), (before.scales[1].exp() * factors).expand(2, 3))
-    assert_near(after.opacities[3:].sigmoid(), 0.6 * before.opacities[1].sigmoid().expand(2))
-    assert all(moment.scales[:, 0].tolist() == [1, 1, 1, 0, 0] for moment in cloud.moments)
+    assert_near(after.scales[1:3].exp(), (before.scales[1].exp() * factors).expand(2, 3))
+    assert_near(after.opacities[1:3].sigmoid(), 0.6 * before.opacities[1].sigmoid().expand(2))
+    assert all(moment.scales[:, 0].tolist() == [1, 0, 0, 1, 1] for moment in cloud.moments)
+
+
+@needs_gpu
+@pytest.mark.unsanitized
+def test_growth_does_not_wait_for_the_gpu(still_life):
+    trainer = Trainer(still_life, budgeted(steps=200, max_gaussians=500), device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for _ in range(110):  # with four refinements, a fading and three more degrees
+            trainer.step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(trainer.gaussians.means) > 300
 
 
 def test_candidates_are_drawn_in_proportion_to_blame(device):
@@ -65,9 +83,8 @@ def test_candidates_are_drawn_in_proportion_to_blame(device):
     strategy = strategy_for(first_count=20_000, steps=1000, max_gaussians=21_000)
     adapt(strategy, 680, cloud, pulls=torch.ones(20_000), blames=blames)
     assert len(cloud) == 21_000
-    assert (cloud.values.sh[-2000:, 0, 0] == 3).float().mean().item() == pytest.approx(
-        0.75, abs=0.06
-    )
+    halves = cloud.values.sh[cloud.moments[0].opacities == 0, 0, 0]
+    assert (halves == 3).float().mean().item() == pytest.approx(0.75, abs=0.06)
 
 
 def test_the_last_ten_views_share_out_the_blame(device, still_life):
@@ -78,8 +95,8 @@ def test_the_last_ten_views_share_out_the_blame(device, still_life):
             trainer.step()
         return trainer.state_dict()["strategy"]["totals"][-200:]
 
-    assert not blames_after(36).any()  # the refinement comes after the views of steps 36 to 40
-    blames = blames_after(37)
+    assert not blames_after(35).any()  # step 40 refines, by the views of steps 35 to 39
+    blames = blames_after(36)
     assert 2 * 160 < blames.sum() < 2 * 201  # a view gives those that it shows a mean of 1
     assert blames.max() > 5 * blames.median() / 2
 
@@ -140,13 +157,9 @@ def test_few_views_are_each_rendered_without_some_gaussians(device, still_life, 
 
 
 @pytest.mark.parametrize(("steps", "weight"), [(400, 0), (2000, 0.6 * (0.046 - 0.01))])
-def test_very_few_views_bring_a_penalty_on_opacity(device, steps, weight):
-    cloud, grads = random_cloud(9, device), {"opacities": torch.zeros(9, device=device)}
-    strategy_for(steps=steps).penalise(cloud, grads)
-    logits = for_reference(cloud.values.opacities).requires_grad_()
-    assert_near(
-        grads["opacities"], torch.autograd.grad(weight * logits.sigmoid().mean(), logits)[0]
-    )
+def test_very_few_views_bring_a_penalty_on_the_mean_opacity(steps, weight):
+    penalties = strategy_for(steps=steps).penalties(random_cloud(9, "cpu"))
+    assert penalties == pytest.approx((weight / 9, 0))
 
 
 def test_the_last_step_drops_the_dead():
@@ -159,6 +172,7 @@ def test_the_last_step_drops_the_dead():
 
 
 @pytest.mark.unsanitized
+@pytest.mark.usefixtures("deterministic")
 def test_it_learns_and_resumes_to_the_bit_with_every_option(device, still_life, tmp_path):
     options = {"exposure": True, "refine_poses": True, "antialiased": True}
     recipe = budgeted(steps=300, max_gaussians=240, batch=2, **options)

@@ -46,6 +46,7 @@ def occluded(view, number, brightness):
     return view._replace(image=view.image.where(mask[..., None], brightness), mask=mask)
 
 
+@pytest.mark.usefixtures("deterministic")
 @pytest.mark.parametrize("strategy", ["default", "mcmc", "budgeted"])
 def test_masked_pixels_make_no_difference(device, still_life, strategy):
     def trained(brightness):

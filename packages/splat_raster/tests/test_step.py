@@ -1,100 +1,174 @@
-"""One view's loss and gradients, against autograd on the float64 reference."""
+"""The compiled training step, against autograd on the float64 reference."""
 
 import pytest
 import torch
 
 from kernelyard.splat_raster import reference, render
-from kernelyard.splat_raster._training.cloud import Fields
-from kernelyard.splat_raster._training.gradients import Wanted, gradients
+from kernelyard.splat_raster._ops import step, updates
+from kernelyard.splat_raster._training.cloud import Cloud, Fields
+from kernelyard.splat_raster._training.lessons import gradients, lesson_of, photograph_of
 from kernelyard.splat_raster._training.sight import points_along, sight_of
-from kernelyard.splat_raster._training.targets import Target
 from kernelyard_testing import assert_all_near, assert_near, for_reference
 
+SHOWN, BACKDROP = (0.9, 0.2, 0.4), (0.1, 0.7, 0.5)
 
-def random_fields(count, device, rest=3):
-    shapes = (3,), (4,), (3,), (), (1, 3), (rest, 3)
+
+def random_fields(count, device, degree=1):
+    shapes = (3,), (4,), (3,), (), (1, 3), ((degree + 1) ** 2 - 1, 3)
     values = Fields(*(torch.randn(count, *shape).to(device) for shape in shapes))
     return values._replace(scales=0.3 * values.scales - 2)
 
 
-def random_target(view, device, extras):
+def haze(count, device):
+    """Faint Gaussians in one place, of which a pixel blends hundreds before it is covered."""
+    values = random_fields(count, device)
+    return values._replace(means=values.means / 5, opacities=values.opacities - 3)
+
+
+def random_view(view, device, extras=""):
     size = view.image.shape[:2]
-    view = view._replace(
+    return view._replace(
         camera=view.camera.to(device),
         alpha=torch.randint(1, 255, size).byte() if "alpha" in extras else None,
-        mask=torch.rand(size) < 0.7 if "mask" in extras else None,
+        mask=torch.rand(size) < 0.9 if "mask" in extras else None,
     )
-    return Target.of(view, torch.device(device), torch.rand(3).to(device))
+
+
+def lesson_about(values, view, *, shrink=1, dropout=0, seed=0, **options):
+    photograph = photograph_of(
+        view, values.means.device, background=SHOWN, backdrop=BACKDROP, shrink=shrink
+    )
+    return lesson_of(values, view, photograph, step.Options(0.2, dropout, seed), **options)
+
+
+def reference_target(view, shrink):
+    """The camera, the colours, the alphas or None, and the mask."""
+    height, width = (side // shrink for side in view.image.shape[:2])
+
+    def blocks(picture):
+        whole = picture[: height * shrink, : width * shrink].double()
+        return whole.reshape(height, shrink, width, shrink, -1)
+
+    intrinsics = for_reference(view.camera.Ks) / torch.tensor([[shrink], [shrink], [1]])
+    camera = view.camera._replace(Ks=intrinsics, width=width, height=height)
+    colors, alphas = blocks(view.image).mean((1, 3)) / 255, None
+    if view.alpha is not None:
+        alphas = blocks(view.alpha).mean((1, 3)) / 255
+        colors += (1 - alphas) * (torch.tensor(BACKDROP) - torch.tensor(SHOWN))
+    mask = torch.ones(1) if view.mask is None else blocks(view.mask).amin((1, 3))
+    return camera, colors, alphas, mask
 
 
 @pytest.mark.parametrize(
-    ("degree", "extras"),
-    [(0, ""), (1, ""), (1, "mask"), (1, "alpha"), (1, "mask alpha exposure antialiased")],
+    ("degree", "shrink", "extras"),
+    [
+        (0, 1, ""),
+        (1, 1, "mask"),
+        (2, 3, "alpha"),
+        (1, 1, "mask alpha exposure antialiased"),
+        (1, 3, "mask alpha haze"),
+    ],
 )
-def test_a_steps_gradients_are_autograds(device, still_life, degree, extras):
-    values = random_fields(50, device, 3 * degree)
-    target = random_target(still_life.train[0], device, extras)
+def test_a_steps_gradients_are_autograds(backend, still_life, degree, shrink, extras):
+    values = haze(900, backend) if "haze" in extras else random_fields(50, backend, degree)
+    view = random_view(still_life.train[0], backend, extras)
     log_gains, antialiased = 0.3 * torch.randn(3) * ("exposure" in extras), "antialiased" in extras
-    actual = gradients(
+    exposure = step.Exposure(log_gains.to(backend), torch.empty(4, device=backend))
+    lesson = lesson_about(
         values,
-        target,
-        degree=degree,
-        ssim_weight=0.2,
+        view,
+        shrink=shrink,
         antialiased=antialiased,
-        log_gains=log_gains.to(device) if "exposure" in extras else None,
-        wanted=Wanted(viewmat=True),
+        exposure=exposure if "exposure" in extras else None,
     )
+    grad_viewmat = torch.empty(4, 4, device=backend)
+    actual_loss, actual = gradients(lesson, values, grad_viewmat=grad_viewmat)
 
-    inputs = *values, target.camera.viewmats, log_gains
+    inputs = *values, view.camera.viewmats, log_gains
     *leaves, viewmat, log_gains = (for_reference(x).requires_grad_() for x in inputs)
-    camera = target.camera._replace(viewmats=viewmat, Ks=for_reference(target.camera.Ks))
+    camera, target, alphas, mask = reference_target(view, shrink)
+    camera = camera._replace(viewmats=viewmat)
     result = reference.render(Fields(*leaves).gaussians(), camera, antialiased=antialiased)
     colors = result.colors[..., :3] * log_gains.exp()  # the last channel is the depth
-    image = colors + (1 - result.alphas) * for_reference(target.background)
-    mask = torch.ones(1) if target.mask is None else for_reference(target.mask)
-    loss = reference.image_loss(image * mask, for_reference(target.image) * mask)
-    if target.alpha is not None:
-        loss = loss + 0.1 * ((result.alphas - for_reference(target.alpha)) * mask).abs().mean()
+    image = colors + (1 - result.alphas) * torch.tensor(BACKDROP)
+    loss = reference.image_loss(image * mask, target * mask)
+    if alphas is not None:
+        loss = loss + 0.1 * ((result.alphas - alphas) * mask).abs().mean()
     loss = loss / mask.mean()
-    *expected, of_gains = torch.autograd.grad(loss, [*leaves[: 5 + degree], viewmat, log_gains])
+    used = 6 if degree else 5
+    *expected, of_gains = torch.autograd.grad(loss, [*leaves[:used], viewmat, log_gains])
 
-    assert tuple(actual.fields) == Fields._fields[: 5 + degree]
-    assert_all_near([actual.loss, *actual.fields.values(), actual.viewmat], [loss, *expected], 2e-3)
+    assert_all_near([actual_loss, *actual[:used], grad_viewmat], [loss, *expected], 2e-3)
     if "exposure" in extras:
-        assert_near(actual.log_gains, of_gains, 2e-3)
+        assert_near(exposure.grad[:3], of_gains, 2e-3)
 
 
-def test_blame_is_the_error_under_each_gaussian(device, still_life):
-    values, target = random_fields(30, device), random_target(still_life.train[0], device, "mask")
-    actual = gradients(values, target, degree=1, ssim_weight=0.2, wanted=Wanted(blame=True))
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(("count", "degree"), [(1, 0), (45, 1), (700, 3), (130, 4)])
+def test_descending_is_adam_on_the_penalised_gradients(backend, still_life, count, degree, lazy):
+    values, view = random_fields(count, backend, degree), random_view(still_life.train[0], backend)
+    values.means[::3] *= 5  # so that some are out of sight
+    first = values.map(lambda x: 1e-4 * torch.randn_like(x))
+    second = values.map(lambda x: 1e-8 * (0.5 + torch.rand_like(x)))
+    lesson = lesson_about(values, view)
+    expected_loss, grads = gradients(lesson, values)
+
+    old, grads, means, squares = (x.map(for_reference) for x in (values, grads, first, second))
+    opacities = old.opacities.sigmoid()
+    grads.opacities.add_(2e-4 * opacities * (1 - opacities))
+    grads.scales.add_(1e-3 * old.scales.exp())
+    rates, expected = dict(zip(Fields._fields, [0.1, 0.2, 0.3, 0.4, 0.5, 0.6], strict=True)), []
+    for name, value, grad, mean, square in zip(rates, old, grads, means, squares, strict=True):
+        moves = ((grad != 0) | (not lazy or name != "sh_rest")).double()
+        mean, square = mean.lerp(grad, moves / 10), square.lerp(grad**2, moves / 1000)
+        stride = mean / (1 - 0.9**50) / (square / (1 - 0.999**50)).sqrt()
+        expected += [value - moves * rates[name] * stride, mean, square]
+
+    groups = Cloud(values, [first, second]).groups(rates, lazy_harmonics=lazy)
+    loss = step.descend(lesson, groups, updates.Penalties(opacity=2e-4, scale=1e-3), step=50)
+    actual = [tensor for group in groups for tensor in group[:3]]
+    assert_all_near([loss, *actual], [expected_loss, *expected], 1e-4)
+
+
+def test_blame_is_the_error_under_each_gaussian(backend, still_life):
+    values, view = random_fields(30, backend), random_view(still_life.train[0], backend, "mask")
+    values.means[0] = 99
+    totals = torch.ones(90, device=backend)
+    gradients(lesson_about(values, view, tallies=step.Tallies(totals, True, blame=True)), values)
+
     scene = values.gaussians()
-    image = render(scene, target.camera, background=target.background).colors
-    one_each = scene._replace(sh=None, sh_rest=None, colors=torch.eye(30, device=device))
-    weights = render(one_each, target.camera).colors
-    errors = ((image - target.image).abs() * target.mask).sum(2, keepdim=True)
-    assert_near(actual.blame, (weights * errors).sum((0, 1)), 1e-4)
+    image = render(scene, view.camera, background=torch.tensor(BACKDROP).to(backend)).colors
+    one_each = scene._replace(sh=None, sh_rest=None, colors=torch.eye(30, device=backend))
+    weights = for_reference(render(one_each, view.camera).colors)
+    _, target, _, mask = reference_target(view, 1)
+    errors = ((for_reference(image) - target).abs() * mask).sum(2, keepdim=True)
+    blames = (weights * errors).sum((0, 1))
+    assert_near(totals[60:], 1 + blames / blames[blames > 0].mean(), 1e-4)
 
 
-def test_a_shrunk_target_shows_what_its_camera_sees(device, still_life):
-    whole = random_target(still_life.train[0], device, "mask alpha")
-    small = whole.shrunk(3)
-
-    def blocks(picture):
-        return picture[:, :63].reshape(16, 3, 21, 3, -1)
-
-    assert (small.camera.width, small.camera.height) == (21, 16)
-    assert_near(small.image, blocks(whole.image).mean((1, 3)))
-    assert_near(small.alpha, blocks(whole.alpha).mean((1, 3)))
-    assert torch.equal(small.mask, blocks(whole.mask).amin((1, 3)))
-    points = still_life.points.to(device)
-    assert_near(3 * sight_of(points, small.camera).pixels, sight_of(points, whole.camera).pixels)
+def test_pulls_without_signs_are_no_smaller(backend, still_life):
+    values, view = haze(400, backend), random_view(still_life.train[0], backend)
+    signed, unsigned = torch.zeros(400, 2, device=backend), torch.zeros(1200, device=backend)
+    for tallies in step.Tallies(signed), step.Tallies(unsigned, absgrad=True):
+        gradients(lesson_about(values, view, tallies=tallies), values)
+    pulls, view_counts = unsigned[:800].view(400, 2).unbind(1)
+    assert torch.equal(view_counts, signed[:, 1])
+    assert (pulls >= 0.999 * signed[:, 0]).all()
+    assert pulls.sum() > 1.5 * signed[:, 0].sum() > 0
+    assert not unsigned[800:].any()
 
 
-def test_another_background_shows_where_alpha_is_low(still_life):
-    subject, alpha, old, new = torch.rand(4, 5, 3), torch.rand(4, 5, 1), *torch.rand(2, 3)
-    target = Target(still_life.train[0].camera, old.lerp(subject, alpha), old, alpha)
-    assert_near(target.over(new).image, new.lerp(subject, alpha))
-    assert target.over(new).background is new
+def test_a_step_refuses_what_does_not_fit(device, still_life):
+    values, view = random_fields(9, device), random_view(still_life.train[0], device)
+    with pytest.raises(ValueError, match="at least one image of 11x11"):
+        gradients(lesson_about(values, view, shrink=5), values)
+    tallies = step.Tallies(torch.zeros(18, device=device), absgrad=True)
+    with pytest.raises(ValueError, match="totals: expected shape"):
+        gradients(lesson_about(values, view, tallies=tallies), values)
+    rates = dict.fromkeys(Fields._fields, 1)
+    groups = Cloud(random_fields(8, device)).groups(rates, lazy_harmonics=False)
+    with pytest.raises(ValueError, match="rows: expected the six tensors"):
+        step.descend(lesson_about(values, view), groups, updates.Penalties(), step=1)
 
 
 @pytest.mark.parametrize("model", ["pinhole", "ortho", "fisheye"])

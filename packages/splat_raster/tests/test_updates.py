@@ -52,3 +52,10 @@ def test_jitter_moves_the_faint_along_their_covariances(backend):
         rate=50,
     )
     assert_near(means, expected)
+
+
+@pytest.mark.parametrize("row_shape", [(), (3,), (15, 3), (0, 3)])
+def test_copied_rows_are_zeros_where_there_is_no_such_row(backend, row_shape):
+    source, rows = torch.randn(40, *row_shape), torch.randint(-1, 41, [700])
+    expected = torch.cat([source, torch.zeros(1, *row_shape)])[rows]
+    assert torch.equal(updates.copied_rows(source.to(backend), rows.to(backend)).cpu(), expected)

@@ -116,6 +116,12 @@ struct StageOperands {
     return call.get<T>(tensor, name, images, {count, width});
   }
 
+  // The partial sums of the cameras' gradients.
+  float* camera_sums(const MaybeTensor& tensor) {
+    const int64_t runs = ceil_div(count.size, kCameraRun);
+    return call.get<float>(tensor, "grad_cameras", images, {runs, kCameraFloats});
+  }
+
  private:
   bool whole_covariances;
 };
@@ -139,12 +145,10 @@ inline void project_backward(const Call& call, const GaussianTensors& gaussians,
   for (size_t i = 0; i < grads.size(); ++i) {
     if (grads[i] && !gaussians[i]) fail("grads: a tensor that was not given has no gradient");
   }
-  const Shape partial_sums = {ceil_div(in.count.size, kCameraRun), kCameraFloats};
-  call.submit(ProjectBackward{
-      in.stage, in.per_view<int>(radii, "radii", 2),
-      in.per_view<float>(grad_means2d, "grad_means2d", 2),
-      in.per_view<float>(grad_splats, "grad_splats", kPackedFloats), in.parameters(grads),
-      call.get<float>(grad_cameras, "grad_cameras", in.images, partial_sums)});
+  call.submit(ProjectBackward{in.stage, in.per_view<int>(radii, "radii", 2),
+                              in.per_view<float>(grad_means2d, "grad_means2d", 2),
+                              in.per_view<float>(grad_splats, "grad_splats", kPackedFloats),
+                              in.parameters(grads), in.camera_sums(grad_cameras)});
 }
 
 inline Harmonics make_harmonics(const Call& call, const Tensor& directions, const Tensor& sh,

@@ -64,7 +64,9 @@ void unproject_run(const ProjectBackward& job, int set, int first, int count) {
     }
     if (job.grad_cameras) job.write(image, first / kCameraRun, camera);
   }
-  for (int i = 0; i < count; ++i) job.write(number + i, seen[i], gaussians[i], sums[i]);
+  for (int i = 0; i < count; ++i) {
+    job.write(number + i, seen[i], gaussians[i], sums[i], job.grads, number + i);
+  }
 }
 
 }  // namespace

@@ -7,8 +7,8 @@ namespace {
 
 // Blends the visits whose bits are set. Returns whether any of the block's pixels is still open.
 template <bool kPlain, int kWidth>
-bool blend_block(const Dialect dialect, const Visit<kWidth>* visits, uint64_t chosen, int block,
-                 Composite<Floats, Ints, kWidth>* stored) {
+bool blend_block(const Dialect dialect, float covered, const Visit<kWidth>* visits, uint64_t chosen,
+                 int block, Composite<Floats, Ints, kWidth>* stored) {
   Composite<Floats, Ints, kWidth> pixels[kBlockVectors];
   for (int i = 0; i < kBlockVectors; ++i) pixels[i] = stored[i];
   for (; chosen; chosen &= chosen - 1) {
@@ -20,7 +20,7 @@ bool blend_block(const Dialect dialect, const Visit<kWidth>* visits, uint64_t ch
   }
   unsigned open = 0;
   for (int i = 0; i < kBlockVectors; ++i)
-    stored[i] = pixels[i], open |= lane_bits(pixels[i].open());
+    stored[i] = pixels[i], open |= lane_bits(pixels[i].open(covered));
   return open;
 }
 
@@ -57,7 +57,8 @@ void blend_patch(const Rasterize job, int number, int first_channel) {
         chosen |= uint64_t(lane_bits((load(reached + i) & 1 << block) != 0)) << i;
       }
       const auto blend = chosen & odd ? blend_block<false, kWidth> : blend_block<true, kWidth>;
-      if (!blend(scene.dialect, visits, chosen, block, pixels + block * kBlockVectors)) {
+      if (!blend(scene.dialect, job.covered, visits, chosen, block,
+                 pixels + block * kBlockVectors)) {
         open ^= 1u << block;
       }
     }

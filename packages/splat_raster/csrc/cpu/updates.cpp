@@ -1,8 +1,7 @@
-// The updates of a training step. A task is a run of values, which the compiler vectorises.
-#include "updates.h"
-
+// The small jobs of training. A task is a run of values, which the compiler vectorises.
 #include "kernelyard/parallel.h"
 #include "kernelyard/simd.h"
+#include "pointwise.h"
 
 namespace kernelyard::splats {
 namespace {
@@ -32,6 +31,24 @@ void for_each(int threads, const Job& job) {
   });
 }
 
+template <class Job>
+void add_up(int threads, const Job& job) {
+  constexpr int kParts = 64;  // whatever the threads, so that the sums do not depend on them
+  double shares[kParts][4], sums[4] = {};
+  parallel_parts(threads, job.count, kParts, [&](int64_t part, int64_t begin, int64_t end) {
+    double own[4] = {};
+    for (int64_t i = begin; i < end; ++i) {
+      const Quad terms = job(i);
+      for (int n = 0; n < 4; ++n) own[n] += terms.at[n];
+    }
+    for (int n = 0; n < 4; ++n) shares[part][n] = own[n];
+  });
+  for (int n = 0; n < 4; ++n) {
+    for (const auto& share : shares) sums[n] += share[n];
+    job.sums->at[n] = sums[n];
+  }
+}
+
 }  // namespace
 
 template <Isa kIsa>
@@ -40,17 +57,17 @@ void run(const Cpu<kIsa>& cpu, const Adam& job) {
 }
 
 template <Isa kIsa>
-void run(const Cpu<kIsa>& cpu, const Tally& job) {
-  for_each(cpu.threads, job);
+void run(const Cpu<kIsa>& cpu, const Pointwise& job) {
+  std::visit([&](const auto& own) { for_each(cpu.threads, own); }, job);
 }
 
 template <Isa kIsa>
-void run(const Cpu<kIsa>& cpu, const Jitter& job) {
-  for_each(cpu.threads, job);
+void run(const Cpu<kIsa>& cpu, const Summed& job) {
+  std::visit([&](const auto& own) { add_up(cpu.threads, own); }, job);
 }
 
 template void run(const Host&, const Adam&);
-template void run(const Host&, const Tally&);
-template void run(const Host&, const Jitter&);
+template void run(const Host&, const Pointwise&);
+template void run(const Host&, const Summed&);
 
 }  // namespace kernelyard::splats

@@ -23,7 +23,8 @@ class WarpRows {
     rows_ = shared + (threadIdx.x - lane_) * stride_;
   }
 
-  __device__ float* own() const { return rows_ + lane_ * stride_; }
+  __device__ float* of(int lane) const { return rows_ + lane * stride_; }
+  __device__ float* own() const { return of(lane_); }
 
   // Starts to fetch rows `first + lane` of the lanes in `wanted`.
   __device__ void fetch(const Coefficients& source, int first, unsigned wanted) const {

@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kThreads, kCameras ? 4 : 5)
       if (const Columns column = job.grads.colors.column(j); column.data) *column[number] = 0;
     }
   }
-  job.write(number, seen, gaussian, sum);
+  job.write(number, seen, gaussian, sum, job.grads, number);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 // roles: four lanes take a visit, each two rows of its pixels, and sum in registers. That leaves
 // nine shuffles and three atomic instructions for the whole group.
 #include "partial_sums.cuh"
+#include "stretches.cuh"
 
 namespace kernelyard::splats {
 namespace {
@@ -80,21 +81,33 @@ __global__ void __launch_bounds__(WarpsFor<kForm>::kThreads,
   assume_form<kForm, kWidth>(job.scene, first_channel);
   assume_form<kForm, kWidth>(job.grads);
   const Scene& scene = job.scene;
-  const int number = Warps::patch(order);
+  constexpr bool kCanCut = kForm == Form::kPacked && kWidth == 3;
+  const bool is_cut = kCanCut && job.stretches.spans;
+  const int slot = is_cut ? slot_of_block(job.stretches) : 0;
+  if (slot < 0) return;
+  const Stretch stretch = is_cut ? job.stretches.spans[slot]
+                                 : Stretch{Warps::patch(order), Warps::region(), 0, INT32_MAX};
+  const int number = stretch.patch;
   const Patch patch = scene.patch(number);
   if (job.is_idle(patch.list)) return;
-  const Region region(scene, patch, Warps::region());
+  const Region region(scene, patch, stretch.region);
   const auto shares = all_shares[Warps::warp()];
   const int own_visit = region.lane / kColumnLanes, part = region.lane % kColumnLanes;
 
   Unblend<float, int, kWidth> pixels[kLanePixels];
 #pragma unroll
   for (int i = 0; i < kLanePixels; ++i) {
-    pixels[i] = job.read<kWidth>(patch, region.pixel(scene, patch, i), first_channel);
+    const int64_t pixel = region.pixel(scene, patch, i);
+    pixels[i] = job.read<kWidth>(patch, pixel, first_channel);
+    if constexpr (kCanCut) {
+      if (pixels[i].count > stretch.end) {
+        rewind(pixels[i], job, pixel, pixel_in(job.stretches, slot, region.lane, i));
+      }
+    }
   }
-  const int count = warp_max(greater(pixels[0].count, pixels[1].count));
-  check_rest(scene, patch.list, region, count);
-  if (!count) return;
+  const int end = lesser(warp_max(greater(pixels[0].count, pixels[1].count)), stretch.end);
+  check_rest(scene, patch.list, region, end);
+  if (end <= stretch.begin) return;
 
   // The image's gradient along this lane's rows is held in registers, if they suffice.
   constexpr bool kHeld = kWidth <= kMaxHeldWidth;
@@ -153,8 +166,8 @@ __global__ void __launch_bounds__(WarpsFor<kForm>::kThreads,
     }
     return true;
   };
-  walk<Warps, kWidth, kGroup, -1>(scene, patch.list, region, first_channel, count - 1, count,
-                                  unblend);
+  walk<Warps, kWidth, kGroup, -1>(scene, patch.list, region, first_channel, end - 1,
+                                  end - stretch.begin, unblend);
 }
 
 // The gradient tensors that have to be zeroed before the kernel adds to them.
@@ -198,14 +211,16 @@ void clear_results(const Cuda& cuda, const RasterizeBackward& job) {
 void run(const Cuda& cuda, const RasterizeBackward& job) {
   const Scene& scene = job.scene;
   clear_results(cuda, job);
-  const Schedule order = schedule(cuda, scene);
+  const Schedule order = job.stretches.spans ? Schedule{} : schedule(cuda, scene);
   PartialSums partials;
   for_passes(scene, [&](auto form, auto width, int first_channel) {
     if (job.repeatable && !first_channel) partials = allocate_partial_sums(cuda, scene, width);
+    Grid grid = WarpsFor<form>::grid(scene);
+    if (job.stretches.spans) grid.blocks = job.stretches.slots;
     launch(cuda,
            job.absgrad ? blend_backward_kernel<form, width, true>
                        : blend_backward_kernel<form, width, false>,
-           WarpsFor<form>::grid(scene), job, order, partials.table, first_channel);
+           grid, job, order, partials.table, first_channel);
     if (job.repeatable) reduce_partial_sums(cuda, job, partials, width, first_channel);
   });
 }

@@ -14,6 +14,8 @@ _PackedTensors: TypeAlias = Sequence[Tensor | None]
 _ImageTensors: TypeAlias = Sequence[Tensor | None]
 _ListTensors: TypeAlias = tuple[Tensor, Tensor]
 _ListResults: TypeAlias = tuple[Tensor, Callable[[int], Tensor], Tensor]
+_AdamRow: TypeAlias = tuple[Tensor, Tensor, Tensor, Tensor, float, bool]
+_Lesson: TypeAlias = tuple[object, ...]
 
 # fmt: off
 def project(
@@ -66,10 +68,23 @@ def infer(
 def image_loss(
     image: Tensor, target: Tensor, ssim_weight: float, loss: Tensor, gradient: Tensor | None, /,
 ) -> None: ...
-def adam(rows: Sequence[tuple[Tensor, Tensor, Tensor, Tensor, float]], step: int, /) -> None: ...
+def adam(rows: Sequence[_AdamRow], step: int, /) -> None: ...
+def penalise(
+    opacities: Tensor, scales: Tensor, weights: tuple[float, float],
+    grad_opacities: Tensor, grad_scales: Tensor, /,
+) -> None: ...
+def view_gradients(
+    lesson: _Lesson, repeatable: bool, loss: Tensor, allocate_indices: Callable[[int], Tensor],
+    grads: _GaussianTensors, grad_cameras: Tensor | None, /,
+) -> None: ...
+def view_step(
+    lesson: _Lesson, repeatable: bool, loss: Tensor, allocate_indices: Callable[[int], Tensor],
+    rows: Sequence[_AdamRow], step: int, penalties: tuple[float, float], /,
+) -> None: ...
 def tally(
     grad_means2d: Tensor, radii: Tensor, width: int, height: int, totals: Tensor, /,
 ) -> None: ...
+def copy_rows(source: Tensor, rows: Tensor, copies: Tensor, /) -> None: ...
 def jitter(
     means: Tensor, quats: Tensor, scales: Tensor, opacities: Tensor, noise: Tensor, rate: float, /,
 ) -> None: ...

@@ -46,14 +46,14 @@ class IndexAllocator:
     length = 0
     indices: Tensor
 
-    def __init__(self, ranges: Tensor) -> None:
-        self._ranges = ranges
+    def __init__(self, like: Tensor) -> None:
+        self._like = like
 
     def __call__(self, length: int) -> Tensor:
         self.length = length
-        if length > _SMALL and self._ranges.is_cpu and _ENTRY_BYTES * length > _host_memory() // 2:
+        if length > _SMALL and self._like.is_cpu and _ENTRY_BYTES * length > _host_memory() // 2:
             raise MemoryError
-        self.indices = self._ranges.new_empty(length)
+        self.indices = self._like.new_empty(length, dtype=torch.int32)
         return self.indices
 
     def blame_long_lists(self, error: BaseException, capacity: int | None) -> None:
@@ -62,5 +62,5 @@ class IndexAllocator:
             cause = "the Gaussians cover too many tiles" if capacity is None else "capacity"
             raise torch.cuda.OutOfMemoryError(
                 f"{cause}: {self.length:,} list entries are more than the memory of"
-                f" {self._ranges.device} holds. Check the scales, or draw fewer or smaller images"
+                f" {self._like.device} holds. Check the scales, or draw fewer or smaller images"
             ) from error

@@ -106,6 +106,16 @@ def _fake_gradients(wanted: Sequence[bool], **inputs: object) -> tuple[Tensor | 
     return _empty_gradients([inputs[name] for name in DIFFERENTIABLE], wanted)
 
 
+def empty_camera_sums(like: Tensor, *, images: Sequence[int], count: int) -> Tensor:
+    """For the kernel's partial sums of each camera's gradient, over runs of `count` Gaussians."""
+    runs = (count + _CAMERA_RUN - 1) // _CAMERA_RUN
+    return like.new_empty(*images, runs, _VIEWMAT_FLOATS + _INTRINSIC_FLOATS)
+
+
+def sum_viewmats(camera_sums: Tensor, *, out: Tensor) -> None:
+    torch.sum(camera_sums[..., :_VIEWMAT_FLOATS], -2, out=out.flatten(-2))
+
+
 def _project_backward(
     means: Tensor, quats: Tensor | None, scales: Tensor | None, covars: Tensor | None,
     opacities: Tensor | None, colors: Tensor | None, sh_rest: Tensor | None,
@@ -119,15 +129,13 @@ def _project_backward(
     *grad_gaussians, grad_viewmats, grad_intrinsics = grads
     partial_sums = None
     if grad_viewmats is not None or grad_intrinsics is not None:
-        *images, count, _ = radii.shape
-        runs = (count + _CAMERA_RUN - 1) // _CAMERA_RUN
-        partial_sums = means.new_empty(*images, runs, _VIEWMAT_FLOATS + _INTRINSIC_FLOATS)
+        partial_sums = empty_camera_sums(means, images=radii.shape[:-2], count=radii.shape[-2])
     _C.project_backward(
         gaussians, cameras, size, numbers, choices, radii, grad_means2d, grad_splats,
         grad_gaussians, partial_sums,
     )  # fmt: skip
     if partial_sums is not None and grad_viewmats is not None:
-        torch.sum(partial_sums[..., :_VIEWMAT_FLOATS], -2, out=grad_viewmats.flatten(-2))
+        sum_viewmats(partial_sums, out=grad_viewmats)
     if partial_sums is not None and grad_intrinsics is not None:
         torch.sum(partial_sums[..., _VIEWMAT_FLOATS:], -2, out=grad_intrinsics.flatten(-2))
     return grads

@@ -1,9 +1,6 @@
-"""The renderer's two stages: projection into packed rows, and drawing from them.
+"""The renderer's two stages: projection into packed rows, and drawing from them."""
 
-Autograd differentiates both. A caller that does without it can use their `gradients` methods.
-"""
-
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -59,21 +56,9 @@ class Splats(NamedTuple):
             self.means2d, conics, colors, opacities[..., 0], self.radii, depths[..., 0]
         )
 
-    def gradients(
-        self, grad_means2d: Tensor, grad_packed: Tensor, wanted: Collection[str]
-    ) -> dict[str, Tensor]:
-        """The gradients of the wanted tensors, by their names in Gaussians and Cameras."""
-        names = projection.DIFFERENTIABLE
-        if "sh" in wanted:  # the operator takes harmonics as its `colors`
-            names = tuple(["sh" if name == "colors" else name for name in names])
-        grads = projection.project_backward(
-            *self.inputs, self.radii, grad_means2d, grad_packed, [name in wanted for name in names]
-        )
-        return {name: grad for name, grad in zip(names, grads, strict=True) if grad is not None}
-
 
 class Drawing(NamedTuple):
-    """The result of drawing, with what its backward pass needs."""
+    """The result of drawing."""
 
     image: Tensor
     """With any depth as its last channel."""
@@ -84,17 +69,6 @@ class Drawing(NamedTuple):
     indices: Tensor
     entries: Tensor
     """How many the tiles' lists need."""
-    inputs: draw.Inputs
-
-    def gradients(
-        self, grad_image: Tensor, *, grad_alphas: Tensor | None = None, with_absgrad: bool = False
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The gradients of the splats' `means2d` and `packed`, and any absgrad."""
-        grad_means2d, grad_packed, _, absgrad = draw.draw_backward(
-            *self.inputs, self.ranges, self.indices, grad_image, grad_alphas, self.transmittance,
-            self.counts, with_absgrad,
-        )  # fmt: skip
-        return grad_means2d, grad_packed, absgrad
 
 
 def degree_of(sh: Tensor, sh_rest: Tensor | None, degree: int | None, name: str) -> int:
@@ -275,9 +249,7 @@ def draw_packed(
         dialect,
     )
     inria = projected_from.projmatrix is not None
-    return Drawing(
-        *draw.draw(*inputs, as_float32("absgrad", absgrad), radii, inria, capacity), inputs
-    )
+    return Drawing(*draw.draw(*inputs, as_float32("absgrad", absgrad), radii, inria, capacity))
 
 
 def expected_depth(accumulated: Tensor, alphas: Tensor) -> Tensor:

@@ -1,22 +1,22 @@
 """The budgeted strategy, whose every schedule is a share of the run."""
 
 import math
-from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._ops import updates
+from .._formats.stored import morton_order
+from .._ops.step import Tallies
+from .._ops.updates import Penalties
 from .._scene import Cameras
-from .cloud import Cloud
-from .gradients import Gradients, Wanted
+from .cloud import Cloud, Fields
 from .strategies import (
     LEARNING_RATES,
     MIN_OPACITY,
     MakeGenerator,
     Strategy,
     logit,
-    penalise_opacity,
     rotated,
     rows_where,
 )
@@ -25,9 +25,20 @@ _TALLIES = 3  # for each Gaussian: its pull, the views that saw it, and its blam
 
 
 def _pulls_and_blames(totals: Tensor) -> tuple[Tensor, Tensor]:
-    """The parts [N, 2] and [N] of flat totals. The tallying kernel needs the first contiguous."""
+    """The parts [N, 2] and [N] of flat totals."""
     count = len(totals) // _TALLIES
     return totals[: 2 * count].view(count, 2), totals[2 * count :]
+
+
+class _Plan(NamedTuple):
+    """What a refinement goes by. It lasts from the start of a step to its end."""
+
+    alive: Tensor
+    ranking: Tensor
+    """The rows, with the candidates for a split first, in the order in which they were drawn."""
+    counts: Tensor
+    """Of the living and of the candidates. They reach the host by the event `counted`."""
+    counted: torch.cuda.Event | None
 
 
 class Budgeted(Strategy):
@@ -37,6 +48,8 @@ class Budgeted(Strategy):
     """
 
     DEFAULT_MAX_GAUSSIANS = 1_000_000
+    lazy_harmonics = True  # they are three quarters of the values, and most are out of sight
+    covered = 1 / 255  # much more would let the scene hide its faults behind the cut
     _GROWTH_SHARE = 0.7  # of the run
     _BLAMED_VIEWS = 10  # the last so many before a refinement
     _PULL = 1.5  # times `grow_gradient`, since a sum without signs is larger
@@ -53,6 +66,8 @@ class Budgeted(Strategy):
     _PENALTY, _UNPENALISED_DROPOUT = 0.6, 0.01
     _FIRST_SHRINK = 5
     _LEAST_SIDE = 32  # in pixels, of a shrunk picture
+
+    _plan: _Plan | None = None
 
     @property
     def max_gaussians(self) -> int:
@@ -76,6 +91,27 @@ class Budgeted(Strategy):
     def _coarseness(self, step: int) -> int:
         """How many times smaller the pictures are. They would blur a scene that has detail."""
         return 1 if self.from_scene else int(self._FIRST_SHRINK ** self._growth_left(step))
+
+    def begin(self, values: Fields) -> Fields:
+        """A view sees runs of neighbours, and a GPU passes quickly over the runs that it does not."""
+        return values.rows(morton_order(values.means))
+
+    def plan(self, step: int, cloud: Cloud, make_generator: MakeGenerator) -> None:
+        """Ranks the Gaussians for a refinement at this step's end, which then need not wait."""
+        self._plan = None
+        if step != self._next_refinement(step) or self.totals is None:
+            return
+        pulls, blames = _pulls_and_blames(self.totals)
+        pull_sums, view_counts = pulls.unbind(1)
+        alive = self._alive(cloud)
+        pulled = pull_sums / view_counts.clamp(min=1) >= self._PULL * self.recipe.grow_gradient
+        # The largest of blames over exponential variates are a draw in proportion to blame.
+        variates = torch.empty_like(blames).exponential_(generator=make_generator(blames.device))
+        candidates = alive & pulled & (blames > 0)
+        ranking = (blames / variates).where(candidates, -1).argsort(descending=True, stable=True)
+        counts = torch.stack([alive, candidates]).sum(1).to("cpu", non_blocking=True)
+        counted = torch.cuda.current_stream(alive.device).record_event() if alive.is_cuda else None
+        self._plan = _Plan(alive, ranking, counts, counted)
 
     def shrink(self, step: int, camera: Cameras) -> int:
         most = min(camera.width, camera.height) // self._LEAST_SIDE
@@ -109,41 +145,26 @@ class Budgeted(Strategy):
         next_one = max(2, -(-step // period)) * period
         return next_one if next_one < self._growth_steps else None
 
-    def wanted(self, step: int) -> Wanted:
+    def tallies(self, step: int, cloud: Cloud) -> Tallies:
         refinement = self._next_refinement(step)
-        if refinement is None:
-            return Wanted()
-        views_left = (refinement - step) * self.recipe.batch
-        return Wanted(absgrad=True, blame=views_left < self._BLAMED_VIEWS)
-
-    def tally(self, step: int, grads: Gradients, camera: Cameras) -> None:
-        if grads.absgrad is None:
-            return
+        if refinement is None or refinement == step:
+            return Tallies()
         if self.totals is None:
-            self.totals = grads.absgrad.new_zeros(_TALLIES * len(grads.absgrad))
-        pulls, blames = _pulls_and_blames(self.totals)
-        updates.tally(
-            pulls,
-            grad_means2d=grads.absgrad,
-            radii=grads.radii,
-            width=camera.width,
-            height=camera.height,
-        )
-        if grads.blame is not None:  # each view has the same say, however large its error
-            total = grads.blame.sum().clamp(min=torch.finfo(torch.float32).tiny)
-            blames += grads.blame / total * grads.blame.count_nonzero()
+            self.totals = cloud.values.means.new_zeros(_TALLIES * len(cloud))
+        views_left = (refinement - step - 1) * self.recipe.batch
+        return Tallies(self.totals, absgrad=True, blame=views_left < self._BLAMED_VIEWS)
 
-    def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
+    def penalties(self, cloud: Cloud) -> Penalties:
         """Where views are very few, it clears the haze that only one of them asks for."""
-        if (excess := self.dropout() - self._UNPENALISED_DROPOUT) > 0:
-            penalise_opacity(cloud, grads, self._PENALTY * excess)
+        excess = max(0, self.dropout() - self._UNPENALISED_DROPOUT)
+        return Penalties(opacity=self._PENALTY * excess / len(cloud))
 
     def adapt(
         self, step: int, cloud: Cloud, means_rate: float, make_generator: MakeGenerator
     ) -> None:
-        if step == self._next_refinement(step) and self.totals is not None:
-            self._refine(step, cloud, self.totals, make_generator)
-            self.totals = None
+        if self._plan is not None:
+            self._refine(step, cloud, self._plan)
+            self._plan = self.totals = None
         if self._fades(step):
             opacities = cloud.values.opacities
             faded = (opacities.sigmoid() / 2).clamp(min=self._FADED_OPACITY).logit()
@@ -152,7 +173,7 @@ class Budgeted(Strategy):
                 moment.opacities.zero_()
         if step == self.recipe.steps - 1:  # the dead would only fill the file
             alive = rows_where(self._alive(cloud))
-            cloud.rearrange(alive, alive[:0])
+            cloud.rearrange(alive, copied=alive[:0])
 
     def _fades(self, step: int) -> bool:
         every = max(self.recipe.steps // self._FADINGS, 5 * self._period)
@@ -168,34 +189,30 @@ class Budgeted(Strategy):
         share /= self._coarseness(step) ** self._growth_left(step)
         return first + int((self.max_gaussians - first) * share)
 
-    def _refine(
-        self, step: int, cloud: Cloud, totals: Tensor, make_generator: MakeGenerator
-    ) -> None:
+    def _refine(self, step: int, cloud: Cloud, plan: _Plan) -> None:
         """Drops the dead, and splits as many of the candidates as the allowance has room for."""
-        pulls, blames = _pulls_and_blames(totals)
-        pull_sums, view_counts = pulls.unbind(1)
-        alive = self._alive(cloud)
-        pulled = pull_sums / view_counts.clamp(min=1) >= self._PULL * self.recipe.grow_gradient
-        # The largest of blames over exponential variates are a draw in proportion to blame.
-        variates = torch.empty_like(blames).exponential_(generator=make_generator(blames.device))
-        candidates = alive & pulled & (blames > 0)
-        keys = (blames / variates).where(candidates, -1)
-        alive_count, candidate_count = torch.stack([alive.sum(), candidates.sum()]).tolist()
-        count = max(0, min(self._allowance(step) - alive_count, candidate_count))
-        split = keys.argsort(descending=True, stable=True)[:count].sort().values
+        if plan.counted:
+            plan.counted.synchronize()  # it returns at once: the step has waited for later work
+        alive_count, candidate_count = plan.counts.tolist()
+        split = plan.ranking[: max(0, min(self._allowance(step) - alive_count, candidate_count))]
+        offsets = self._shorten(cloud.values, split)
 
-        alive[split] = False
-        kept = rows_where(alive)
-        cloud.rearrange(kept, split.repeat_interleave(2))
-        self._part(cloud, slice(len(kept), None))
+        # Both halves take their parent's place, so that neighbours in space stay so in memory.
+        copies = plan.alive.long().index_fill_(0, split, 2)
+        rows = torch.repeat_interleave(copies, output_size=alive_count + len(split))
+        cloud.take(rows, fresh=copies[rows] == 2)
+        second_halves, means = copies.cumsum(0)[split] - 1, cloud.values.means
+        means.index_add_(0, second_halves - 1, offsets)
+        means.index_add_(0, second_halves, offsets, alpha=-1)
 
-    def _part(self, cloud: Cloud, twins: slice) -> None:
-        """Turns pairs of copies into the two ends of the Gaussian that they were copied from."""
-        means, quats, scales, opacities, *_ = cloud.values.map(lambda tensor: tensor[twins])
+    def _shorten(self, values: Fields, rows: Tensor) -> Tensor:
+        """Gives Gaussians the shape of their halves. Returns how far those lie from the middle."""
+        scales = values.scales[rows]
         longest = scales.argmax(1, keepdim=True) == torch.arange(3, device=scales.device)
-        offsets = rotated(quats, self._SPLIT_OFFSET * scales.exp() * longest)
-        means[0::2] += offsets[0::2]
-        means[1::2] -= offsets[1::2]
+        offsets = rotated(values.quats[rows], self._SPLIT_OFFSET * scales.exp() * longest)
         scales += math.log(self._SPLIT_SHORT)
         scales += math.log(self._SPLIT_LONG / self._SPLIT_SHORT) * longest.float()
-        opacities.copy_((self._SPLIT_OPACITY * opacities.sigmoid()).logit())
+        opacities = (self._SPLIT_OPACITY * values.opacities[rows].sigmoid()).logit()
+        values.scales.index_copy_(0, rows, scales)
+        values.opacities.index_copy_(0, rows, opacities)
+        return offsets

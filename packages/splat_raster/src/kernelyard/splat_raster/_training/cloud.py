@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._ops import updates
+from .._ops.updates import AdamGroup, copied_rows
 from .._scene import Gaussians
 
 
@@ -24,11 +24,16 @@ class Fields(NamedTuple):
     sh: Tensor  # [N, 1, 3]: the harmonic of degree 0
     sh_rest: Tensor  # [N, K, 3]: the harmonics of the further degrees that are in use
 
+    @property
+    def degree(self) -> int:
+        """Of the harmonics."""
+        return math.isqrt(1 + self.sh_rest.shape[1]) - 1
+
     def map(self, function: Callable[[Tensor], Tensor]) -> "Fields":
         return Fields(*(function(tensor) for tensor in self))
 
     def rows(self, rows: Tensor) -> "Fields":
-        return self.map(lambda tensor: tensor.index_select(0, rows))
+        return self.map(lambda tensor: copied_rows(tensor.contiguous(), rows))
 
     def gaussians(self) -> Gaussians:
         return Gaussians(
@@ -54,35 +59,33 @@ class Cloud:
         self.moments = moments or [values.map(torch.zeros_like), values.map(torch.zeros_like)]
 
     def __len__(self) -> int:
-        return len(self.values.means)
+        return self.values.means.shape[0]
 
-    @property
-    def degree(self) -> int:
-        """Of the harmonics."""
-        return math.isqrt(1 + self.values.sh_rest.shape[1]) - 1
-
-    def adam(self, grads: Mapping[str, Tensor], rates: Mapping[str, float], step: int) -> None:
-        """Updates the parameters that have a gradient. `step` counts from 1."""
-        values, (first, second) = self.values, self.moments
-        groups = [
-            updates.AdamGroup(
-                getattr(values, name),
-                getattr(first, name),
-                getattr(second, name),
-                grad,
-                rates[name],
+    def groups(
+        self, rates: Mapping[str, float], *, lazy_harmonics: bool, grads: Fields | None = None
+    ) -> list[AdamGroup]:
+        """Each parameter's part in a step of Adam."""
+        parts = zip(Fields._fields, self.values, *self.moments, grads or self.values, strict=True)
+        return [
+            AdamGroup(
+                values, first, second, grad, rates[name], lazy_harmonics and name == "sh_rest"
             )
-            for name, grad in grads.items()
+            for name, values, first, second, grad in parts
         ]
-        updates.adam(groups, step=step)
 
     def rearrange(self, kept: Tensor, copied: Tensor) -> None:
         """Leaves the rows `kept`, followed by copies of the rows `copied`, with zero moments."""
         rows = torch.cat([kept, copied])
-        self._change_all(lambda fields: fields.rows(rows))
-        self.clear_moments(slice(len(kept), None))
+        self.take(rows, fresh=torch.arange(len(rows), device=rows.device) >= len(kept))
 
-    def clear_moments(self, rows: Tensor | slice) -> None:
+    def take(self, rows: Tensor, *, fresh: Tensor) -> None:
+        """Leaves copies of these rows. Those that the mask `fresh` picks have zero moments."""
+        self.values = self.values.rows(rows)
+        rows = rows.masked_fill(fresh, -1)
+        for number in range(len(self.moments)):  # one at a time, so that each frees the last
+            self.moments[number] = self.moments[number].rows(rows)
+
+    def clear_moments(self, rows: Tensor) -> None:
         for moment in self.moments:
             for tensor in moment:
                 tensor[rows] = 0
@@ -92,10 +95,7 @@ class Cloud:
         missing = (degree + 1) ** 2 - 1 - self.values.sh_rest.shape[1]
         if missing > 0:
             pad = torch.nn.functional.pad
-            self._change_all(
-                lambda fields: fields._replace(sh_rest=pad(fields.sh_rest, (0, 0, 0, missing)))
+            self.values, *self.moments = (
+                fields._replace(sh_rest=pad(fields.sh_rest, (0, 0, 0, missing)))
+                for fields in (self.values, *self.moments)
             )
-
-    def _change_all(self, change: Callable[[Fields], Fields]) -> None:
-        self.values = change(self.values)
-        self.moments = [change(moment) for moment in self.moments]

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +16,6 @@ from .._rendering.render import render
 from .._runtime import require_tensors
 from .._scene import Cameras, Gaussians
 from .corrections import corrected_pose
-from .targets import Target
 from .views import Scores, checked_views
 
 _LEAST_ERROR = 1e-20  # a perfect picture scores 200 dB, not infinity
@@ -24,11 +23,33 @@ _POSE_STEPS = 60
 _POSE_RATES = 1e-3, 3e-5  # the first and the last, in radians or in the scene's distances
 
 
-def _masked(image: Tensor, target: Target) -> Tensor:
+class _Target(NamedTuple):
+    """A view in floats, on the scene's device."""
+
+    camera: Cameras
+    image: Tensor
+    background: Tensor
+    mask: Tensor | None
+    """[H, W, 1]: 1 for a pixel that counts, and otherwise 0."""
+
+
+def _target_of(view: View, camera: Cameras, background: Sequence[float]) -> _Target:
+    device = camera.viewmats.device
+    target = _Target(
+        camera._replace(viewmats=camera.viewmats.clone(), Ks=camera.Ks.clone()),
+        view.image.to(device).float() / 255,
+        torch.tensor(as_colour(background), dtype=torch.float32, device=device),
+        None if view.mask is None else view.mask.to(device)[..., None].float(),
+    )
+    view._let_go()
+    return target
+
+
+def _masked(image: Tensor, target: _Target) -> Tensor:
     return image if target.mask is None else image * target.mask
 
 
-def _with_fitted_colors(image: Tensor, target: Target) -> Tensor:
+def _with_fitted_colors(image: Tensor, target: _Target) -> Tensor:
     """The affine map of the image's colours that is nearest to the photograph's."""
     colors = torch.nn.functional.pad(image, (0, 1), value=1).double()
     counted = _masked(colors, target).flatten(0, 1).cpu()
@@ -39,7 +60,7 @@ def _with_fitted_colors(image: Tensor, target: Target) -> Tensor:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _fitted_camera(gaussians: Gaussians, target: Target, antialiased: bool | None) -> Cameras:
+def _fitted_camera(gaussians: Gaussians, target: _Target, antialiased: bool | None) -> Cameras:
     """The pose near the target's own from which the scene looks most like the photograph."""
     constants: dict[str, Any] = {
         name: x.detach().clone() for name, x in gaussians._asdict().items() if torch.is_tensor(x)
@@ -65,7 +86,7 @@ def _fitted_camera(gaussians: Gaussians, target: Target, antialiased: bool | Non
     return best
 
 
-def _scores_of(image: Tensor, target: Target, share: float) -> Scores:
+def _scores_of(image: Tensor, target: _Target, share: float) -> Scores:
     """`share` of the pixels count. The others are black in both pictures, and so are perfect."""
     image, photograph = _masked(image, target), _masked(target.image, target)
     error = max(float((image - photograph).square().mean()) / share, _LEAST_ERROR)
@@ -104,9 +125,7 @@ def evaluate(
             continue
         camera = camera_for(gaussians, view.camera, view.origin).to(device)
         with torch.inference_mode(False):  # fitting a pose keeps these for its backward pass
-            behind = torch.tensor(as_colour(background), dtype=torch.float32, device=device)
-            camera = camera._replace(viewmats=camera.viewmats.clone(), Ks=camera.Ks.clone())
-            target = Target.of(view._replace(camera=camera), device, behind)
+            target = _target_of(view, camera, background)
         if fit_poses:
             camera = _fitted_camera(gaussians, target, antialiased)
         image = picture(gaussians, camera, background, antialiased)

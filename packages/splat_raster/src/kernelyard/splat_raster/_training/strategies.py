@@ -1,15 +1,16 @@
 """What a strategy is, and the two whose schedules are in absolute steps. Steps count from 0."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from .._ops import updates
+from .._ops.step import Tallies
+from .._ops.updates import Penalties
 from .._scene import Cameras
 from .cloud import Cloud, Fields
-from .gradients import Gradients, Wanted
 from .recipe import Recipe
 
 # Makes the current step's generator on a device. Most steps need none, and so skip its cost.
@@ -25,7 +26,6 @@ LEARNING_RATES = {
 }
 _MEANS_DECAY = 0.01  # the share of the means' rate that is left at the end of the run
 _STEPS_PER_DEGREE = 1000
-_NOTHING_EXTRA = Wanted()
 _REFINE_AFTER = 500
 _REFINE_EVERY = 100
 MIN_OPACITY = 0.005  # a fainter Gaussian is dead
@@ -39,12 +39,6 @@ def logit(opacity: float) -> float:
 def rotated(quats: Tensor, vectors: Tensor) -> Tensor:
     real, axis = torch.nn.functional.normalize(quats, dim=1).split([1, 3], 1)
     return vectors + 2 * axis.cross(axis.cross(vectors, 1) + real * vectors, 1)
-
-
-def penalise_opacity(cloud: Cloud, grads: Mapping[str, Tensor], weight: float) -> None:
-    """Adds the gradient of `weight` times the mean opacity."""
-    opacities = cloud.values.opacities.sigmoid()
-    grads["opacities"].addcmul_(opacities, 1 - opacities, value=weight / len(cloud))
 
 
 def rows_where(mask: Tensor) -> Tensor:
@@ -67,6 +61,8 @@ class Strategy:
     # Of the Gaussians that the run began with. The trainer sets and stores both.
     first_count = 0
     from_scene = False
+    covered = 0.0  # as in `step.Options`
+    lazy_harmonics = False  # whether those above degree 0 are lazy, as in `AdamGroup`
 
     def __init__(self, recipe: Recipe, extent: float, *, unit: float, view_count: int) -> None:
         self.recipe = recipe
@@ -94,6 +90,9 @@ class Strategy:
         """The least degree of the harmonics."""
         return min(step // _STEPS_PER_DEGREE, self.recipe.sh_degree)
 
+    def plan(self, step: int, cloud: Cloud, make_generator: MakeGenerator) -> None:
+        """Starts on what `adapt` will need, so that a GPU has it ready by then."""
+
     def shrink(self, step: int, camera: Cameras) -> int:
         """How many times smaller a view's picture is made."""
         return 1
@@ -102,15 +101,12 @@ class Strategy:
         """The share of the Gaussians that a view is rendered without."""
         return 0
 
-    def wanted(self, step: int) -> Wanted:
-        """What `tally` needs."""
-        return _NOTHING_EXTRA
+    def tallies(self, step: int, cloud: Cloud) -> Tallies:
+        """What each of a step's views adds to `totals`, which this makes if need be."""
+        return Tallies()
 
-    def tally(self, step: int, grads: Gradients, camera: Cameras) -> None:
-        """Adds one view to `totals`."""
-
-    def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
-        """Adds the gradients of a regulariser to those of the step's views."""
+    def penalties(self, cloud: Cloud) -> Penalties:
+        return Penalties()
 
     def rates(self, step: int) -> dict[str, float]:
         """Adam's learning rates, for a batch of one."""
@@ -142,18 +138,12 @@ class CloneAndSplit(Strategy):
     _MAX_SIZE = 0.1  # likewise; larger Gaussians are pruned, after the first reset
     _SPLIT_SHRINK = 1.6
 
-    def tally(self, step: int, grads: Gradients, camera: Cameras) -> None:
+    def tallies(self, step: int, cloud: Cloud) -> Tallies:
         if step >= self._STOP:
-            return
+            return Tallies()
         if self.totals is None:
-            self.totals = torch.zeros_like(grads.means2d)
-        updates.tally(
-            self.totals,
-            grad_means2d=grads.means2d,
-            radii=grads.radii,
-            width=camera.width,
-            height=camera.height,
-        )
+            self.totals = cloud.values.means.new_zeros(len(cloud), 2)
+        return Tallies(self.totals)
 
     def adapt(
         self, step: int, cloud: Cloud, means_rate: float, make_generator: MakeGenerator
@@ -223,11 +213,10 @@ class Mcmc(Strategy):
             opacities=torch.zeros_like(values.opacities),  # the logit of one half
         )
 
-    def penalise(self, cloud: Cloud, grads: Mapping[str, Tensor]) -> None:
+    def penalties(self, cloud: Cloud) -> Penalties:
         """The regulariser is `_PENALTY` * (the mean opacity + the mean scale in extents)."""
-        penalise_opacity(cloud, grads, self._PENALTY)
         weight = self._PENALTY / len(cloud)
-        grads["scales"].add_(cloud.values.scales.exp(), alpha=weight / 3 / self.extent)
+        return Penalties(opacity=weight, scale=weight / 3 / self.extent)
 
     def adapt(
         self, step: int, cloud: Cloud, means_rate: float, make_generator: MakeGenerator

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from .._arguments import as_colour
 from .._captures.capture import Capture, View
+from .._ops import updates
+from .._ops.step import Exposure, Lesson, Options, descend
 from .._plugin import backend, choose_device
 from .._runtime import Group, Ranks, some_of
 from .._scene import Gaussians, moved
@@ -26,11 +28,10 @@ from .digests import (
 )
 from .format_1 import readings_of
 from .frame import Frame, eyes_of, frame_of, frame_of_format_1
-from .gradients import gradients
+from .lessons import gradients, lesson_of, photograph_of
 from .recipe import DEFAULTS, Recipe
 from .start import Points, face_away, usable_points, values_of_scene, values_on_points
 from .strategies import CloneAndSplit, Mcmc, Strategy
-from .targets import Target
 from .views import checked_views, on_device
 
 _STRATEGIES: dict[str, type[Strategy]] = {
@@ -38,7 +39,6 @@ _STRATEGIES: dict[str, type[Strategy]] = {
     "mcmc": Mcmc,
     "budgeted": Budgeted,
 }
-_INVISIBLE = -30  # as a logit
 _BACKDROPS = 1021  # random colours to lay transparent views over
 
 
@@ -79,9 +79,6 @@ class Trainer:
         self.device = choose_device(device)
         self.steps_done = 0
         self._colour = colour = as_colour(capture.background)
-        self._background = (
-            torch.tensor(colour, dtype=torch.float32, device=self.device) if any(colour) else None
-        )
         self._use(views, frame_of(views, points.places))
         self._digest = digest_of_views(capture.train, colour)
         if strays := [views[number].name for number in self._frame.strays]:
@@ -146,7 +143,8 @@ class Trainer:
         vars(self).update(state)
         if "_frame" not in state:  # it was pickled when checkpoints had format 1
             self._as_format_1, self._frame, self._tables = True, Frame(state["_extent"]), {}
-            self._given_views = self._views
+            self._given_views, background = self._views, state["_background"]
+            self._colour = as_colour((0, 0, 0) if background is None else background.tolist())
 
     @property
     def gaussians(self) -> Gaussians:
@@ -161,21 +159,22 @@ class Trainer:
             raise ValueError("capture: every Gaussian was pruned; are its poses right?")
         cloud.raise_degree(strategy.degree(step))
 
-        loss, grads = self._view_gradients(step) if recipe.batch == 1 else self._batch_gradients()
-        strategy.penalise(cloud, grads)
+        def make_generator(device: torch.device | str) -> torch.Generator:
+            return self._generator(device, "step", step)
+
+        strategy.plan(step, cloud, make_generator)
 
         rates = strategy.rates(step)
         means_rate = rates["means"]
-        if recipe.batch > 1:
-            rates = {name: rate * recipe.batch**0.5 for name, rate in rates.items()}
-        cloud.adam(grads, rates, step + 1)
+        if recipe.batch == 1 and not recipe.refine_poses:
+            loss = self._descend(rates)
+        else:
+            loss = self._descend_by_gradients(rates)
         for table in self._tables.values():
             table.adam(step + 1, progress=min(1, step / recipe.steps), batch=recipe.batch)
 
         means = cloud.values.means
-        strategy.adapt(
-            step, cloud, means_rate, lambda device: self._generator(device, "step", step)
-        )
+        strategy.adapt(step, cloud, means_rate, make_generator)
         if recipe.antialiased:
             self._smooth(has_new_rows=cloud.values.means is not means)
         self.steps_done += 1
@@ -241,56 +240,88 @@ class Trainer:
                 self._least_log_scales = smoothing.least_log_scales(values.means, self._views)
             values.scales.clamp_(min=self._least_log_scales)
 
-    def _target(self, view: View, turn: int) -> Target:
-        target = Target.of(view, self.device, self._background)
-        target = target.shrunk(self._strategy.shrink(self.steps_done, view.camera))
-        # Over a colour that keeps changing, only a scene that is empty there matches the view.
-        return target if view.alpha is None else target.over(self._backdrops[turn % _BACKDROPS])
-
     @cached_property
-    def _backdrops(self) -> Tensor:
+    def _backdrops(self) -> list[list[float]]:
         generator = self._generator("cpu", "backdrops")
         colours = torch.rand(_BACKDROPS, 3, generator=generator, dtype=torch.float32, device="cpu")
-        return colours.to(self.device)
+        return colours.tolist()
 
-    def _thinned(self, turn: int) -> Fields:
-        """The values, with the strategy's share of the Gaussians made invisible at random."""
-        values, share = self._cloud.values, self._strategy.dropout()
-        if not share:
-            return values
-        generator = self._generator(self.device, "dropout", turn)
-        dropped = torch.empty_like(values.opacities).uniform_(generator=generator) < share
-        return values._replace(opacities=values.opacities.masked_fill(dropped, _INVISIBLE))
+    def _lesson(self, turn: int, number: int, view: View) -> Lesson:
+        """That of the run's view `turn`, which is the capture's view `number`."""
+        step, recipe, strategy = self.steps_done, self.recipe, self._strategy
+        # Over a colour that keeps changing, only a scene that is empty there matches the view.
+        backdrop = self._colour if view.alpha is None else self._backdrops[turn % _BACKDROPS]
+        shrink = strategy.shrink(step, view.camera)
+        exposure = None
+        if table := self._tables.get("exposure"):
+            exposure = Exposure(table.values[number], grad=table.values.new_empty(4))
+        return lesson_of(
+            self._cloud.values,
+            view,
+            photograph_of(
+                view, self.device, background=self._colour, backdrop=backdrop, shrink=shrink
+            ),
+            Options(
+                recipe.ssim_weight,
+                strategy.dropout(),
+                seed=self._seed("dropout", turn),
+                covered=strategy.covered,
+            ),
+            antialiased=recipe.antialiased,
+            exposure=exposure,
+            tallies=strategy.tallies(step, self._cloud),
+        )
 
-    def _view_gradients(self, turn: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss and gradients of the run's view number `turn`, which the strategy tallies."""
-        number, step, recipe = self._view_number(turn), self.steps_done, self.recipe
-        target, wanted = self._target(self._views[number], turn), self._strategy.wanted(step)
-        exposure, poses = self._tables.get("exposure"), self._tables.get("poses")
+    def _end_lesson(self, lesson: Lesson, number: int) -> None:
+        self._views[number]._let_go()
+        if lesson.exposure:
+            self._tables["exposure"].grad[number] += lesson.exposure.grad[:3]
+
+    def _descend(self, rates: Mapping[str, float]) -> Tensor:
+        """The quick way to take a step, which stores no gradient. It serves for a single view."""
+        step, cloud, strategy = self.steps_done, self._cloud, self._strategy
+        number = self._view_number(step)
+        lesson = self._lesson(step, number, self._views[number])
+        groups = cloud.groups(rates, lazy_harmonics=strategy.lazy_harmonics)
+        loss = descend(lesson, groups, strategy.penalties(cloud), step=step + 1)
+        self._end_lesson(lesson, number)
+        return loss
+
+    def _descend_by_gradients(self, rates: Mapping[str, float]) -> Tensor:
+        cloud, strategy = self._cloud, self._strategy
+        loss, grads = self._batch_gradients()
+        updates.penalise(
+            strategy.penalties(cloud),
+            logit_opacities=cloud.values.opacities,
+            log_scales=cloud.values.scales,
+            grad_opacities=grads.opacities,
+            grad_scales=grads.scales,
+        )
+        rates = {name: rate * self.recipe.batch**0.5 for name, rate in rates.items()}
+        groups = cloud.groups(rates, lazy_harmonics=strategy.lazy_harmonics, grads=grads)
+        updates.adam(groups, step=self.steps_done + 1)
+        return loss
+
+    def _view_gradients(self, turn: int) -> tuple[Tensor, Fields]:
+        number = self._view_number(turn)
+        view, poses, grad_viewmat = self._views[number], self._tables.get("poses"), None
         if poses:
             camera, pose_backward = corrections.corrected_camera(
-                target.camera, poses.values[number], self._frame.extent
+                view.camera, poses.values[number], self._frame.extent
             )
-            target, wanted = target._replace(camera=camera), wanted._replace(viewmat=True)
-        grads = gradients(
-            self._thinned(turn),
-            target,
-            degree=self._cloud.degree,
-            ssim_weight=recipe.ssim_weight,
-            antialiased=recipe.antialiased,
-            log_gains=exposure.values[number] if exposure else None,
-            wanted=wanted,
-        )
-        if exposure and grads.log_gains is not None:
-            exposure.grad[number] += grads.log_gains
-        if poses and grads.viewmat is not None:
-            poses.grad[number] += pose_backward(grads.viewmat)
-        self._strategy.tally(step, grads, target.camera)
-        return grads.loss, grads.fields
+            view, grad_viewmat = view._replace(camera=camera), camera.viewmats.new_empty(4, 4)
+        lesson = self._lesson(turn, number, view)
+        loss, grads = gradients(lesson, self._cloud.values, grad_viewmat=grad_viewmat)
+        self._end_lesson(lesson, number)
+        if poses and grad_viewmat is not None:
+            poses.grad[number] += pose_backward(grad_viewmat)
+        return loss, grads
 
-    def _batch_gradients(self) -> tuple[Tensor, dict[str, Tensor]]:
+    def _batch_gradients(self) -> tuple[Tensor, Fields]:
         """The mean loss and gradients of a step's views, which the processes take in turn."""
         batch, ranks, strategy = self.recipe.batch, self._ranks, self._strategy
+        if batch == 1:
+            return self._view_gradients(self.steps_done)
         # Every process holds the earlier steps' totals already, so they stay out of the sum.
         earlier_totals, strategy.totals = strategy.totals, None
 
@@ -300,10 +331,10 @@ class Trainer:
         for turn in turns[1:]:
             view_loss, view_grads = self._view_gradients(turn)
             loss += view_loss
-            for name, grad in view_grads.items():
-                grads[name] += grad
+            for total, grad in zip(grads, view_grads, strict=True):
+                total.add_(grad)
 
-        sums = [loss, *grads.values(), *(table.grad for table in self._tables.values())]
+        sums = [loss, *grads, *(table.grad for table in self._tables.values())]
         if strategy.totals is None:
             ranks.add_up(sums)
             strategy.totals = earlier_totals
@@ -325,7 +356,10 @@ class Trainer:
             self._order = epoch, order
         return order[place]
 
-    def _generator(self, device: torch.device | str, *purpose: object) -> torch.Generator:
-        """Seeded by the recipe and the purpose alone, so a checkpoint needs no random state."""
+    def _seed(self, *purpose: object) -> int:
+        """From the recipe and the purpose alone, so a checkpoint needs no random state."""
         digest = hashlib.sha256(repr((self.recipe.seed, purpose)).encode()).digest()
-        return torch.Generator(device).manual_seed(int.from_bytes(digest[:7], "little"))
+        return int.from_bytes(digest[:7], "little")
+
+    def _generator(self, device: torch.device | str, *purpose: object) -> torch.Generator:
+        return torch.Generator(device).manual_seed(self._seed(*purpose))

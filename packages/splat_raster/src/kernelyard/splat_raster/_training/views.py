@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 from .._captures.capture import View, pictures_of
 from .._runtime import dtype_name, require_shape
 from .._scene import Cameras, as_origin
+
+_UPLOADS = 4  # at once; one thread cannot copy pictures as fast as a GPU takes them
 
 
 class Scores(NamedTuple):  # pickles name it by this module
@@ -78,4 +81,7 @@ def on_device(views: Sequence[View], device: torch.device) -> list[View]:
         view._let_go()
         return result
 
-    return [moved(view) for view in views]
+    if device.type == "cpu":
+        return [moved(view) for view in views]
+    with ThreadPoolExecutor(_UPLOADS) as pool:
+        return list(pool.map(moved, views))
