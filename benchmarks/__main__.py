@@ -15,7 +15,7 @@ from .harness.kernels import Options, print_kernel_tables
 # Beside "kernels", each plugin's suites are the whole jobs that its jobs.py has tables for.
 JOBS = {
     "splat_raster": [
-        *("fox", "banana", "half", "qualities", "untidy", "loading"),
+        *("fox", "banana", "half", "qualities", "untidy", "memory", "loading"),
         *("inference", "viewer", "watching", "sog"),
     ],
     "pointops_rpe": ["training", "survey", "labelling"],

@@ -26,6 +26,7 @@ from kernelyard.splat_raster import (
 
 from ..harness import Row, Table, default_device, faster_record, find_record, shared_file, timed
 from . import peers, showing
+from .memory import memory_table
 from .qualities import qualities_table, untidy_table
 
 
@@ -107,6 +108,7 @@ def tables(options: argparse.Namespace) -> dict[str, Table]:
     return trainings | {
         "qualities": qualities_table,
         "untidy": untidy_table,
+        "memory": memory_table,
         "loading": loading_table,
         "inference": showing.inference_table,
         "viewer": showing.viewer_table,

@@ -85,9 +85,16 @@ def _with_stray(capture: Capture) -> Capture:
     return capture._replace(train=[*capture.train, _with_pose(first, viewmat)])
 
 
-def _exposed(view: View) -> View:
-    gain = 0.75 + 0.5 * torch.rand(())
-    return view._replace(image=(gain * view.image).round().clamp(max=255).byte())
+def _exposed(capture: Capture) -> Capture:
+    """The gains have a geometric mean of 1. No trainer could tell another from a darker scene."""
+    gains = 0.75 + 0.5 * torch.rand(len(capture.train), generator=torch.Generator().manual_seed(0))
+    gains /= gains.log().mean().exp()
+    return capture._replace(
+        train=[
+            view._replace(image=(gain * view.image).round().clamp(max=255).byte())
+            for view, gain in zip(capture.train, gains, strict=True)
+        ]
+    )
 
 
 def _occluded(view: View) -> View:
@@ -118,7 +125,7 @@ def untidy_table() -> Iterator[Row]:
         torch.manual_seed(0)
         return tidy._replace(train=[*map(change, tidy.train)])
 
-    exposed, misposed = spoilt(_exposed), spoilt(lambda view: _misposed(view, extent))
+    exposed, misposed = _exposed(tidy), spoilt(lambda view: _misposed(view, extent))
     assert tidy.colors is not None
     runs = {
         "as it is": (tidy, recipe),
