@@ -23,7 +23,7 @@ def suits(group: AdamGroup) -> bool:
 
 def step(group: AdamGroup, visible: Tensor, betas: Sequence[float], eps: float) -> None:
     """One step without bias correction, where the booleans `visible` [N] are true."""
-    values, first_moment, second_moment, grad, rate = group
+    values, first_moment, second_moment, grad, rate, _lazy = group
     first_beta, second_beta = betas
     _C.visible_adam(
         values, first_moment, second_moment, grad, visible, rate, first_beta, second_beta, eps
