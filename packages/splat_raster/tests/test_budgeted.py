@@ -18,8 +18,8 @@ def budgeted(**fields):
     return Recipe(strategy="budgeted", **fields)
 
 
-def strategy_for(first_count=0, **fields):
-    strategy = Budgeted(budgeted(**fields), 2.0, unit=1.0, view_count=10)
+def strategy_for(first_count=0, focal_length=1150, **fields):
+    strategy = Budgeted(budgeted(**fields), 2.0, unit=1.0, view_count=10, focal_length=focal_length)
     strategy.first_count = first_count
     return strategy
 
@@ -48,7 +48,7 @@ def test_a_gaussian_splits_along_its_longest_axis(device):
     cloud.values.opacities[4] = math.log(0.004)
     before = cloud.values.map(lambda x: for_reference(x).clone())
     # The second splits. The third is not pulled, the fourth has no blame, and the last is dead.
-    pulls, blames = torch.tensor([0, 3.1e-4, 2.9e-4, 1, 1]), torch.tensor([1, 1, 1, 0, 1.0])
+    pulls, blames = torch.tensor([0, 1.1e-4, 0.9e-4, 1, 1]), torch.tensor([1, 1, 1, 0, 1.0])
     adapt(strategy_for(steps=1000), 60, cloud, pulls=pulls, blames=blames)
 
     after = cloud.values.map(for_reference)
@@ -87,6 +87,21 @@ def test_candidates_are_drawn_in_proportion_to_blame(device):
     assert (halves == 3).float().mean().item() == pytest.approx(0.75, abs=0.06)
 
 
+@pytest.mark.parametrize(("room", "weak_splits"), [(40, 0), (70, 20)])
+def test_weakly_pulled_gaussians_split_only_after_all_the_others(device, room, weak_splits):
+    cloud, is_weak = random_cloud(100, device), torch.arange(100) % 2 == 0
+    cloud.values.sh[:, 0, 0] = is_weak
+    strategy = strategy_for(first_count=100, steps=1000, max_gaussians=100 + room)
+    pulls, blames = torch.where(is_weak, 2.9e-4, 3.1e-4), torch.where(is_weak, 1e3, 1e-3)
+    adapt(strategy, 680, cloud, pulls=pulls, blames=blames)
+    assert (len(cloud), cloud.values.sh[:, 0, 0].sum()) == (100 + room, 50 + weak_splits)
+
+
+def test_the_means_move_by_a_share_of_a_pixel():
+    rates = [strategy_for(focal_length=f).rates(0)["means"] for f in (60, 575, 1150, 9000)]
+    assert rates == pytest.approx([2 * 0.115 / f for f in (500, 575, 1150, 1500)])
+
+
 def test_the_last_ten_views_share_out_the_blame(device, still_life):
     trainer = Trainer(still_life, budgeted(steps=100, batch=2), device=device)
 
@@ -122,7 +137,7 @@ def test_every_schedule_is_a_share_of_the_run(steps, haste):
     assert strategy.shrink(0, camera._replace(height=70)) == 2
     assert [strategy.degree(step) for step in (0, steps * 3 // 10, steps)] == [0, 3, 3]
     rates = [strategy.rates(int(share * steps))["means"] for share in (0, 0.35, 1)]
-    assert rates == pytest.approx([2 * haste * rate for rate in (1.6e-4, 1.6e-4, 4.8e-6)])
+    assert rates == pytest.approx([2 * haste * rate for rate in (1e-4, 1e-4, 3e-6)])
     rates = [strategy.rates(9)[name] for name in Fields._fields[1:]]
     assert rates == pytest.approx([1e-3 * haste, 5e-3 * haste, 0.025 * haste, 2.5e-3, 1e-4 * haste])
 
@@ -206,7 +221,7 @@ def test_a_recipe_follows_the_captures_size_and_content():
     room = capture_of(256, 800, 500)
     assert effort(room, "draft") == (3400, 280_000)
     assert effort(room) == (11_200, 467_000)
-    assert effort(room, "best") == (30_200, 1_074_000)
+    assert effort(room, "best") == (35_800, 1_144_000)
     assert effort(capture_of(64, 1600, 1000)) == (5600, 467_000)
     quarter = torch.zeros(1000, 1600, dtype=torch.bool)
     quarter[:, :400] = True

@@ -52,7 +52,8 @@ class Budgeted(Strategy):
     covered = 1 / 255  # much more would let the scene hide its faults behind the cut
     _GROWTH_SHARE = 0.7  # of the run
     _BLAMED_VIEWS = 10  # the last so many before a refinement
-    _PULL = 1.5  # times `grow_gradient`, since a sum without signs is larger
+    # Times `grow_gradient`. Those with a weak pull split only if the strong ones leave room.
+    _STRONG_PULL, _WEAK_PULL = 1.5, 0.5
     # A split along the longest axis.
     _SPLIT_OFFSET = 1.35  # in standard deviations
     _SPLIT_LONG, _SPLIT_SHORT, _SPLIT_OPACITY = 0.55, 0.893, 0.6
@@ -60,6 +61,9 @@ class Budgeted(Strategy):
     _FADED_OPACITY = 1 / 128
     _RATES = LEARNING_RATES | {"opacities": 2.5e-2, "sh_rest": 5e-4}
     _UNHURRIED_STEPS, _MOST_HASTE = 7000, 2.5
+    # The means' first rate is in pixels, as seen from one extent away. Much more keeps fine detail
+    # from settling. The bounds on the focal length keep it within reason for any lens.
+    _MEANS_STRIDE, _FOCAL_LENGTHS = 0.115, (500, 1500)
     _MEANS_DECAY = 0.03
     _VIEWS_FOR_HARMONICS = 50  # with fewer, the harmonics learn in proportion more slowly
     _DROPOUT, _MOST_DROPOUT = 2.3e-3, 0.1
@@ -104,11 +108,15 @@ class Budgeted(Strategy):
         pulls, blames = _pulls_and_blames(self.totals)
         pull_sums, view_counts = pulls.unbind(1)
         alive = self._alive(cloud)
-        pulled = pull_sums / view_counts.clamp(min=1) >= self._PULL * self.recipe.grow_gradient
+        mean_pulls = pull_sums / view_counts.clamp(min=1) / self.recipe.grow_gradient
         # The largest of blames over exponential variates are a draw in proportion to blame.
         variates = torch.empty_like(blames).exponential_(generator=make_generator(blames.device))
-        candidates = alive & pulled & (blames > 0)
-        ranking = (blames / variates).where(candidates, -1).argsort(descending=True, stable=True)
+        draws, candidates = (
+            blames / variates,
+            alive & (mean_pulls >= self._WEAK_PULL) & (blames > 0),
+        )
+        keys = draws.where(mean_pulls >= self._STRONG_PULL, -1 / draws)  # the order stays the same
+        ranking = keys.where(candidates, -math.inf).argsort(descending=True, stable=True)
         counts = torch.stack([alive, candidates]).sum(1).to("cpu", non_blocking=True)
         counted = torch.cuda.current_stream(alive.device).record_event() if alive.is_cuda else None
         self._plan = _Plan(alive, ranking, counts, counted)
@@ -135,7 +143,9 @@ class Budgeted(Strategy):
         haste = min(max(math.sqrt(self._UNHURRIED_STEPS / self.recipe.steps), 1), self._MOST_HASTE)
         rates = {name: haste * rate for name, rate in self._RATES.items()}
         rates["sh"] = self._RATES["sh"]
-        rates["means"] *= self.extent * decay
+        shortest, longest = self._FOCAL_LENGTHS
+        pixel = self.extent / min(max(self.focal_length, shortest), longest)
+        rates["means"] = haste * self._MEANS_STRIDE * pixel * decay
         rates["sh_rest"] *= min(1, self.view_count / self._VIEWS_FOR_HARMONICS)
         return rates
 

@@ -18,7 +18,7 @@ class Effort(NamedTuple):
 
 Quality = Literal["draft", "normal", "best"]
 # What each quality multiplies the steps and the Gaussians of "normal" by.
-QUALITIES = {"draft": (0.3, 0.6), "normal": (1, 1), "best": (2.7, 2.3)}
+QUALITIES = {"draft": (0.3, 0.6), "normal": (1, 1), "best": (3.2, 2.45)}
 _STEPS_PER_ROOT_OF_VIEWS = 700
 _GAUSSIANS_PER_MEGAPIXEL = 14_500  # of the first; further pixels show more and more of the same
 _PIXELS_EXPONENT = 0.75

@@ -58,17 +58,21 @@ class Strategy:
     """
 
     unit = 1.0  # as in `Frame`
+    focal_length = 720.0  # the views' median, in pixels
     # Of the Gaussians that the run began with. The trainer sets and stores both.
     first_count = 0
     from_scene = False
     covered = 0.0  # as in `step.Options`
     lazy_harmonics = False  # whether those above degree 0 are lazy, as in `AdamGroup`
 
-    def __init__(self, recipe: Recipe, extent: float, *, unit: float, view_count: int) -> None:
+    def __init__(
+        self, recipe: Recipe, extent: float, *, unit: float, view_count: int, focal_length: float
+    ) -> None:
         self.recipe = recipe
         self.extent = extent
         self.unit = unit
         self.view_count = view_count
+        self.focal_length = focal_length
         # All that a strategy remembers between steps: sums over views, with a row for each
         # Gaussian. The trainer adds them up across processes, and stores them in checkpoints.
         self.totals: Tensor | None = None

@@ -1,6 +1,7 @@
 """`Trainer`, which takes a run's steps one at a time."""
 
 import hashlib
+import statistics
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -103,10 +104,15 @@ class Trainer:
         """Sets all that follows from the views and the frame."""
         recipe, device = self.recipe, self.device
         self._given_views, self._frame = views, frame
-        self._views = on_device(frame.views(views), device)
+        views = frame.views(views)
+        self._views = on_device(views, device)
         self._order: tuple[int, list[int]] = (-1, [])  # an epoch, and its order of the views
         self._strategy: Strategy = _STRATEGIES[recipe.strategy](
-            recipe, frame.extent, unit=frame.unit, view_count=len(self._views)
+            recipe,
+            frame.extent,
+            unit=frame.unit,
+            view_count=len(views),
+            focal_length=statistics.median(float(view.camera.Ks[0, 0]) for view in views),
         )
         self._tables: dict[str, corrections.Table] = {}
         if recipe.exposure:
