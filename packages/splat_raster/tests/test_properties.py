@@ -5,6 +5,10 @@ import torch
 
 from kernelyard import splat_raster
 from kernelyard.splat_raster import GAUSPLAT, GSPLAT, INRIA, Cameras, Gaussians, reference
+from kernelyard.splat_raster._ops import step, updates
+from kernelyard.splat_raster._training.cloud import Cloud, Fields
+from kernelyard.splat_raster._training.lessons import lesson_of, photograph_of
+from kernelyard_testing import assert_all_near
 from kernelyard_testing.properties import for_each_case
 
 NOT_FINITE = (math.nan, math.inf, -math.inf)
@@ -142,3 +146,34 @@ def test_render(draw):
         return torch.cat([colors, depths], -1), alphas
 
     check_in_3d(draw, with_depth, reference.render)
+
+
+@for_each_case
+def test_a_training_step_has_the_gradients_of_render(draw):
+    count, rest, shrink = draw.size(600), draw.size(5) ** 2 - 1, draw.size(3)
+    shapes = (3,), (4,), (3,), (), (1, 3), (rest, 3)
+    values = Fields(*(torch.randn(count, *shape).to(draw.device) for shape in shapes))
+    values.scales.mul_(0.3).sub_(2), values.opacities.sub_(draw.choice([0, 3]))
+    width, height = draw.size(50, 11), draw.size(30, 11)
+    camera = Cameras.look_at([1, 0, -4], [0, 0, 0], 30, width, height).to(draw.device)
+    camera = camera._replace(model=draw.choice(["pinhole", "fisheye"]))
+    image, colour = torch.randint(256, [height, width, 3]).byte(), torch.rand(3)
+
+    leaves = values.map(lambda x: x.clone().requires_grad_())
+    rendered = splat_raster.render(leaves.gaussians(), camera, background=colour.to(draw.device))
+    loss = splat_raster.image_loss(rendered.colors, image.to(draw.device) / 255)
+    grads = torch.autograd.grad(loss, leaves, materialize_grads=True)
+
+    # Shrinking undoes this enlargement, and drops the further pixels at the edges.
+    large = image.repeat_interleave(shrink, 0).repeat_interleave(shrink, 1)
+    (large,) = draw.placed(torch.nn.functional.pad(large, (0, 0, 0, shrink - 1, 0, shrink - 1)))
+    intrinsics = camera.Ks * camera.Ks.new_tensor([[shrink], [shrink], [1]])
+    view = splat_raster.View("large", large, camera._replace(Ks=intrinsics))
+    colours = dict.fromkeys(["background", "backdrop"], colour.tolist())
+    photograph = photograph_of(view, draw.device, shrink=shrink, **colours)
+    cloud = Cloud(values)
+    groups = cloud.groups(dict.fromkeys(Fields._fields, 1), lazy_harmonics=draw.chance(0.5))
+    lesson = lesson_of(values, view, photograph, step.Options(ssim_weight=0.2))
+    actual = step.descend(lesson, groups, updates.Penalties(), step=1)
+    # From zero, Adam's first moment becomes a tenth of the gradient.
+    assert_all_near([actual, *(10 * x for x in cloud.moments[0])], [loss, *grads], 1e-3)

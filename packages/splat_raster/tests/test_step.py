@@ -146,6 +146,16 @@ def test_blame_is_the_error_under_each_gaussian(backend, still_life):
     assert_near(totals[60:], 1 + blames / blames[blames > 0].mean(), 1e-4)
 
 
+def test_blending_can_leave_the_pixels_that_are_nearly_covered(backend, still_life):
+    values, view = random_fields(400, backend), random_view(still_life.train[0], backend)
+    values.scales.fill_(1), values.opacities.fill_(-3)  # each dims every pixel a little
+    exact = lesson_about(values, view)
+    cut = exact._replace(options=exact.options._replace(covered=1 / 255))
+    (loss, grads), (cut_loss, cut_grads) = gradients(exact, values), gradients(cut, values)
+    assert 0 < abs(cut_loss - loss) < 1 / 255
+    assert cut_grads.opacities.count_nonzero() < 0.85 * grads.opacities.count_nonzero()
+
+
 def test_pulls_without_signs_are_no_smaller(backend, still_life):
     values, view = haze(400, backend), random_view(still_life.train[0], backend)
     signed, unsigned = torch.zeros(400, 2, device=backend), torch.zeros(1200, device=backend)
