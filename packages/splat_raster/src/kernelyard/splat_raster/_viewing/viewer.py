@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import viser
 from torch import Tensor
@@ -92,6 +93,9 @@ class Viewer:
         self._layer.on_update(self._wake)
         if cameras:
             self._add_cameras(cameras)
+        # viser imports its encoder at the first picture. A frame that paid for that would seem so
+        # slow that a training run would show no other for seconds.
+        server.gui.add_image(np.zeros((1, 1, 3), np.uint8), format="jpeg").remove()
         server.on_client_connect(self._greet)
 
     def wait(self) -> None:
