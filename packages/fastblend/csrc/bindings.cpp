@@ -1,4 +1,5 @@
 #include "bindings/matching.h"
+#include "bindings/motion.h"
 #include "bindings/patches.h"
 
 namespace kernelyard::fastblend {
@@ -13,6 +14,9 @@ PYBIND11_MODULE(_C, module) {
   define_kernel(module, "improve", improve);
   define_kernel(module, "vote", vote);
   define_kernel(module, "blend", blend);
+  define_kernel(module, "blur", blur);
+  define_kernel(module, "linearise", linearise);
+  define_kernel(module, "solve", solve);
 }
 
 }  // namespace kernelyard::fastblend

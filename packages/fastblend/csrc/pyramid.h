@@ -22,6 +22,13 @@ KY_INLINE T mean_of(SumOf<T> sum, uint64_t count) {
   }
 }
 
+KY_INLINE float amplified(float level, float gain) { return level * gain; }
+
+// In 8 bits it clips at white, as a camera does.
+KY_INLINE uint8_t amplified(uint8_t level, float gain) {
+  return greater(lesser(fmaf(level, gain, 0.5f), 255.f), 0.f);
+}
+
 // Makes a level's image from full-size pictures, by adaptive average pooling.
 template <class T>
 struct Shrink {
@@ -29,6 +36,7 @@ struct Shrink {
   int full_height, full_width;
   int given_channels[2];  // of each of the pictures below
   const T* given[2];      // the full-size guide, and the style or null
+  const float* gains;     // [batch, the guide's channels] that multiply the guide, or null
   T* result;
 
   KY_INLINE int border() const { return level.pad; }
@@ -51,6 +59,7 @@ struct Shrink {
           for (int x = 0; x < columns; ++x) sum += from[(y * full_width + x) * channels + c];
         }
         to[c] = rows * columns == 1 ? T(sum) : mean_of<T>(sum, rows * columns);
+        if (gains && part == 0) to[c] = amplified(to[c], gains[item * channels + c]);
       }
     }
   }

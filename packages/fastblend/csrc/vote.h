@@ -66,9 +66,12 @@ struct Vote {
       // `even` sums channels 0 and 2, and `odd` sums 1 and 3, each in 32 bits of its own.
       uint64_t even = 0, odd = 0;
       uint32_t count = 0, packed = 0;
-      const Texel* texels = reinterpret_cast<const Texel*>(source_origin);
+      const uint32_t* styles =
+          reinterpret_cast<const uint32_t*>(source_origin + level.guide_channels);
+      const int words = level.channels / kPackedChannels;  // in a pixel
       for_votes(level, field, item, at, [&](int64_t, Point from) {
-        const uint32_t style = texels[from.row * level.padded_width() + from.column].style;
+        const uint32_t style =
+            styles[int64_t(from.row * level.padded_width() + from.column) * words];
         const uint64_t spread = uint64_t(style >> 16) << 32 | style;
         even += spread & 0xff'000000ff;
         odd += spread >> 8 & 0xff'000000ff;
@@ -87,10 +90,16 @@ struct Vote {
 // The last vote, whose result is in floats. With `errors`, a vote's weight falls with its patch's
 // error and with the distance between the guides at the pixel itself. A pixel's trust is the mean
 // weight of its votes.
-template <class T>
+//
+// Pixel is float, Texel or WideTexel. With kDeep the votes are not the source's 8-bit style, but
+// the floats that it was rounded from.
+template <class Pixel, bool kDeep = false>
 struct Blend {
+  static constexpr bool kPacked = !std::is_same_v<Pixel, float>;
+
   Level level;
-  const T *source, *target;
+  const Pixel *source, *target;
+  const float* deep_style;  // [batch, height, width, channels]
   const Spot* field;
   const float* errors;              // of the field; if null, every vote has the weight 1
   float per_error, per_difference;  // scale the error and the distance to mean squared levels
@@ -101,33 +110,38 @@ struct Blend {
   KY_INLINE int border() const { return 0; }
 
   KY_INLINE void operator()(int64_t item, Point at) const {
-    constexpr bool kPacked = !std::is_same_v<T, float>;
-    const int guides = kPacked ? kPackedChannels : level.guide_channels;
+    const int stride = kPacked ? 1 : level.channels;  // from a pixel to the next, in Pixels
     const int64_t cell = level.cell(item, at);
-    const T* target_pixel = target + level.offset(item, at);
-    const T* source_origin = source + level.offset(item, {0, 0});
+    const int64_t origin =
+        (item * level.padded_height() + level.pad) * level.padded_width() + level.pad;
+    const Pixel* target_pixel =
+        target + (origin + at.row * level.padded_width() + at.column) * stride;
+    const Pixel* source_origin = source + origin * stride;
     // Four channels at a time, so that their sums stay in registers.
     for (int first = 0; first < channels; first += kPackedChannels) {
       float sums[kPackedChannels] = {}, total_weight = 0, count = 0;
       for_votes(level, field, item, at, [&](int64_t voter, Point from) {
         const int place = from.row * level.padded_width() + from.column;
-        float guide_distance = 0, style[kPackedChannels];
-        if constexpr (kPacked) {
-          const Texel texel = reinterpret_cast<const Texel*>(source_origin)[place];
-          guide_distance =
-              squared_distance(texel.guide, reinterpret_cast<const Texel*>(target_pixel)->guide);
-          for (int c = 0; c < kPackedChannels; ++c) style[c] = texel.style >> 8 * c & 0xff;
-        } else {
-          const float* pixel = source_origin + int64_t(place) * level.channels;
-          for (int c = 0; errors && c < guides; ++c)
-            guide_distance += (pixel[c] - target_pixel[c]) * (pixel[c] - target_pixel[c]);
+        const Pixel* pixel = source_origin + int64_t(place) * stride;
+        float distance = 0, style[kPackedChannels];
+        const auto read_style = [&](const float* values) {
           for (int c = 0; c < kPackedChannels; ++c) {
-            style[c] = first + c < channels ? pixel[guides + first + c] : 0;
+            style[c] = first + c < channels ? values[first + c] : 0;
           }
+        };
+        if constexpr (kPacked) {
+          const Pixel texel = *pixel;
+          distance = guide_distance(texel, *target_pixel);
+          for (int c = 0; c < kPackedChannels; ++c) style[c] = texel.style >> 8 * c & 0xff;
+          if constexpr (kDeep) read_style(deep_style + level.cell(item, from) * channels);
+        } else {
+          for (int c = 0; errors && c < level.guide_channels; ++c)
+            distance += (pixel[c] - target_pixel[c]) * (pixel[c] - target_pixel[c]);
+          read_style(pixel + level.guide_channels);
         }
         float weight = 1;
         if (errors) {
-          weight = 1 / (1 + per_error * errors[voter] + per_difference * guide_distance);
+          weight = 1 / (1 + per_error * errors[voter] + per_difference * distance);
           weight *= weight;
         }
         for (int c = 0; c < kPackedChannels; ++c) sums[c] += weight * style[c];

@@ -5,20 +5,20 @@ import pytest
 import torch
 
 from kernelyard.fastblend import Settings, match, reference
-from kernelyard.fastblend._matching.level import Level, Pictures
+from kernelyard.fastblend._matching.level import Level
+from kernelyard.fastblend._matching.pictures import Pictures
 from kernelyard.fastblend._matching.search import NEIGHBOUR_MOVES, Search, level_sizes
 from kernelyard.fastblend._ops.matching import neighbour_move, random_move, tracking_move
 from kernelyard.fastblend._settings import patch_sizes
 from kernelyard_testing import assert_near, for_reference, golden, needs_gpu
 
+NAMES = "source_guide", "target_guide", "source_style"
 SEARCHES = [Settings(), Settings.fastblend(iterations=3)]
 
 
 def pictures(batch=2, height=17, width=22, guides=3, styles=3):
     sizes = (guides, guides, styles)
-    return Pictures(
-        *(torch.randint(256, (batch, height, width, n), dtype=torch.uint8) for n in sizes)
-    )
+    return [torch.randint(256, (batch, height, width, n), dtype=torch.uint8) for n in sizes]
 
 
 class Replay(Search):
@@ -51,7 +51,7 @@ def test_golden_replay(backend, name):
     settings = Settings.fastblend(patch_size=int(patch), iterations=int(iterations))
     settings = replace(settings, guide_weight=weight, tracking=int(tracking))
     search = Replay(settings, "pairwise" if pairwise else "mean" if mean else "own", case)
-    given = Pictures(*(case[name].float() for name in Pictures._fields))
+    given = Pictures(*(case[name].float() for name in NAMES))
     level = Stepping(given, *given[0].shape[1:3], patch_sizes(settings)[0])
     level.field.copy_(case["nnf_in"])
     level.vote(level.field, batch_mean=bool(mean))
@@ -82,13 +82,14 @@ def test_golden_pyramid(backend, name):
             assert torch.equal(exact.field.int(), case[f"nnf{number - 1}_up"].int())
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_level_keeps_the_references_errors_and_votes(backend, seed):
     choose = random.Random(seed).choice
-    patch, floats = [1, 3, 5, 5, 7, 9, 13, 17][seed % 8], seed >= 8
+    patch, floats = [1, 3, 5, 5, 7, 9, 13, 17][seed % 8], 8 <= seed < 16
     counts = [1, 3, 6] if floats else [1, 3, 4]
+    guide_counts = counts if seed < 16 else [5, 8, 12]
     given = pictures(
-        choose([1, 3]), choose([1, 9, 20]), choose([2, 19]), choose(counts), choose(counts)
+        choose([1, 3]), choose([1, 9, 20]), choose([2, 19]), choose(guide_counts), choose(counts)
     )
     guide, target, style = map(for_reference, (x.float() for x in given))
     given = Pictures(*((x.float() if floats else x).to(backend) for x in given))
@@ -111,13 +112,17 @@ def test_a_level_keeps_the_references_errors_and_votes(backend, seed):
     assert_near(level.blend().style, reference.remap(style, nnf, patch_size=patch))
 
 
-@pytest.mark.parametrize("floats", [False, True])
-def test_the_sharp_vote_matches_its_reference(backend, floats):
-    guide, target, style = given = pictures(guides=2, styles=6 if floats else 4)
-    level = Level(Pictures(*((x.float() if floats else x).to(backend) for x in given)), 17, 22, 5)
+@pytest.mark.parametrize(("guides", "styles"), [(2, 4), (2, 6), (9, 3)])
+@pytest.mark.parametrize("deep", [False, True])
+def test_the_sharp_vote_matches_its_reference(backend, guides, styles, deep):
+    guide, target, style = pictures(guides=guides, styles=styles)
+    style = style + torch.rand(style.shape) if deep else style
+    given = Pictures.for_8_bit_search(*(x.to(backend) for x in (guide, target, style)), 5)
+    assert (given.source_guide.dtype == torch.uint8) == (styles <= 4)
+    level = Level(given, 17, 22, 5)
     level.start(None, random=True)
     level.errors.uniform_(0, 1e6)
-    errors = for_reference(level.errors) / (25 * (10 * 2 + style.shape[3]))
+    errors = for_reference(level.errors) / (25 * (10 * guides + styles))
     inputs = style.double(), for_reference(level.field), guide.double(), target.double(), errors
     assert_near(level.blend(10).style, reference.weighted_remap(*inputs, patch_size=5))
 
@@ -150,6 +155,51 @@ def test_a_frame_matches_itself(device, settings, size):
     assert (found.style - style).abs().mean() < 0.5
 
 
+def shift_found(found):
+    """The usual step across from a target pixel to its match, away from the edges."""
+    columns = found.nnf[:, 8:-8, 12:-12, 1].cpu()
+    return int((columns - torch.arange(12, 12 + columns.shape[2])).median())
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize(("weight", "shift"), [(0, 2), (0.05, 2), (20, -2)])
+def test_the_heavier_guide_decides(device, pan, dtype, weight, shift):
+    guide, other, _ = (x.to(device, dtype) for x in pan(3, 56, 64))
+    other = other.repeat(1, 1, 1, 2)[..., :5]
+    extra_guides = [(other[1:2], other[:1], weight)]
+    found = match(guide[1:2], guide[2:], guide[:1] * 0, extra_guides=extra_guides)
+    assert shift_found(found) == shift
+
+
+def test_16_bits_guide_the_search_and_come_through_it(device, pan):
+    guide = (pan(3, 56, 64)[0].int() + 40_000).to(device, torch.uint16)  # within one 8-bit level
+    style = torch.randint(2**16, guide[:1].shape) // 256 + 30_000
+    settings = Settings(vote="mean")
+    found = match(guide[:1], guide[2:], style.to(device, torch.uint16), settings=settings)
+    assert shift_found(found) == 4
+    expected = reference.remap(style.double(), for_reference(found.nnf), patch_size=5)
+    assert (found.style.cpu() - expected).abs().max() < 0.1
+
+
+def test_a_wide_guide_with_a_huge_patch_does_not_overflow():
+    black, white = (torch.full((1, 76, 76, 12), n, dtype=torch.uint8) for n in (0, 255))
+    assert Pictures.in_one_dtype(black, white, black[..., :1], 73).source_guide.dtype == torch.uint8
+    assert Pictures.in_one_dtype(black, white, black[..., :1], 75).source_guide.is_floating_point()
+    assert 73**2 * 12 * 255**2 < 2**32 < 75**2 * 12 * 255**2
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_gains_scale_the_sources_guide_alone(backend, dtype):
+    guide, target, style = (x.to(backend, dtype) for x in pictures())
+    gains = 2 * torch.rand(2, 3, device=backend)
+    level = Level(Pictures(guide, target, style, gains=gains), 17, 22, 1)
+    expected = guide * gains[:, None, None]
+    expected = expected.clamp(max=255) if dtype == torch.uint8 else expected
+    assert (level.source[..., :3] - expected).abs().max() < 0.501
+    assert torch.equal(level.source[..., level.geometry.guide_channels :][..., :3], style)
+    assert torch.equal(level.target[..., :3], target)
+
+
 def test_seeds_repeat_whatever_the_batch(backend):
     given = [x.to(backend) for x in pictures(3, 30, 60)]
     whole, other = (match(*given, settings=Settings(seed=seed)).nnf for seed in (4, 5))
@@ -162,8 +212,10 @@ def test_seeds_repeat_whatever_the_batch(backend):
     "settings", [Settings(initialize="random", tracking=1), Settings.fastblend(patch_size=9)]
 )
 @pytest.mark.parametrize("style_term", ["own", "pairwise"])
-def test_cuda_finds_the_cpus_field(pan, settings, style_term):
+@pytest.mark.parametrize("guides", [3, 8])
+def test_cuda_finds_the_cpus_field(pan, settings, style_term, guides):
     guide, _, style = pan(5, 75, 91)
+    guide = guide.repeat(1, 1, 1, 3)[..., :guides]
     given, options = (
         (guide[:4], guide[1:], style[:4]),
         {"settings": settings, "style_term": style_term},
@@ -220,10 +272,21 @@ def test_nans_and_an_empty_batch_give_fields_in_range(backend):
             ValueError,
             "source_style: expected device",
         ),
+        (
+            {"extra_guides": [(*pictures()[:2], -1)]},
+            ValueError,
+            r"extra_guides\[0\]: expected a weight",
+        ),
+        (
+            {"extra_guides": [(*pictures(3)[:2], 1)]},
+            ValueError,
+            r"extra_guides\[0\]: expected shape",
+        ),
+        ({"extra_guides": pictures()}, TypeError, r"expected \(source, target, weight\)"),
         ({"style_term": "median"}, ValueError, "style_term: expected one of"),
         ({"settings": {"seed": 1}}, TypeError, "settings: expected a Settings"),
         (
-            {**pictures(3)._asdict(), "style_term": "pairwise"},
+            {**dict(zip(NAMES, pictures(3), strict=True)), "style_term": "pairwise"},
             ValueError,
             "pairs need an even batch",
         ),
@@ -231,13 +294,14 @@ def test_nans_and_an_empty_batch_give_fields_in_range(backend):
 )
 def test_bad_arguments(changes, error, message):
     with pytest.raises(error, match=message):
-        match(**pictures()._asdict() | changes)
+        match(**dict(zip(NAMES, pictures(), strict=True)) | changes)
 
 
 @pytest.mark.parametrize(
     "given",
     [{"patch_size": 0}, {"patch_size": 129}, {"iterations": 0}, {"guide_weight": torch.nan},
-     {"vote": "median"}, {"initialize": "zeros"}, {"tracking": -1}, {"seed": -1}],
+     {"vote": "median"}, {"initialize": "zeros"}, {"tracking": -1}, {"seed": -1},
+     {"temporal_weight": 101}],
 )  # fmt: skip
 def test_bad_settings(given):
     with pytest.raises(ValueError, match=f"{next(iter(given))}: expected"):

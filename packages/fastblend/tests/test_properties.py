@@ -91,7 +91,12 @@ def test_deflickering_a_still_takes_its_windows_means(draw):
     mode, frames = draw.choice(["fast", "balanced", "accurate"]), (style // 2 + levels).byte()
     # A heavy guide keeps the accurate mode's pull towards one style from moving any match.
     settings = any_settings(
-        draw, vote="mean", initialize="identity", search="quick", guide_weight=1e6
+        draw,
+        vote="mean",
+        initialize="identity",
+        search="quick",
+        guide_weight=1e6,
+        premultiply=False,
     )
     actual = deflicker(
         *draw.placed(guide, frames), mode=mode, window=window, settings=settings, device=draw.device

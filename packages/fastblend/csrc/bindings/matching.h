@@ -29,9 +29,14 @@ class LevelAxes {
     T* data = call_.get<T>(tensor, name,
                            {batch, level_.padded_height(), level_.padded_width(), channels_});
     const int guides = level_.guide_channels;
-    if (std::is_same_v<T, float> ? guides < 0 || guides > channels_
-                                 : guides != kPackedChannels || channels_ != sizeof(Texel)) {
+    const bool is_wide = channels_ == sizeof(WideTexel);
+    const bool is_texel =
+        (is_wide || channels_ == sizeof(Texel)) && guides + kPackedChannels == channels_;
+    if (std::is_same_v<T, float> ? guides < 0 || guides > channels_ : !is_texel) {
       fail(name, ": expected a guide's channels and a style's");
+    }
+    if (!std::is_same_v<T, float> && is_wide && level_.patch() > kMaxWidePatch) {
+      fail("patch_size: expected at most ", kMaxWidePatch, " with more than four guide channels");
     }
     return data;
   }
@@ -64,7 +69,7 @@ void with_pixel_type(const Tensor& image, Body&& body) {
 }
 
 inline void shrink(const Call& call, const LevelFields& fields, const Tensor& guide,
-                   const MaybeTensor& style, const Tensor& result) {
+                   const MaybeTensor& style, const MaybeTensor& gains, const Tensor& result) {
   with_pixel_type(result, [&](auto zero) {
     using T = decltype(zero);
     LevelAxes axes(call, fields);
@@ -74,6 +79,7 @@ inline void shrink(const Call& call, const LevelFields& fields, const Tensor& gu
     Dim guides{"C", job.level.guide_channels}, styles{"C", job.level.style_channels()};
     job.given[0] = call.get<T>(guide, "guide", {axes.batch, height, width, guides});
     job.given[1] = call.get<T>(style, "style", {axes.batch, height, width, styles});
+    job.gains = call.get<float>(gains, "gains", {axes.batch, guides});
     if (height < job.level.height || width < job.level.width) fail("guide: it is too small");
     job.full_height = height, job.full_width = width;
     job.given_channels[0] = guides, job.given_channels[1] = styles;
@@ -135,22 +141,36 @@ inline void vote(const Call& call, const LevelFields& fields, const Tensor& sour
 }
 
 inline void blend(const Call& call, const LevelFields& fields, const Tensor& source,
-                  const Tensor& target, const Tensor& field, const MaybeTensor& errors,
-                  float per_error, float per_difference, const Tensor& result,
-                  const MaybeTensor& trust) {
+                  const Tensor& target, const MaybeTensor& deep_style, const Tensor& field,
+                  const MaybeTensor& errors, float per_error, float per_difference,
+                  const Tensor& result, const MaybeTensor& trust) {
   with_pixel_type(source, [&](auto zero) {
     using T = decltype(zero);
     LevelAxes axes(call, fields);
-    Blend<T> job{};
-    job.source = axes.image<T>(source, "source"), job.target = axes.image<T>(target, "target");
-    job.field = axes.field(field, "nnf"), job.level = axes.level();
-    job.errors = axes.per_pixel(errors, "errors"), job.trust = axes.per_pixel(trust, "trust");
-    job.per_error = per_error, job.per_difference = per_difference;
-    Dim channels{"C", job.level.style_channels()};
-    job.result = call.get<float>(result, "result",
-                                 {axes.batch, job.level.height, job.level.width, channels});
-    job.channels = channels;
-    call.submit(EachPixel<Blend<T>>{job});
+    const T *from = axes.image<T>(source, "source"), *to = axes.image<T>(target, "target");
+    const Level level = axes.level();
+    const auto submit = [&](auto job) {
+      job.level = level, job.field = axes.field(field, "nnf");
+      job.source = reinterpret_cast<decltype(job.source)>(from);
+      job.target = reinterpret_cast<decltype(job.target)>(to);
+      job.errors = axes.per_pixel(errors, "errors"), job.trust = axes.per_pixel(trust, "trust");
+      job.per_error = per_error, job.per_difference = per_difference;
+      Dim channels{"C", level.style_channels()};
+      job.deep_style = call.get<float>(deep_style, "deep_style",
+                                       {axes.batch, level.height, level.width, channels});
+      job.result =
+          call.get<float>(result, "result", {axes.batch, level.height, level.width, channels});
+      job.channels = channels;
+      call.submit(EachPixel<decltype(job)>{job});
+    };
+    if constexpr (std::is_same_v<T, float>) {
+      if (deep_style) fail("deep_style: expected none for images in floats");
+      submit(Blend<float>{});
+    } else if (level.is_wide()) {
+      deep_style ? submit(Blend<WideTexel, true>{}) : submit(Blend<WideTexel>{});
+    } else {
+      deep_style ? submit(Blend<Texel, true>{}) : submit(Blend<Texel>{});
+    }
   });
 }
 

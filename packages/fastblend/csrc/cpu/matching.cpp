@@ -32,10 +32,26 @@ KY_INLINE Vec<int> squared_distances(Vec<int> a, Vec<int> b) {
   return add_squares(differences & 0xff) + add_squares(differences >> 8);
 }
 
+// Adds up sums whose lanes lie as the words of a row of Pixels do.
+template <class Pixel>
+KY_INLINE Errors errors_in(Vec<int> sums) {
+  if constexpr (std::is_same_v<Pixel, Texel>) {
+    // Even lanes hold the guide's sums and odd lanes the style's, so one 64-bit sum gives both.
+    const uint64_t both = sum_lanes(Vec<uint64_t>(sums));
+    return {float(uint32_t(both)), float(uint32_t(both >> 32))};
+  } else {
+    VectorOf<uint32_t, sizeof(WideTexel)>::type pixels[kVectorBytes / sizeof(WideTexel)], total{};
+    std::memcpy(pixels, &sums, sizeof sums);
+    for (const auto pixel : pixels) total += pixel;
+    return {float(total[0] + total[1] + total[2]), float(total[3])};
+  }
+}
+
 // Compares two 8-bit patches, and stops once their weighted error has reached the bound. kPatch is
 // their size if that is known when compiling, or else 0.
-template <int kPatch>
+template <class Pixel, int kPatch>
 struct PackedComparison {
+  static constexpr int kPixelBytes = sizeof(Pixel);
   static constexpr int kRowsBetweenChecks = 5;
   const int any_patch;  // the size, if kPatch is 0
   const int64_t pitch;  // the bytes in a row of an image
@@ -47,13 +63,11 @@ struct PackedComparison {
       for (const int stop = lesser(patch, y + kRowsBetweenChecks); y < stop; ++y) {
         const int* row_a = reinterpret_cast<const int*>(a + y * pitch);
         const int* row_b = reinterpret_cast<const int*>(b + y * pitch);
-        for_vectors<int>(2 * patch, [&](int64_t at, auto read, auto) {
+        for_vectors<int>(sizeof(Pixel) / sizeof(int) * patch, [&](int64_t at, auto read, auto) {
           sums += squared_distances(read(row_a + at), read(row_b + at));
         });
       }
-      // Even lanes hold the guide's sums and odd lanes the style's, so one 64-bit sum gives both.
-      const uint64_t both = sum_lanes(Vec<uint64_t>(sums));
-      const Errors errors{float(uint32_t(both)), float(uint32_t(both >> 32))};
+      const Errors errors = errors_in<Pixel>(sums);
       if (y == patch || fmaf(weight, errors.guide, errors.style) >= bound) return errors;
     }
   }
@@ -121,6 +135,7 @@ KY_INLINE void propose_segment(const Improve<uint8_t>& job, Move move, int64_t i
 template <class Compare>
 KY_INLINE void improve_segment(const Improve<uint8_t>& job, int64_t item, Point start, int count,
                                const Compare& compare) {
+  constexpr int64_t kPixelBytes = Compare::kPixelBytes;
   const Level& level = job.level;
   const int64_t cell = level.cell(item, start), pitch = level.row_size();
   const uint8_t* source = job.source + level.corner(item, 0, 0);
@@ -150,9 +165,9 @@ KY_INLINE void improve_segment(const Improve<uint8_t>& job, int64_t item, Point 
     float errors[kSegment];
     for (int at = 0; at < listed_count; ++at) {
       const int i = listed[at];
-      const uint8_t* source_patch = source + next[i].row * pitch + next[i].column * sizeof(Texel);
+      const uint8_t* source_patch = source + next[i].row * pitch + next[i].column * kPixelBytes;
       const Errors sums =
-          compare(source_patch, target + i * sizeof(Texel), job.guide_weight, best_error[i]);
+          compare(source_patch, target + i * kPixelBytes, job.guide_weight, best_error[i]);
       errors[at] = fmaf(job.guide_weight, sums.guide, sums.style);
     }
     for (int at = 0; at < listed_count; ++at) {
@@ -192,13 +207,17 @@ void run(const Cpu<kIsa>& cpu, const Improve<T>& job) {
         }
       });
     };
-    const PackedComparison<0> any_size{level.patch(), level.row_size()};
-    if (job.pairwise || !job.errors) return by_pixels(any_size);
-    if (level.patch() == 5) {
-      by_segments(PackedComparison<5>{5, level.row_size()});
-    } else {
-      by_segments(any_size);
-    }
+    const auto improve = [&](auto pixel) {
+      using Pixel = decltype(pixel);
+      const PackedComparison<Pixel, 0> any_size{level.patch(), level.row_size()};
+      if (job.pairwise || !job.errors) return by_pixels(any_size);
+      if (level.patch() == 5) {
+        by_segments(PackedComparison<Pixel, 5>{5, level.row_size()});
+      } else {
+        by_segments(any_size);
+      }
+    };
+    level.is_wide() ? improve(WideTexel{}) : improve(Texel{});
   }
 }
 
@@ -207,7 +226,10 @@ template void run(const Host&, const EachPixel<Shrink<uint8_t>>&);
 template void run(const Host&, const EachPixel<Shrink<float>>&);
 template void run(const Host&, const EachPixel<Vote<uint8_t>>&);
 template void run(const Host&, const EachPixel<Vote<float>>&);
-template void run(const Host&, const EachPixel<Blend<uint8_t>>&);
+template void run(const Host&, const EachPixel<Blend<Texel>>&);
+template void run(const Host&, const EachPixel<Blend<Texel, true>>&);
+template void run(const Host&, const EachPixel<Blend<WideTexel>>&);
+template void run(const Host&, const EachPixel<Blend<WideTexel, true>>&);
 template void run(const Host&, const EachPixel<Blend<float>>&);
 template void run(const Host&, const Improve<uint8_t>&);
 template void run(const Host&, const Improve<float>&);

@@ -1,12 +1,14 @@
 """The public `match`, and the operator that holds its whole search."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ._frames import UINT16_PER_LEVEL, as_levels
 from ._limits import MAX_SIDE
-from ._matching.level import Pictures
+from ._matching.pictures import Pictures, guides_in_8_bits, joined_guides
 from ._matching.search import Search, StyleTerm
 from ._plugin import operators
 from ._runtime import (
@@ -17,7 +19,7 @@ from ._runtime import (
     require_shape,
     require_tensors,
 )
-from ._settings import DEFAULTS, Settings, require_settings
+from ._settings import DEFAULTS, Settings, as_weight, patch_sizes, require_settings
 
 
 class Match(NamedTuple):
@@ -27,6 +29,50 @@ class Match(NamedTuple):
     """[B, H, W, 2] int32: for each target pixel, the row and column of its source patch."""
     style: Tensor
     """[B, H, W, C] float32: the source's style, pulled through that field."""
+
+
+ExtraGuide = tuple[Tensor, Tensor, float]  # the source's, the target's, and their weight
+
+
+def _require_picture(name: str, picture: Tensor) -> None:
+    if picture.dtype not in (torch.uint8, torch.uint16) and not picture.is_floating_point():
+        raise TypeError(
+            f"{name}: expected dtype uint8, uint16 or a float, got {dtype_name(picture)}"
+        )
+    require_rank(name, picture, "B", "H", "W", "C")
+    _, height, width, channels = picture.shape
+    if not (0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE and 0 < channels <= MAX_SIDE):
+        raise ValueError(
+            f"{name}: expected H, W and C of 1 to {MAX_SIDE}, got {list(picture.shape)}"
+        )
+
+
+def _checked_guides(extra_guides: Sequence[ExtraGuide], main: Tensor) -> list[ExtraGuide]:
+    """Those that have any weight."""
+    if not isinstance(extra_guides, (list, tuple)):
+        raise TypeError(f"extra_guides: expected a list, got {type(extra_guides).__name__}")
+    checked = []
+    for number, guide in enumerate(extra_guides):
+        name = f"extra_guides[{number}]"
+        if not isinstance(guide, (list, tuple)) or len(guide) != 3:
+            raise TypeError(f"{name}: expected (source, target, weight)")
+        source, target, weight = guide
+        for picture in (source, target):
+            require_tensors(**{name: picture})
+            require_same_device(source_guide=main, **{name: picture})
+            _require_picture(name, picture)
+            require_shape(name, picture, *main.shape[:3], source.shape[3])
+        if as_weight(name, weight):
+            checked.append((source, target, float(weight)))
+    return checked
+
+
+def _searchable(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """A pair of guides as uint8 or as floats in 0..255."""
+    if source.dtype == target.dtype == torch.uint16:
+        return guides_in_8_bits(as_levels(source), as_levels(target))
+    source, target = (as_levels(x) if x.dtype == torch.uint16 else x for x in (source, target))
+    return source.detach(), target.detach()
 
 
 def require_pictures(
@@ -41,14 +87,7 @@ def require_pictures(
     require_tensors(**named)
     require_same_device(**named)
     for name, picture in named.items():
-        if picture.dtype != torch.uint8 and not picture.is_floating_point():
-            raise TypeError(f"{name}: expected dtype uint8 or a float, got {dtype_name(picture)}")
-        require_rank(name, picture, "B", "H", "W", "C")
-        _, height, width, channels = picture.shape
-        if not (0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE and 0 < channels <= MAX_SIDE):
-            raise ValueError(
-                f"{name}: expected H, W and C of 1 to {MAX_SIDE}, got {list(picture.shape)}"
-            )
+        _require_picture(name, picture)
     require_shape("target_guide", target_guide, *source_guide.shape)
     require_shape("source_style", source_style, *source_guide.shape[:3], source_style.shape[3])
     require_choice("style_term", style_term, "own", "mean", "pairwise")
@@ -69,6 +108,7 @@ def _match(
     tracking: int,
     initialize: Literal["identity", "random"],
     seed: int,
+    deep_style: bool = False,
 ) -> tuple[Tensor, Tensor]:
     settings = Settings(
         patch_size=patch_size,
@@ -81,7 +121,9 @@ def _match(
         seed=seed,
     )
     run = Search(settings, style_term)
-    level = run.through_pyramid(Pictures.in_one_dtype(source_guide, target_guide, source_style))
+    prepare = Pictures.for_8_bit_search if deep_style else Pictures.in_one_dtype
+    largest_patch = patch_sizes(settings)[0]
+    level = run.through_pyramid(prepare(source_guide, target_guide, source_style, largest_patch))
     return level.field.int(), run.blend(level).style
 
 
@@ -94,7 +136,7 @@ def _empty_match(source_style: Tensor, **_: object) -> tuple[Tensor, Tensor]:
 _operator = operators.define(
     "_match(Tensor source_guide, Tensor target_guide, Tensor source_style, str style_term,"
     " int patch_size, int iterations, float guide_weight, str search, str vote, int tracking,"
-    " str initialize, int seed) -> (Tensor nnf, Tensor style)",
+    " str initialize, int seed, bool deep_style=False) -> (Tensor nnf, Tensor style)",
     kernel=_match,
     fake=_empty_match,
 )
@@ -107,33 +149,42 @@ def match(
     *,
     style_term: StyleTerm = "own",
     settings: Settings = DEFAULTS,
+    extra_guides: Sequence[ExtraGuide] = (),
 ) -> Match:
     """Finds each target's patches in its source by PatchMatch, and pulls the style through them.
 
     It never waits for the GPU, and the same seed gives the same result.
 
     Args:
-        source_guide, target_guide: [B, H, W, C] in 0..255. If all three pictures are uint8 with at
-            most four channels, the search runs in 8 bits, which is far faster.
-        source_style: [B, H, W, any C].
+        source_guide, target_guide: [B, H, W, C] as uint8, uint16, or floats in 0..255. The
+            search runs in 8 bits, which is far faster, if no picture is in floats, the guides have
+            at most twelve channels in all, and the style at most four.
+        source_style: [B, H, W, any C]. The result is on its scale, and has all of uint16's bits.
         style_term: what a source patch's style is compared with: its target's "own" remapped
             style, the batch's "mean" of those, or, "pairwise", the patch that the other of items
             2n and 2n + 1 chose.
+        extra_guides: a (source, target, weight) for each further guide, such as depth or edges.
+            Its squared differences count `weight` times as much as the first guide's.
     """
     require_pictures(source_guide, target_guide, source_style, style_term)
     require_settings(settings)
+    guides = [(source_guide, target_guide, 1.0), *_checked_guides(extra_guides, source_guide)]
+    pairs = [_searchable(source, target) for source, target, _ in guides]
+    weights = [weight for _, _, weight in guides]
+    deep_style = source_style.dtype == torch.uint16
     nnf, style = _operator(
-        source_guide.detach(),
-        target_guide.detach(),
-        source_style.detach(),
+        joined_guides([source for source, _ in pairs], weights),
+        joined_guides([target for _, target in pairs], weights),
+        as_levels(source_style) if deep_style else source_style.detach(),
         style_term,
         settings.patch_size,
         settings.iterations,
-        settings.guide_weight,
+        settings.guide_weight * max(weights),
         settings.search,
         settings.vote,
         settings.tracking,
         settings.initialize,
         settings.seed,
+        deep_style,
     )
-    return Match(nnf, style)
+    return Match(nnf, style * UINT16_PER_LEVEL if deep_style else style)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._settings import Settings
-from .level import Blended, Pictures
+from .._settings import Settings, patch_sizes
+from .level import Blended, Level
+from .pictures import Pictures
 from .search import Search, StyleTerm
 
 _BATCH_PIXELS = 2**24  # a search over so many takes about 1 GiB
@@ -24,6 +25,7 @@ class Pair(NamedTuple):
     target_guide: Tensor
     source_style: Tensor
     weight: int = 1  # in a sum of remapped styles
+    exposures: tuple[Tensor, Tensor] | None = None  # the source's and the target's; see `Motion`
 
 
 class BatchMatcher(NamedTuple):
@@ -42,13 +44,20 @@ class BatchMatcher(NamedTuple):
 
     def remap(self, pairs: Sequence[Pair]) -> Blended:
         """Matches the pairs as one batch, and remaps their styles. Weights are not applied."""
-        pictures = Pictures.in_one_dtype(
+        return Search(self.settings).blend(self.match(pairs))
+
+    def match(self, pairs: Sequence[Pair]) -> Level:
+        """Matches the pairs as one batch."""
+        pictures = Pictures.for_8_bit_search(
             torch.stack([pair.source_guide for pair in pairs]),
             torch.stack([pair.target_guide for pair in pairs]),
             torch.stack([pair.source_style for pair in pairs]),
+            patch_sizes(self.settings)[0],
         )
-        search = Search(self.settings, self.style_term)
-        return search.blend(search.through_pyramid(pictures))
+        if exposures := [pair.exposures for pair in pairs if pair.exposures]:
+            of_sources, of_targets = (torch.stack(side) for side in zip(*exposures, strict=True))
+            pictures = pictures._replace(gains=(of_targets - of_sources).exp_())
+        return Search(self.settings, self.style_term).through_pyramid(pictures)
 
     def weighted_sums(self, groups: Iterable[list[Pair]]) -> Iterator[Tensor | int]:
         """Yields the weighted sum of each group's remapped styles, or 0 for an empty group."""

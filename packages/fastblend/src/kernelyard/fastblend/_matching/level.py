@@ -6,27 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._limits import MAX_MOVES, PACKED_CHANNELS
+from .._limits import MAX_MOVES, MAX_PACKED_GUIDES, PACKED_CHANNELS
 from .._ops import matching
 from .._ops.matching import Geometry, Move
-
-
-class Pictures(NamedTuple):
-    """Each [B, H, W, C]; all uint8 with at most four channels, or all float32."""
-
-    source_guide: Tensor
-    target_guide: Tensor
-    source_style: Tensor
-
-    @classmethod
-    def in_one_dtype(
-        cls, source_guide: Tensor, target_guide: Tensor, source_style: Tensor
-    ) -> "Pictures":
-        """Keeps the pictures in 8 bits if all three can be packed, and else makes them float32."""
-        given = cls(source_guide, target_guide, source_style)
-        if all(each.dtype == torch.uint8 and each.shape[3] <= PACKED_CHANNELS for each in given):
-            return given
-        return cls(*(each.float() for each in given))
+from .pictures import Pictures
 
 
 class Blended(NamedTuple):
@@ -47,11 +30,13 @@ class Level:
     """
 
     def __init__(self, pictures: Pictures, height: int, width: int, largest_patch: int) -> None:
-        guide, target_guide, style = pictures
+        guide, target_guide, style, self._deep_style, gains = pictures
         batch = guide.shape[0]
         self._guide_channels, self._style_channels = guide.shape[3], style.shape[3]
-        if guide.dtype == torch.uint8:  # each part is stored as one 32-bit word
-            first_style, channels = PACKED_CHANNELS, 2 * PACKED_CHANNELS
+        if guide.dtype == torch.uint8:  # the guide takes one 32-bit word or three
+            is_wide = self._guide_channels > PACKED_CHANNELS
+            first_style = MAX_PACKED_GUIDES if is_wide else PACKED_CHANNELS
+            channels = first_style + PACKED_CHANNELS
         else:
             first_style = self._guide_channels
             channels = self._guide_channels + self._style_channels
@@ -60,7 +45,7 @@ class Level:
 
         image_shape = batch, height + 2 * pad, width + 2 * pad, channels
         self.source, self.target = guide.new_empty(image_shape), guide.new_empty(image_shape)
-        matching.shrink(self.geometry, guide, style, result=self.source)
+        matching.shrink(self.geometry, guide, style, gains=gains, result=self.source)
         matching.shrink(self.geometry, target_guide, None, result=self.target)
         self.field = guide.new_empty((batch, height, width, 2), dtype=torch.int16)
         self.errors = guide.new_empty((batch, height, width), dtype=torch.float32)
@@ -160,6 +145,7 @@ class Level:
             self.source,
             self.target,
             self.field,
+            deep_style=self._deep_style,
             errors=errors,
             error_scale=error_scale,
             difference_scale=difference_scale,

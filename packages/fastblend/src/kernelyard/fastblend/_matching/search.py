@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .._ops.matching import GIVEN_MOVE, Move, neighbour_move, random_move, tracking_move
 from .._settings import Settings, patch_sizes
-from .level import Blended, Level, Pictures
+from .level import Blended, Level
+from .pictures import Pictures
 
 StyleTerm = Literal["own", "mean", "pairwise"]
 
@@ -72,6 +73,12 @@ class Search:
         if self.settings.vote == "sharp":
             return level.blend(self.settings.guide_weight)
         return level.blend()
+
+    def refine_from_two(self, level: Level, other_field: Tensor) -> None:
+        """Starts from the better of each pixel's two matches: the level's own, and another."""
+        level.vote(level.field, batch_mean=False)
+        self._improve(level, [GIVEN_MOVE], rescore=True, given=other_field)
+        self._refine_quickly(level, _QUICK_RANGES)
 
     def _refine_quickly(self, level: Level, ranges: Sequence[int]) -> None:
         """All the moves of a pass share one kernel."""

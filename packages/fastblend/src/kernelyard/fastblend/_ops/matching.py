@@ -46,9 +46,19 @@ def tracking_move(distance: int) -> Move:
     return _TRACK, distance, 0
 
 
-def shrink(geometry: Geometry, guide: Tensor, style: Tensor | None, *, result: Tensor) -> None:
-    """Fills an image from full-size pictures, by average pooling. A missing style is zero."""
-    _C.shrink(geometry, guide, style, result)
+def shrink(
+    geometry: Geometry,
+    guide: Tensor,
+    style: Tensor | None,
+    *,
+    gains: Tensor | None = None,
+    result: Tensor,
+) -> None:
+    """Fills an image from full-size pictures, by average pooling. A missing style is zero.
+
+    `gains` [B, C] multiply the guide's channels.
+    """
+    _C.shrink(geometry, guide, style, gains, result)
 
 
 def start(
@@ -107,6 +117,7 @@ def blend(
     target: Tensor,
     field: Tensor,
     *,
+    deep_style: Tensor | None,
     errors: Tensor | None,
     error_scale: float,
     difference_scale: float,
@@ -115,10 +126,11 @@ def blend(
 ) -> None:
     """The last vote: writes the remapped `style` in floats, and each pixel's mean vote weight.
 
+    The votes come from `deep_style`, [B, H, W, C] float32, if an 8-bit source has one.
     Without `errors` every vote has the weight 1. With them, it has
     1 / (1 + error_scale * its patch's error + difference_scale * the guides' squared distance)^2.
     """
     _C.blend(
-        geometry, source, target, field, errors, error_scale, difference_scale,
+        geometry, source, target, deep_style, field, errors, error_scale, difference_scale,
         style, trust,
     )  # fmt: skip

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from .._frames import WHITE
+from .._frames import WHITE, as_levels
 from .._runtime import TypeAndValueError, as_int
 
 Cuts = Literal["detect"] | Iterable[int]
@@ -23,6 +23,7 @@ _SHADES = 6  # of each of red, green and blue in a histogram
 _LEAST_LEVELS = 25
 _LEAST_NEW_COLOURS = 0.25
 _LEAST_SPIKE = 4  # how many times more a sudden change is than those before and after it
+_MOST_GAIN = 2  # between two frames of one scene
 
 
 class _Summary(NamedTuple):
@@ -51,7 +52,7 @@ def _summary(frame: Tensor) -> _Summary:
     height, width, channels = frame.shape
     step = max(1, min(height, width) // (4 * _THUMBNAIL_SIDE))
     colour_channels = 3 if channels >= 3 else 1
-    samples = frame[::step, ::step, :colour_channels].cpu().float()
+    samples = as_levels(frame[::step, ::step, :colour_channels].cpu()).clamp_(0, WHITE)
     thumbnail = adaptive_avg_pool2d(samples.movedim(2, 0), _THUMBNAIL_SIDE).flatten(1).expand(3, -1)
     # A level is shared between the two shades around it, so a small change moves little weight.
     in_shades = thumbnail[..., None] * ((_SHADES - 1) / WHITE)
@@ -61,8 +62,17 @@ def _summary(frame: Tensor) -> _Summary:
     return _Summary(thumbnail, counts / _THUMBNAIL_SIDE**2)
 
 
+def _difference_at_one_exposure(first: Tensor, second: Tensor) -> Tensor:
+    """The thumbnails' mean difference, once the darker is brought up to the other."""
+    means = [each.mean(1, keepdim=True) + 1 for each in (first, second)]
+    first_gain, second_gain = (
+        (torch.maximum(*means) / each).clamp(max=_MOST_GAIN) for each in means
+    )
+    return (first * first_gain - second * second_gain).abs().mean()
+
+
 def _with_changes(
-    items: Iterable[_Item], guide_of: Callable[[_Item], Tensor]
+    items: Iterable[_Item], guide_of: Callable[[_Item], Tensor], level_exposure: bool
 ) -> Iterator[tuple[_Item, _Change]]:
     previous = None
     for item in items:
@@ -70,6 +80,10 @@ def _with_changes(
         if previous is None:
             previous = current
         levels = (current.thumbnail - previous.thumbnail).abs().mean()
+        if level_exposure and levels > _LEAST_LEVELS:
+            levelled = _difference_at_one_exposure(current.thumbnail, previous.thumbnail)
+            if levelled < _LEAST_LEVELS / 2:  # it is the same picture in another light
+                levels = levelled
         colours = (current.histogram - previous.histogram).abs().sum()
         yield item, _Change(float(levels), float(colours) / 2)
         previous = current
@@ -88,7 +102,11 @@ def _is_cut(change: _Change, before: _Change | None, after: _Change | None) -> b
 
 
 def with_scene_numbers(
-    items: Iterable[_Item], cuts: frozenset[int] | None, *, guide_of: Callable[[_Item], Tensor]
+    items: Iterable[_Item],
+    cuts: frozenset[int] | None,
+    *,
+    guide_of: Callable[[_Item], Tensor],
+    level_exposure: bool = True,
 ) -> Iterator[tuple[int, _Item]]:
     """Yields (scene, item) for each frame of a video. The scene's number rises at every cut.
 
@@ -102,7 +120,7 @@ def with_scene_numbers(
             yield scene, item
         return
     before, current = None, None
-    for following in chain(_with_changes(items, guide_of), [None]):
+    for following in chain(_with_changes(items, guide_of, level_exposure), [None]):
         if current is not None:
             item, change = current
             after = None if following is None else following[1]

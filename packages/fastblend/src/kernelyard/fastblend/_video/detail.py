@@ -9,7 +9,8 @@ Tensors are [n, C, H, W] between the first and the last line of `restore_detail`
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+
+from .._ops.motion import blur
 
 # What counts as detail, in units of the flicker's energy.
 _THRESHOLD_IN_FRAME = 1.3
@@ -21,15 +22,11 @@ _HALF_GAIN_AT = 4.0  # the ratio of the flicker's energy to the detail's that ge
 _TINY = 1e-3  # an energy that counts as none
 
 
-def _box_blur(images: Tensor, side: int) -> Tensor:
-    return avg_pool2d(images, side, stride=1, padding=side // 2, count_include_pad=False)
-
-
 def _fine_bands(images: Tensor, blur_passes: int) -> tuple[Tensor, Tensor]:
     """What blurring would remove, split into brightness and colour."""
     blurred = images
     for _ in range(blur_passes):
-        blurred = _box_blur(blurred, 3)
+        blurred = blur(blurred, radius=1)
     fine = images - blurred
     brightness = fine.mean(1, keepdim=True)
     return brightness, fine - brightness
@@ -40,7 +37,7 @@ def _frame_means(values: Tensor) -> Tensor:
 
 
 def _local_energy(band: Tensor) -> Tensor:
-    return _box_blur(band.square().mean(1, keepdim=True), 5)
+    return blur(band.square().mean(1, keepdim=True), radius=2)
 
 
 def _median_energy(band: Tensor) -> Tensor:
@@ -63,7 +60,7 @@ def restore_detail(means: Tensor, frames: Tensor, counts: Tensor) -> Tensor:
     """
     result = means.movedim(3, 1).contiguous()
     other_frames = (counts - 1).clamp(min=1).view(-1, 1, 1, 1)
-    lost_bands = _fine_bands(frames.movedim(3, 1) - result, blur_passes=3)
+    lost_bands = _fine_bands(frames.movedim(3, 1).contiguous() - result, blur_passes=3)
     kept_bands = _fine_bands(result, blur_passes=2)
     for lost, kept in zip(lost_bands, kept_bands, strict=True):
         flicker = _median_energy(lost)

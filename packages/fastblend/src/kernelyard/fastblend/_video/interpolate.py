@@ -1,61 +1,64 @@
 """Carrying the style of a few painted frames, the keys, through a whole video."""
 
-import warnings
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, islice
-from operator import itemgetter
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Iterator, Mapping
+from itertools import groupby, islice, repeat
+from operator import attrgetter, itemgetter
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from .._channels import (
+    has_alpha,
+    has_colour,
+    is_transparent,
+    laid_over,
+    levels_with_channels,
+    premultiplied,
+    straight,
+)
 from .._frames import (
+    FRAME_DTYPE,
     Frames,
     Picture,
-    as_frame,
-    frames_of,
+    as_deep_frame,
+    as_levels,
+    from_levels,
+    in_dtype,
     require_guides_size,
+    require_result_dtype,
+    resized,
     stacked,
-    uploaded,
+    twice,
 )
-from .._matching.batches import BatchMatcher, Pair
 from .._plugin import choose_device
-from .._runtime import Group, Ranks, as_int, eager, eagerly
-from .._settings import DEFAULTS, Settings, require_settings
+from .._runtime import Group, Ranks, as_int, eager, eagerly, require_choice
+from .._settings import DEFAULTS, Settings, beside_weights, require_settings
+from .._transfers import delivered, uploaded
+from .chains import Chain, Key
 from .cuts import Cuts, checked_cuts, with_scene_numbers
+from .guides import ExtraGuides, GuideFrame, Guides
 from .masks import Masks
 from .sharing import FrameOrShape, exchange, owns
+from .stretches import Stretch, most_held, painted, stretches_of
 
-_MAX_TARGETS = 16  # in a batch
-
-
-class _Key(NamedTuple):
-    number: int
-    guide: Tensor
-    style: Tensor
-
-    def uploaded_to(self, device: torch.device) -> "_Key":
-        return _Key(self.number, uploaded(self.guide, device), uploaded(self.style, device))
+Size = Literal["guide", "keys"]
 
 
-class _Target(NamedTuple):
-    """A frame to paint."""
-
-    number: int
-    guide: Tensor
-    sources: tuple[int, ...]  # the numbers of the one or two keys that it takes its style from
-
-
-def checked_keys(keyframes: Mapping[int, Picture]) -> dict[int, Tensor]:
-    """The keyframes as frames of one shape, in the order of their numbers."""
+def checked_keys(
+    keyframes: Mapping[int, Picture], *, high_range: bool = False
+) -> dict[int, Tensor]:
+    """The keyframes as deep frames of one shape, in the order of their numbers."""
     if not isinstance(keyframes, Mapping):
         kind = type(keyframes).__name__
         raise TypeError(f"keyframes: expected a mapping from frame numbers to pictures, got {kind}")
     if not keyframes:
         raise ValueError("keyframes: expected at least one")
     styles = {
-        as_int("keyframes", number): as_frame(f"keyframes[{number}]", picture)
+        as_int("keyframes", number): as_deep_frame(
+            f"keyframes[{number}]", picture, high_range=high_range
+        )
         for number, picture in keyframes.items()
     }
     shape = next(iter(styles.values())).shape
@@ -68,20 +71,28 @@ def checked_keys(keyframes: Mapping[int, Picture]) -> dict[int, Tensor]:
 
 
 def _find_keys_and_scenes(
-    guide: Frames, styles: dict[int, Tensor], cuts: frozenset[int] | None
-) -> tuple[dict[int, _Key], list[range]]:
-    """Reads the guide once, for the frames under the keys and the extent of each scene."""
-    keys = {}
+    guides: Guides,
+    styles: dict[int, Tensor],
+    cuts: frozenset[int] | None,
+    *,
+    size: Size,
+    settings: Settings,
+) -> tuple[dict[int, GuideFrame], list[range]]:
+    """Reads the guides once, for the frames under the keys and the extent of each scene."""
+    under_keys = {}
 
-    def frames() -> Iterator[Tensor]:
-        for number, frame in enumerate(frames_of("guide", guide)):
+    def frames() -> Iterator[GuideFrame]:
+        for number, frame in enumerate(guides):
             if number in styles:
-                require_guides_size(f"keyframes[{number}]", styles[number], frame)
-                keys[number] = _Key(number, frame.clone(), styles[number])
+                if size == "guide":
+                    require_guides_size(f"keyframes[{number}]", styles[number], frame.footage)
+                under_keys[number] = frame.copied_to(frame.footage.device)
             yield frame
 
     scenes, count = [], 0
-    numbered = with_scene_numbers(frames(), cuts, guide_of=lambda frame: frame)
+    numbered = with_scene_numbers(
+        frames(), cuts, guide_of=attrgetter("footage"), level_exposure=settings.level_exposure
+    )
     for _, scene in groupby(numbered, key=itemgetter(0)):
         length = sum(1 for _ in scene)
         scenes.append(range(count, count + length))
@@ -90,95 +101,151 @@ def _find_keys_and_scenes(
         raise IndexError(
             f"keyframes: there is one for frame {max(styles)}, but guide has {count} frames"
         )
-    return keys, scenes
+    return under_keys, scenes
 
 
-def _keys_for(scene: range, keys: Sequence[int]) -> list[int]:
-    """The keys in a scene or, with a warning if it has none, the one nearest to its middle."""
-    if inside := [key for key in keys if key in scene]:
-        return inside
-    middle = (scene[0] + scene[-1]) / 2
-    nearest = min(keys, key=lambda key: abs(key - middle))
-    warnings.warn(
-        f"frames {scene[0]} to {scene[-1]} are a scene with no keyframe; they take"
-        f" their style from frame {nearest}",
-        stacklevel=2,
-    )
-    return [nearest]
+class _Painter:
+    """Makes the finished frames of each stretch of one video."""
+
+    def __init__(
+        self,
+        guides: Guides,
+        styles: dict[int, Tensor],
+        under_keys: dict[int, GuideFrame],
+        *,
+        masks: Masks,
+        settings: Settings,
+        device: torch.device,
+        dtype: torch.dtype,
+        over_footage: bool,
+    ) -> None:
+        self._guides, self._styles, self._under_keys = guides, styles, under_keys
+        self._masks, self._device, self._dtype = masks, device, dtype
+        self._settings = beside_weights(settings, guides.weights)
+        first = min(styles)
+        self._exposed_channels = under_keys[first].exposed_channels(settings)
+        height, width, self._channels = styles[first].shape
+        self._size = height, width
+        with_alpha = settings.premultiply and has_alpha(self._channels)
+        self._is_layer = with_alpha and any(map(is_transparent, styles.values()))
+        # Keys that are opaque throughout are painted without their alpha.
+        self._painted_channels = self._channels - (with_alpha and not self._is_layer)
+        channels = masks.result_channels(self._channels)
+        footage_channels = under_keys[first].footage.shape[2]
+        self._over_footage = over_footage and (self._is_layer or masks.as_alpha)
+        if self._over_footage:
+            channels = 3 if has_colour(channels) or has_colour(footage_channels) else 1
+        self._shows_through = masks.is_given and not (self._is_layer or masks.as_alpha)
+        is_convertible = max(footage_channels, self._channels) <= 4
+        if (
+            self._shows_through
+            and footage_channels not in (1, self._channels)
+            and not is_convertible
+        ):
+            raise ValueError("mask: the guide can show through only if it has the keys' channels")
+        self.result_shape = torch.Size([height, width, channels])
+
+    def frames(
+        self, stretch: Stretch, guides: Iterator[GuideFrame]
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Yields each frame's paint, and its footage if `finish` needs that."""
+        on_device: Iterator[GuideFrame] = (frame.copied_to(self._device) for frame in guides)
+        footage: Iterator[Tensor | None] = repeat(None)
+        if self._shows_through or self._over_footage:
+            on_device, again = twice(on_device)
+            footage = (frame.footage for frame in again)
+        if stretch.is_key:  # it comes out as it was painted
+            style = uploaded(self._styles[stretch.frames.start], self._device)
+            yield as_levels(style), next(footage)
+            return
+        paints = painted(
+            stretch,
+            (self._guides.joined(frame, self._size) for frame in on_device),
+            self._new_chain,
+            held=most_held(self._size) if self._settings.temporal_weight else 0,
+            by_trust=self._settings.vote == "sharp",
+        )
+        for paint, behind in zip(paints, footage, strict=False):
+            yield (
+                straight(paint) if self._is_layer else levels_with_channels(paint, self._channels),
+                behind,
+            )
+
+    def finish(self, paint: Tensor, footage: Tensor | None) -> Tensor:
+        """Applies the next mask, and rounds."""
+        behind = None if footage is None else as_levels(resized(footage, self._size))
+        unchanged = None
+        if self._shows_through and behind is not None:
+            is_picture = self._channels <= 4
+            unchanged = levels_with_channels(behind, self._channels) if is_picture else behind
+        paint = self._masks.apply(paint, unchanged, premultiply=self._settings.premultiply)
+        if self._over_footage and behind is not None:
+            paint = laid_over(paint, behind)
+        return from_levels(paint, self._dtype)
+
+    def _new_chain(self, number: int, starts_at_key: bool) -> Chain:
+        guide = self._guides.joined(self._under_keys[number].copied_to(self._device), self._size)
+        style = uploaded(self._styles[number], self._device)
+        style = in_dtype(style, FRAME_DTYPE) if self._dtype == FRAME_DTYPE else as_levels(style)
+        style = style[..., : self._painted_channels].contiguous()
+        key = Key(guide, premultiplied(style.float()) if self._is_layer else style)
+        return Chain(
+            key,
+            self._settings,
+            exposed_channels=self._exposed_channels,
+            starts_at_key=starts_at_key,
+        )
 
 
-def _sources(scenes: list[range], keys: Sequence[int]) -> Iterator[tuple[int, ...]]:
-    """For each frame: its own key, or else its scene's nearest key on each side that has one."""
-    for scene in scenes:
-        usable = _keys_for(scene, keys)
-        for number in scene:
-            following = bisect_left(usable, number)
-            if following < len(usable) and usable[following] == number:
-                yield (number,)
-            else:
-                yield tuple(usable[max(following - 1, 0) : following + 1])
-
-
-def _paint(matcher: BatchMatcher, keys: list[_Key], targets: list[_Target]) -> Tensor:
-    """The styles [n, H, W, C] of consecutive targets, from one key or from the two around them."""
-    if targets[0].number == keys[0].number:  # a key comes out as it was painted
-        return keys[0].style[None].float()
-    remapped = [
-        matcher.remap([Pair(key.guide, target.guide, key.style) for target in targets])
-        for key in keys
-    ]
-    if len(keys) == 1:
-        return remapped[0].style
-    (earlier_key, later_key), (earlier, later) = keys, remapped
-    first, last = targets[0].number, targets[-1].number
-    numbers = torch.arange(first, last + 1, dtype=torch.float32, device=later.style.device)
-    # The later key's share grows as it comes nearer.
-    share = (numbers.view(-1, 1, 1) - earlier_key.number) / (later_key.number - earlier_key.number)
-    if matcher.settings.vote == "sharp":  # and, pixel by pixel, where it matched better
-        share = share * later.trust / (share * later.trust + (1 - share) * earlier.trust)
-    return earlier.style.lerp_(later.style, share[..., None])
-
-
-def _interpolated_frames(
-    guide: Frames,
+def interpolated_frames(
+    guides: Guides,
     styles: dict[int, Tensor],
     *,
     masks: Masks,
     cuts: frozenset[int] | None,
     settings: Settings,
     device: torch.device | str | None,
+    dtype: torch.dtype,
+    size: Size,
     ranks: Ranks,
+    over_footage: bool = False,
 ) -> Iterator[Tensor]:
-    """The work of `iter_interpolate`, for options that have been checked."""
-    keys, scenes = _find_keys_and_scenes(guide, styles, cuts)
-    first_key = keys[min(keys)]
-    work_device = choose_device(device, first_key.guide)
-    matcher = BatchMatcher(settings)
-    batch_size = min(matcher.most_pairs(first_key.guide), _MAX_TARGETS)
-    sourced = zip(_sources(scenes, list(keys)), frames_of("guide", guide), strict=True)
-    targets = (
-        _Target(number, uploaded(frame, work_device), sources)
-        for number, (sources, frame) in enumerate(sourced)
+    """The work of `iter_interpolate`, for options that have been checked.
+
+    With `over_footage`, transparent paint is laid over the footage, for an output with no alpha.
+    """
+    under_keys, scenes = _find_keys_and_scenes(guides, styles, cuts, size=size, settings=settings)
+    footage = under_keys[min(styles)].footage
+    work_device = choose_device(device, footage)
+    masks.start(footage.shape[:2])
+    painter = _Painter(
+        guides,
+        styles,
+        under_keys,
+        masks=masks,
+        settings=settings,
+        device=work_device,
+        dtype=dtype,
+        over_footage=over_footage,
     )
 
-    def treatment(target: _Target) -> tuple[tuple[int, ...], bool, bool]:
-        """Consecutive targets that agree in all of this can share a batch."""
-        return target.sources, target.number in keys, owns(ranks, target.number)
-
     def results() -> Iterator[FrameOrShape]:
-        for (sources, _, is_ours), run in groupby(targets, key=treatment):
-            if not is_ours:
-                for _target in run:
+        unread = (frame for _, frame in zip(range(scenes[-1].stop), guides, strict=True))
+        for stretch in stretches_of(scenes, list(styles)):
+            own_guides = islice(unread, len(stretch.frames))
+            paints = painter.frames(stretch, own_guides)
+            # Paint comes from the frames before, so a process goes through them up to its last own.
+            last_own = max((n for n in stretch.frames if owns(ranks, n)), default=-1)
+            for number in stretch.frames:
+                paint = next(paints) if number <= last_own else None
+                if paint is not None and owns(ranks, number):
+                    yield painter.finish(*paint)
+                else:
                     masks.skip()
-                    yield first_key.style.shape
-                continue
-            source_keys = [keys[number].uploaded_to(work_device) for number in sources]
-            while batch := list(islice(run, batch_size)):
-                painted = zip(_paint(matcher, source_keys, batch), batch, strict=True)
-                yield from [masks.apply(style, target.guide) for style, target in painted]
+                    yield painter.result_shape
+            deque(own_guides, maxlen=0)
 
-    for frame in exchange(results(), ranks, work_device):
-        yield frame.to(first_key.guide.device)
+    yield from delivered(exchange(results(), ranks, work_device, dtype), footage.device)
 
 
 @eager
@@ -191,24 +258,32 @@ def iter_interpolate(
     settings: Settings = DEFAULTS,
     device: torch.device | str | None = None,
     group: Group | None = None,
+    extra_guides: ExtraGuides = (),
+    mask_as_alpha: bool = False,
+    dtype: torch.dtype = FRAME_DTYPE,
+    size: Size = "guide",
 ) -> Iterator[Tensor]:
     """Yields the frames of `interpolate`, in memory that does not depend on their number.
 
     It reads `guide` twice. An iterator can be read only once, so that is kept whole instead.
     """
     require_settings(settings)
-    styles = checked_keys(keyframes)
-    masks = Masks(mask)
+    require_result_dtype(dtype)
+    require_choice("size", size, "guide", "keys")
+    styles = checked_keys(keyframes, high_range=dtype.is_floating_point)
+    masks = Masks(mask, as_alpha=mask_as_alpha)
     given_cuts = checked_cuts(cuts)
-    if isinstance(guide, Iterator):
-        guide = [frame.clone() for frame in frames_of("guide", guide)]
-    frames = _interpolated_frames(
-        guide,
+    guides = Guides(guide, extra_guides, high_range=dtype.is_floating_point)
+    guides.keep_iterators()
+    frames = interpolated_frames(
+        guides,
         styles,
         masks=masks,
         cuts=given_cuts,
         settings=settings,
         device=device,
+        dtype=dtype,
+        size=size,
         ranks=Ranks(group),
     )
     return eagerly(frames)
@@ -224,16 +299,32 @@ def interpolate(
     settings: Settings = DEFAULTS,
     device: torch.device | str | None = None,
     group: Group | None = None,
+    extra_guides: ExtraGuides = (),
+    mask_as_alpha: bool = False,
+    dtype: torch.dtype = FRAME_DTYPE,
+    size: Size = "guide",
 ) -> Tensor:
     """Paints every frame of `guide` as the keyframes on either side of it are painted.
 
-    `keyframes` maps frame numbers to pictures of the guide's size, which come out unchanged. Where
-    `mask` is black, the guide shows. The rest is as for `deflicker`.
+    `keyframes` maps frame numbers to pictures, which come out unchanged. They have the guide's
+    size, unless `size` is "keys": the guides are then resized to theirs. Where `mask` is black the
+    guide shows or, if the keys are transparent anywhere, the result is clear. The rest is as for
+    `deflicker`.
 
     Returns:
-        [n, H, W, C] uint8, on the device of `guide`.
+        [n, H, W, C] with the keys' channels, on the device of `guide`.
     """
     frames = iter_interpolate(
-        guide, keyframes, mask=mask, cuts=cuts, settings=settings, device=device, group=group
+        guide,
+        keyframes,
+        mask=mask,
+        cuts=cuts,
+        settings=settings,
+        device=device,
+        group=group,
+        extra_guides=extra_guides,
+        mask_as_alpha=mask_as_alpha,
+        dtype=dtype,
+        size=size,
     )
     return stacked(frames)

@@ -1,56 +1,110 @@
-"""Masks, which are white where a frame may change."""
+"""Masks, which are white or opaque where a frame may change."""
 
-from collections.abc import Iterator
-from itertools import repeat
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, repeat
 
 import torch
 from torch import Tensor
 
+from .._channels import (
+    colour_count,
+    has_alpha,
+    is_transparent,
+    levels_with_channels,
+    premultiplied,
+    straight,
+)
 from .._frames import (
+    WHITE,
     Frames,
     Picture,
-    as_fractions,
-    as_frame,
+    as_deep_frame,
+    as_levels,
     frames_of,
     is_pil_image,
-    require_guides_size,
-    round_to_frame,
-    uploaded,
+    resized,
 )
+from .._settings import require_flag
+from .._transfers import uploaded
 
 
-def _is_one_picture(mask: Picture | Frames) -> bool:
-    """[H, W] and [H, W, 1] are one mask. Any other array is a mask for each frame."""
+def _is_one_picture(mask: Picture | Frames, size: Sequence[int]) -> bool:
+    """Three axes are [n, H, W] if the last two are the frames', and else one picture."""
     shape = tuple(getattr(mask, "shape", ()))
-    return is_pil_image(mask) or len(shape) == 2 or (len(shape) == 3 and shape[2] == 1)
+    if len(shape) == 3:
+        return shape[2] == 1 or (shape[2] <= 4 and shape[1:] != tuple(size))
+    return is_pil_image(mask) or len(shape) == 2
+
+
+def _shares(masks: Iterator[Tensor]) -> Iterator[Tensor]:
+    """Each mask's first channel or, from the first mask that is transparent anywhere, its alpha."""
+    by_alpha = False
+    for mask in masks:
+        by_alpha = by_alpha or is_transparent(mask)
+        yield mask[..., -1:] if by_alpha else mask[..., :1]
 
 
 class Masks:
-    """No mask, one for all frames, or one for each. Every frame takes one `apply` or `skip`."""
+    """No mask, one for all frames, or one for each. After `start`, a frame takes `apply` or `skip`.
 
-    def __init__(self, mask: Picture | Frames | None) -> None:
-        self._masks: Iterator[Tensor] | None
-        if mask is None:
-            self._masks = None
-        elif _is_one_picture(mask):
-            self._masks = repeat(as_frame("mask", mask))
+    Args:
+        as_alpha: whether the mask makes frames clear, in place of leaving them unchanged.
+    """
+
+    def __init__(self, mask: Picture | Frames | None, *, as_alpha: bool = False) -> None:
+        require_flag("mask_as_alpha", as_alpha)
+        if as_alpha and mask is None:
+            raise ValueError("mask_as_alpha: expected a mask too")
+        self.is_given = mask is not None
+        self.as_alpha = as_alpha
+        self._given = mask
+        self._masks: Iterator[Tensor] = iter(())
+        self._guide_size: Sequence[int] = ()
+
+    def start(self, guide_size: Sequence[int]) -> None:
+        self._guide_size = guide_size
+        if self._given is None:
+            return
+        if _is_one_picture(self._given, guide_size):
+            masks = _shares(iter([as_deep_frame("mask", self._given)]))
         else:
-            self._masks = frames_of("mask", mask)
+            masks = _shares(frames_of("mask", self._given))
+        # A batch of one is one mask too, as ComfyUI holds it.
+        first_two = [each.clone() for each in islice(masks, 2)]
+        self._masks = repeat(first_two[0]) if len(first_two) == 1 else chain(first_two, masks)
+
+    def result_channels(self, channels: int) -> int:
+        if not self.as_alpha:
+            return channels
+        if channels > 4:
+            raise ValueError(f"mask_as_alpha: expected frames of 1 to 4 channels, got {channels}")
+        return colour_count(channels) + 1
 
     def skip(self) -> None:
         """Passes over the mask of a frame that another process makes."""
-        if self._masks is not None:
-            next(self._masks, None)
+        next(self._masks, None)
 
-    def apply(self, changed: Tensor, unchanged: Tensor) -> Tensor:
-        """Returns the next finished frame: `changed`, with `unchanged` where the mask is black."""
-        if self._masks is None:
-            return round_to_frame(changed)
+    def apply(self, changed: Tensor, unchanged: Tensor | None, *, premultiply: bool) -> Tensor:
+        """Returns the next frame's levels: `changed`, with `unchanged` where the mask is black.
+
+        Both have the same shape, and straight alpha. With no `unchanged`, the frame is clear there.
+        """
+        if not self.is_given:
+            return changed
+        share = self._next_share(changed)
+        if self.as_alpha or unchanged is None:
+            layer = levels_with_channels(changed, colour_count(changed.shape[2]) + 1)
+            return torch.cat([layer[..., :-1], layer[..., -1:] * share], 2)
+        if premultiply and has_alpha(changed.shape[2]):
+            return straight(torch.lerp(premultiplied(unchanged), premultiplied(changed), share))
+        return torch.lerp(unchanged, changed, share)
+
+    def _next_share(self, frame: Tensor) -> Tensor:
         mask = next(self._masks, None)
         if mask is None:
             raise ValueError("mask: expected one picture, or as many as there are frames")
-        require_guides_size("mask", mask, changed)
-        if unchanged.shape[2] not in (1, changed.shape[2]):
-            raise ValueError("mask: the guide can show through only if it has the keys' channels")
-        share = as_fractions(uploaded(mask[..., :1], changed.device))
-        return round_to_frame(torch.lerp(unchanged.float(), changed, share))
+        if list(mask.shape[:2]) not in (list(self._guide_size), list(frame.shape[:2])):
+            wanted, got = list(self._guide_size), list(mask.shape[:2])
+            raise ValueError(f"mask: expected the guide's size, {wanted}, got {got}")
+        levels = as_levels(resized(uploaded(mask, frame.device), frame.shape[:2]))
+        return levels.div_(WHITE).clamp_(0, 1)

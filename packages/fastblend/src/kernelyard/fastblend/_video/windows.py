@@ -14,6 +14,8 @@ from torch import Tensor
 
 from .._frames import round_to_frame
 from .._matching.batches import BatchMatcher, Pair
+from .._matching.motion import Motion
+from .fades import fade_gain
 
 _MAX_TARGETS = 8  # that are averaged together
 _LEAST_PAIRS_PER_TARGET = 4  # fewer targets are taken together if a batch could not give each these
@@ -21,14 +23,17 @@ _LEAST_PAIRS_PER_TARGET = 4  # fewer targets are taken together if a batch could
 
 class Frame(NamedTuple):
     guide: Tensor
-    style: Tensor
+    style: Tensor  # in 8 bits, or levels
+    motion: Motion | None = None  # from the frame before, if the job needs that
+    exposure: Tensor | None = None  # of the guide, if that is levelled; see `Motion`
+    brightness: Tensor | None = None  # the style's mean level, likewise
 
 
 class Averages(NamedTuple):
     """The results for n consecutive targets."""
 
     means: Tensor  # [n, H, W, C] float32
-    own_styles: Tensor  # [n, H, W, C]: the targets as they were
+    targets: list[Frame]
     counts: list[int]  # the frames in each window
 
 
@@ -68,15 +73,26 @@ class Windows:
     Args:
         radius: the frames on each side of a target. A window is shorter at the scene's ends.
         in_blocks: whether to take the fast way.
+        exposed_channels: how many of the guide's first channels show a fade.
+        colours: how many of the style's first channels a fade dims.
     """
 
     def __init__(
-        self, frames: Iterator[Frame], matcher: BatchMatcher, *, radius: int, in_blocks: bool
+        self,
+        frames: Iterator[Frame],
+        matcher: BatchMatcher,
+        *,
+        radius: int,
+        in_blocks: bool,
+        exposed_channels: int,
+        colours: int,
     ) -> None:
         self._unread = enumerate(frames)
         self._matcher = matcher
         self._radius = radius
         self._in_blocks = in_blocks
+        self._exposed_channels = exposed_channels
+        self._colours = colours
         self._frames: dict[int, Frame] = dict(islice(self._unread, 1))
         self._block_means: dict[_Block, Tensor] = {}  # remapped to the block's start
 
@@ -113,16 +129,31 @@ class Windows:
         counts = [len(window) for window in windows.values()]
         sums = self._sums_by_blocks(windows) if self._in_blocks else self._sums_by_frames(windows)
         means = [total / count for total, count in zip(sums, counts, strict=True)]
-        own_styles = [self._frames[target].style for target in windows]
-        return Averages(torch.stack(means), torch.stack(own_styles), counts)
+        for mean, (target, window) in zip(means, windows.items(), strict=True):
+            self._keep_fade(mean, target, window)
+        return Averages(torch.stack(means), [self._frames[target] for target in windows], counts)
+
+    def _keep_fade(self, mean: Tensor, target: int, window: range) -> None:
+        frames = [self._frames[number] for number in window]
+        exposures = [each.exposure for each in frames if each.exposure is not None]
+        brightness = [each.brightness for each in frames if each.brightness is not None]
+        if len(exposures) >= 3:
+            of_footage = torch.stack(exposures)[:, : self._exposed_channels]
+            gain = fade_gain(of_footage, torch.stack(brightness), window.index(target))
+            mean[..., : self._colours].mul_(gain)
+
+    def _pair(self, source: Frame, target: Frame, style: Tensor, weight: int = 1) -> Pair:
+        pair = Pair(source.guide, target.guide, style, weight)
+        if source.exposure is None or target.exposure is None:
+            return pair
+        return pair._replace(exposures=(source.exposure, target.exposure))
 
     def _frame_pair(self, source: int, target: int) -> Pair:
-        guide, style = self._frames[source]
-        return Pair(guide, self._frames[target].guide, style)
+        return self._pair(self._frames[source], self._frames[target], self._frames[source].style)
 
     def _block_pair(self, block: _Block, target: int) -> Pair:
-        source_guide, target_guide = self._frames[block.start].guide, self._frames[target].guide
-        return Pair(source_guide, target_guide, self._mean_of(block), weight=block.size)
+        start = self._frames[block.start]
+        return self._pair(start, self._frames[target], self._mean_of(block), weight=block.size)
 
     def _sums_by_frames(self, windows: dict[int, range]) -> Iterator[Tensor]:
         # A mean style has to include the target's own, so the target is then matched to itself.
@@ -176,5 +207,7 @@ class Windows:
             for block in missing
         )
         for block, farther_sum in zip(missing, self._matcher.weighted_sums(groups), strict=True):
-            mean = self._mean_of(block.nearer_half()) / 2 + farther_sum / block.size
-            self._block_means[block] = round_to_frame(mean, clamp=False)
+            nearer = self._mean_of(block.nearer_half())
+            mean = nearer / 2 + farther_sum / block.size
+            is_deep = nearer.is_floating_point()
+            self._block_means[block] = mean if is_deep else round_to_frame(mean, clamp=False)

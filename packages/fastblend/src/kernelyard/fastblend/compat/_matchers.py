@@ -7,7 +7,8 @@ from torch.nn.functional import pad
 from .._functional import pairwise_patch_error, patch_error, remap
 from .._limits import MAX_SIDE
 from .._match import require_pictures
-from .._matching.level import Level, Pictures
+from .._matching.level import Level
+from .._matching.pictures import Pictures
 from .._matching.search import Search, StyleTerm, level_sizes
 from .._runtime import as_int, as_int32, first_outside, names_wrong_types, require_shape
 from .._settings import Settings, patch_sizes
@@ -53,7 +54,8 @@ class _Matcher:
         source_style = self._on_device("source_style", source_style)
         require_pictures(source_guide, target_guide, source_style, self._style_term)
         require_shape("source_guide", source_guide, len(source_guide), *self._shape)
-        return Pictures.in_one_dtype(source_guide, target_guide, source_style)
+        largest_patch = patch_sizes(self._settings)[0]
+        return Pictures.in_one_dtype(source_guide, target_guide, source_style, largest_patch)
 
 
 class PatchMatcher(_Matcher):

@@ -13,12 +13,13 @@ from .._frames import (
     frame_from_levels,
     require_guides_size,
     round_to_frame,
-    uploaded,
 )
 from .._matching.batches import BatchMatcher, Pair
 from .._runtime import TypeAndValueError, as_int
 from .._settings import Settings
+from .._transfers import uploaded
 from .._video.deflicker import deflickered_frames
+from .._video.guides import Guides
 from .._video.interpolate import checked_keys
 from .._video.masks import Masks
 from ._config import Config, settings_and_device
@@ -59,7 +60,7 @@ def smoothed_frames(
     window = as_int("window_size", window_size)
     settings, device = _read_config(config)
     return deflickered_frames(
-        guide_frames,
+        Guides(guide_frames),
         style_frames,
         mode=mode,
         window=window,
