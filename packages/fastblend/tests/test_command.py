@@ -124,7 +124,7 @@ def test_a_video_keeps_what_it_is(run, tmp_path, name, size, options):
     difference = pixels_of(out) - pixels_of(source)
     assert np.abs(difference).mean() < 2
     assert abs(difference.mean()) < 0.7
-    assert ("10 bits" in notes) == ("10" in options.get("pixels", ""))
+    assert not notes
 
 
 @pytest.mark.parametrize(
@@ -246,7 +246,7 @@ def test_a_key_of_several_frames_gets_a_note(run, tmp_path):
 @pytest.mark.parametrize(
     ("stems", "said"),
     [
-        ("0 1 2 4", "1 frame is missing, so those that follow come early: between 2.png and 4.png"),
+        ("0 1 2 4", "1 frame is missing: between 2.png and 4.png"),
         ("v2_10 v2_20 v2_50 v2_60", "2 frames are missing"),
         ("1-907 2-33 4-512 5-8", "between 2-33.png and 4-512.png"),  # each with its seed
         ("1001 1003 1005 1007", None),

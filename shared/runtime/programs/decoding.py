@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from .files import FileError
+from .levels import Samples
 
 # For each value of EXIF's orientation tag, what makes the stored pixels upright.
 _TO_UPRIGHT = {
@@ -22,6 +24,7 @@ _TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
+_FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}  # after any such swap
 _OPPOSITES = {6: 8, 8: 6}  # every other orientation undoes itself
 
 
@@ -59,6 +62,16 @@ class Header(NamedTuple):
     has_alpha: bool
 
 
+class Storage(NamedTuple):
+    """How a picture file holds its pixels, and what it says of their colours."""
+
+    format: str = "png"  # in lower case
+    bits: int = 8  # in a channel
+    icc_profile: bytes | None = None
+    colour_space: tuple[int, int] | None = None  # a PNG's primaries and transfer, as in H.273
+    dpx_colours: bytes | None = None  # a DPX's transfer and colorimetry, a byte each
+
+
 class Picture(ABC):
     """A still picture, or one frame of a file of several. It is not decoded yet.
 
@@ -67,6 +80,7 @@ class Picture(ABC):
         frame_count: of its whole file.
         milliseconds: how long an animation shows it, or 0. `decode` finds that out.
         software: the program that wrote it, if its EXIF tags say.
+        storage: its format and its depth.
     """
 
     def __init__(
@@ -84,6 +98,7 @@ class Picture(ABC):
         self.frame_count = frame_count
         self.milliseconds = 0.0
         self.software: object = None
+        self.storage = Storage()
         self._orientation = orientation if isinstance(orientation, int) else 1
         width, height = size[::-1] if self._orientation in _SIDEWAYS else size
         self.header = Header(width, height, has_colour, has_alpha)
@@ -102,6 +117,24 @@ class Picture(ABC):
             return image
         tag = self._orientation if upright else _OPPOSITES.get(self._orientation, self._orientation)
         return image.transpose(_TO_UPRIGHT[tag]) if tag in _TO_UPRIGHT else image
+
+    def samples(self) -> Samples:
+        """Returns the upright pixels in all their depth, with straight alpha.
+
+        Only an EXR gives floats. Its light is on sRGB's curve, like any other picture's.
+        """
+        deep = self._load_deep() if self.storage.bits > 8 else None
+        if deep is None:
+            return np.atleast_3d(np.array(self.decode()))
+        samples, is_upright = deep
+        if not is_upright:
+            samples = samples.swapaxes(0, 1) if self._orientation in _SIDEWAYS else samples
+            samples = np.flip(samples, _FLIPPED_AXES.get(self._orientation, ()))
+        return samples.copy()
+
+    @abstractmethod
+    def _load_deep(self) -> tuple[Samples, bool] | None:
+        """`_load` for more than 8 bits, or None if no decoder keeps them."""
 
     @abstractmethod
     def _load(self, at_least: tuple[int, int] | None) -> tuple[Image.Image, bool]:

@@ -1,16 +1,21 @@
-"""Bringing the samples of a deep picture to 8 bits."""
+"""The scales of a deep picture's samples: 8 bits, 16 bits, and linear light."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from .files import FileError
 
 _WHITE = 255
 _WHITE_OF_16_BITS = 2**16 - 1
 _OVERSHOOT = 0.5  # how far past black or white a filter or a network may have gone
+
+# sRGB's curve is a line up to these points, in light and as encoded, and then a power.
+_LINE_END, _ENCODED_LINE_END, _SLOPE, _OFFSET, _POWER = 0.0031308, 0.040449936, 12.92, 0.055, 2.4
+
+Samples = NDArray[Any]  # [H, W, C]: uint8, uint16, or float32 in which 1 is white
 
 
 def _white_of_floats(path: Path, samples: NDArray[Any]) -> int:
@@ -37,12 +42,55 @@ def _white_of_integers(path: Path, samples: NDArray[Any], bits: int) -> int:
     return whole_range
 
 
-def in_8_bits(path: Path, samples: NDArray[Any], bits: int) -> NDArray[np.uint8]:
-    """Scales floats or integers, which the file at `path` stores in `bits` each, to 0..255."""
+def white_of(dtype: DTypeLike) -> int:
+    """The level of white in `Samples` of this type."""
+    return 1 if np.dtype(dtype).kind == "f" else 2 ** (8 * np.dtype(dtype).itemsize) - 1
+
+
+def rescaled(samples: NDArray[Any], white: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Samples in which `white` is white, in another type. Only floats keep an overshoot."""
+    levels = samples.astype(np.float32) * np.float32(white_of(dtype) / white)
+    if np.dtype(dtype).kind == "f":
+        return levels
+    return levels.round().clip(0, white_of(dtype)).astype(dtype)
+
+
+def in_type(samples: Samples, dtype: DTypeLike) -> Samples:
+    return samples if samples.dtype == dtype else rescaled(samples, white_of(samples.dtype), dtype)
+
+
+def from_stored(path: Path, samples: NDArray[Any], bits: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Scales floats or integers, which the file at `path` stores in `bits` each, to this type."""
     if samples.dtype.kind == "f":
-        white = _white_of_floats(path, samples)
-    else:
-        white = _white_of_integers(path, samples, bits)
-    levels = samples.astype(np.float32) * np.float32(_WHITE / white)
-    rounded: NDArray[np.uint8] = levels.round().clip(0, _WHITE).astype(np.uint8)
-    return rounded
+        return rescaled(samples, _white_of_floats(path, samples), dtype)
+    return rescaled(samples, _white_of_integers(path, samples, bits), dtype)
+
+
+def in_8_bits(path: Path, samples: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+    return from_stored(path, samples, bits, np.uint8)
+
+
+def made_straight(samples: Samples) -> Samples:
+    """Divides premultiplied colours by their alpha. Those of a clear pixel stay as they are."""
+    fractions = in_type(samples, np.float32).copy()
+    colours, alpha = fractions[..., :-1], fractions[..., -1:]
+    np.divide(colours, alpha, out=colours, where=alpha > 0)
+    return in_type(fractions, samples.dtype)
+
+
+def from_linear(light: NDArray[Any]) -> NDArray[Any]:
+    """Applies sRGB's curve, which goes on past white, and is mirrored below black."""
+    size = np.abs(light)
+    curved = (1 + _OFFSET) * size ** (1 / _POWER) - _OFFSET
+    encoded: NDArray[Any] = np.copysign(np.where(size <= _LINE_END, size * _SLOPE, curved), light)
+    return encoded
+
+
+def to_linear(encoded: NDArray[Any]) -> NDArray[Any]:
+    """Undoes `from_linear`."""
+    size = np.abs(encoded)
+    curved = ((size + _OFFSET) / (1 + _OFFSET)) ** _POWER
+    light: NDArray[Any] = np.copysign(
+        np.where(size <= _ENCODED_LINE_END, size / _SLOPE, curved), encoded
+    )
+    return light

@@ -1,15 +1,16 @@
 """TIFFs. Pillow decodes the usual layouts, and tifffile those that Pillow refuses or misreads."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin
 
-from .decoding import Picture, decoding
+from .decoding import Picture, Storage, decoding
 from .files import FileError
-from .levels import in_8_bits
+from .levels import Samples, from_stored, in_8_bits, made_straight
 from .pillow_pictures import pillow_pictures
 
 _Tag = ExifTags.Base
@@ -21,6 +22,7 @@ TIFF_MARKS = (b"II*\0", b"MM\0*", *_BIG_TIFF_MARKS)  # a file's first four bytes
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6
 _UNSIGNED = 1
 _UNCOMPRESSED = 1
+_LZW = 5
 _IN_PLANES = 2
 _PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 1, 2
 _THUMBNAIL_OR_MASK = 0b101
@@ -123,6 +125,9 @@ class _DeepPicture(Picture):
         if not self._channels <= planes * interleaved <= _MAX_CHANNELS:
             expected = f"{self._channels} to {_MAX_CHANNELS}"
             raise FileError(path, f"expected {expected} channels, got {planes * interleaved}")
+        profile = page.tags.get(_Tag.InterColorProfile)
+        bits = max(8, self._stored.bitspersample)
+        self.storage = Storage("tiff", bits, profile if isinstance(profile, bytes) else None)
 
     def _samples(self) -> Any:
         """[H, W, C], without any channels past the alpha."""
@@ -140,6 +145,12 @@ class _DeepPicture(Picture):
             raise FileError(self.path, "it is damaged: a page has no pixels")
         return np.moveaxis(samples[:, 0], 0, -1).reshape(height, width, -1)[..., : self._channels]
 
+    def _load_deep(self) -> tuple[Samples, bool]:
+        levels = from_stored(self.path, self._samples(), self._stored.bitspersample, np.uint16)
+        if self._page.photometric == _WHITE_IS_ZERO:
+            levels[..., 0] = ~levels[..., 0]
+        return made_straight(levels) if self._alpha == _PREMULTIPLIED_ALPHA else levels, False
+
     def _load(self, at_least: tuple[int, int] | None) -> tuple[Image.Image, bool]:
         levels = in_8_bits(self.path, self._samples(), self._stored.bitspersample)
         if self._page.photometric == _WHITE_IS_ZERO:
@@ -149,6 +160,29 @@ class _DeepPicture(Picture):
             mode = _PREMULTIPLIED_MODES[image.mode]
             image = Image.frombytes(mode, image.size, image.tobytes()).convert(image.mode)
         return image, False
+
+
+def _deep_colours(path: Path, pages: list[_Page], start: bytes, number: int) -> Samples | None:
+    """A page of 16-bit colour, of which Pillow would keep 8."""
+    import tifffile
+
+    page = next(page for page in pages if page.number == number)
+    compression = page.first(_Tag.Compression, _UNCOMPRESSED)
+    if page.photometric != _RGB:
+        return None
+    if compression in tifffile.TIFF.DECOMPRESSORS:
+        with decoding(path):
+            tiff = tifffile.TiffFile(path)
+        with tiff:
+            return _DeepPicture(path, tiff, page, len(pages))._load_deep()[0]
+    # Painting programs like LZW, for which tifffile needs imagecodecs. FFmpeg reads a first page.
+    if compression != _LZW or number != 0 or start[:4] in _BIG_TIFF_MARKS:
+        return None
+    from .ffmpeg_pictures import decode_still
+
+    samples = decode_still(path, "tiff")
+    is_premultiplied = page.first(_Tag.ExtraSamples, 0) == _PREMULTIPLIED_ALPHA
+    return made_straight(samples) if is_premultiplied else samples
 
 
 def tiff_pictures(path: Path, file: BinaryIO, start: bytes) -> Iterator[Picture]:
@@ -162,7 +196,8 @@ def tiff_pictures(path: Path, file: BinaryIO, start: bytes) -> Iterator[Picture]
     ] or pages[:1]
     file.seek(0)
     if all(_suits_pillow(page, start) for page in pages):
-        yield from pillow_pictures(path, file, [page.number for page in pages])
+        numbers = [page.number for page in pages]
+        yield from pillow_pictures(path, file, numbers, partial(_deep_colours, path, pages, start))
         return
     import tifffile  # few files need it, and it is slow to import
 

@@ -11,20 +11,25 @@ conversions among threads.
 import warnings
 from collections.abc import Generator, Iterator
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
+from .colour_tags import UNSPECIFIED, matrix_for
 from .files import FileError
+from .levels import Samples, rescaled
+from .planes import rgb_of_yuv, stacked_planes
 from .truncation import require_whole
 from .video import Container, open_video, packets_of, reformat
 
 MAX_PIXELS = 2**26  # in a frame: twice 8K
 
 _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}  # by the number of channels
+_DEEP_PIXEL_FORMATS = {1: "gray16le", 3: "rgb48le", 4: "rgba64le"}
+_BOTTOM_FIELD_FIRST = (3, 5)  # among FFmpeg's orders of fields
 # WebM keeps alpha beside the colours, where FFmpeg's own decoders do not look.
 _DECODERS_OF_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
@@ -46,10 +51,10 @@ class Orientation(NamedTuple):
         directions = (x_to_y, y_to_x) if is_transposed else (y_to_y, x_to_x)
         return cls(is_transposed, tuple(axis for axis in (0, 1) if directions[axis] < 0))
 
-    def as_upright(self, stored: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    def as_upright(self, stored: Samples) -> Samples:
         return np.flip(stored.swapaxes(0, 1) if self.is_transposed else stored, self.flipped_axes)
 
-    def as_stored(self, upright: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    def as_stored(self, upright: Samples) -> Samples:
         flipped = np.flip(upright, self.flipped_axes)
         return flipped.swapaxes(0, 1) if self.is_transposed else flipped
 
@@ -77,6 +82,14 @@ def _decoder_of(stream: Any) -> Any:
     return stream.codec_context
 
 
+def _timecode_in(container: Container) -> str | None:
+    for holder in (*container.streams, container):
+        for name, value in holder.metadata.items():
+            if name.lower() == "timecode":
+                return str(value)
+    return None
+
+
 class VideoReader:
     """A file's first video stream, which can be decoded any number of times.
 
@@ -88,6 +101,10 @@ class VideoReader:
         width, height, channels: of what `pixels_of` returns. There are 1, 3 or 4 channels.
         first_frame: as it was decoded. Its format and tags stand for the whole video's.
         bits: in a channel, as stored.
+        codec: FFmpeg's name for it.
+        prores_tag: the four letters that name its profile, if it is ProRes.
+        field_order: "tff" or "bff" if it is interlaced, and else None.
+        timecode: the first frame's, such as "01:00:00:00", if it has one.
         rate: frames a second, if the file has one. A variable rate is given by its usual value.
         time_base: the seconds in a tick, the unit of a decoded frame's `pts` and `duration`.
         stated_count: of frames, if the file has one. An edit list may hide some of them.
@@ -113,6 +130,12 @@ class VideoReader:
             self.stated_count: int | None = stream.frames or None
             self.pixel_aspect = stream.sample_aspect_ratio
             self.has_sound = bool(container.streams.audio)
+            context = stream.codec_context
+            self.codec: str = context.codec.canonical_name
+            self.prores_tag: str | None = context.codec_tag if self.codec == "prores" else None
+            order = "bff" if context.field_order in _BOTTOM_FIELD_FIRST else "tff"
+            self.field_order = order if first.interlaced_frame else None
+            self.timecode = _timecode_in(container)
         self.first_frame = first
         self.orientation = Orientation.of(first)
         size = first.width, first.height
@@ -130,23 +153,45 @@ class VideoReader:
                     has_warned = True
                 yield frame
 
-    def pixels_of(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
-        """Makes a decoded frame upright [H, W, C]. Any number of threads may call it at once."""
-        pixel_format = _PIXEL_FORMATS[self.channels]
-        converted = reformat(
-            frame,
-            width=self.first_frame.width,
-            height=self.first_frame.height,
-            format=pixel_format,
-            src_color_range=frame.color_range,
+    def starts(self) -> list[int] | None:
+        """The tick at which each frame is shown, if the file says. It decodes nothing."""
+        with open_video(self.path) as container:
+            packets = packets_of(container, [self._stream_of(container)])
+            ticks = [each.pts for each in packets if each.size and not each.is_discard]
+        if None in ticks:
+            return None
+        # A stream that was cut may open with frames that cannot be decoded.
+        return sorted(tick for tick in ticks if tick >= (self.first_frame.pts or 0)) or None
+
+    def pixels_of(self, frame: av.VideoFrame, *, deep: bool = False) -> Samples:
+        """Makes a decoded frame upright [H, W, C]. Any number of threads may call it at once.
+
+        It is uint8 or, with `deep` and more than 8 `bits`, uint16.
+        """
+        width, height = self.first_frame.width, self.first_frame.height
+        is_yuv = self.channels > 1 and not (frame.format.is_rgb or frame.format.has_palette)
+        matrix = matrix_for(frame.colorspace, width=width, height=height)
+        if is_yuv and frame.colorspace == UNSPECIFIED:
+            frame.colorspace = matrix
+        converted = partial(
+            reformat, frame, width=width, height=height, src_color_range=frame.color_range
         )
-        stored: Any = np.atleast_3d(converted.to_ndarray())
+        stored: Samples
+        if not (deep and self.bits > 8):
+            stored = converted(format=_PIXEL_FORMATS[self.channels]).to_ndarray()
+        elif is_yuv:
+            name = f"{'yuva' if self.channels == 4 else 'yuv'}444p{self.bits}le"
+            stored = rgb_of_yuv(converted(format=name, dst_color_range=frame.color_range), matrix)
+        elif frame.format.name.startswith("gbr") and "pf" not in frame.format.name:
+            stored = rescaled(stacked_planes(converted()), 2**self.bits - 1, np.uint16)
+        else:
+            stored = converted(format=_DEEP_PIXEL_FORMATS[self.channels]).to_ndarray()
+        stored = np.atleast_3d(stored)
         # Pixels that needed no conversion are still the decoder's, and flipped ones are a view
         # with negative strides, which torch does not take.
-        if frame.format.name == pixel_format or self.orientation != Orientation():
+        if not is_yuv or self.orientation != Orientation():
             return self.orientation.as_upright(stored).copy()
-        pixels: NDArray[np.uint8] = stored
-        return pixels
+        return stored
 
     def _stream_of(self, container: Container) -> Any:
         cover_art = av.stream.Disposition.attached_pic

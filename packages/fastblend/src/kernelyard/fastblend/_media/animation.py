@@ -8,12 +8,12 @@ from statistics import median_low
 
 from torch import Tensor
 
-from .._frames import WHITE
+from .._channels import channel_count, is_transparent, with_channels
+from .._frames import FRAME_DTYPE
 from .._runtime import FileError
 from .._runtime.programs.pictures import frames_in, without_decoder_warnings
 from .pictures import decoded_frame, upright_size
-from .pixels import FORMATS, channel_count, with_channels
-from .source import MAX_PIXELS, Clip, resized
+from .source import MAX_PIXELS, Clip
 from .timing import FrameTime
 
 
@@ -33,14 +33,13 @@ class Animation(Clip):
             for number, picture in enumerate(frames_in(path, max_pixels=MAX_PIXELS)):
                 size = upright_size(picture)
                 if number == 0:
-                    self.size = size
+                    self.size, self.storage = size, picture.storage
                 elif size != self.size:
                     reason = f"its frame {number} is {size}, but its first is {self.size}"
                     raise FileError(path, reason)
-                frame = decoded_frame(picture)
-                pixel_format = FORMATS[frame.shape[2]]
-                has_colour |= pixel_format.has_colour
-                has_alpha |= pixel_format.has_alpha and bool(frame[..., -1].min() < WHITE)
+                frame = decoded_frame(picture, deep=False)
+                has_colour |= frame.shape[2] >= 3
+                has_alpha |= is_transparent(frame)
                 milliseconds.append(picture.milliseconds)
         self.count = len(milliseconds)
         self.channels = channel_count(has_colour=has_colour, has_alpha=has_alpha)
@@ -58,6 +57,11 @@ class Animation(Clip):
         ticks = [0, *map(round, ends)]
         self.times = [FrameTime(start, end - start) for start, end in pairwise(ticks)]
 
+    def seconds(self) -> list[Fraction]:
+        durations = (duration or 0 for _, duration in self.times)
+        return [tick * self.time_base for tick in accumulate(durations, initial=0)]
+
     def __iter__(self) -> Iterator[Tensor]:
         for picture in frames_in(self.path, max_pixels=MAX_PIXELS):
-            yield resized(with_channels(decoded_frame(picture), self.channels), self.size)
+            frame = decoded_frame(picture, deep=self.dtype != FRAME_DTYPE)
+            yield self._as_given(with_channels(frame, self.channels))

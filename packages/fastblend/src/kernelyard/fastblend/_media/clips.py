@@ -9,9 +9,9 @@ from pathlib import Path
 from torch import Tensor
 
 from .._runtime import FileError
-from .._runtime.programs.pictures import SUFFIXES, open_picture, without_decoder_warnings
+from .._runtime.programs.pictures import open_picture, without_decoder_warnings
 from .animation import Animation
-from .pictures import Folder
+from .pictures import PICTURE_SUFFIXES, Folder
 from .source import MAX_PIXELS, Clip, note
 from .video import Video
 
@@ -24,7 +24,7 @@ def _is_picture(file: Path) -> bool:
     if suffix == ".gif":  # web sites hand out videos under this name too
         with file.open("rb") as content:
             return content.read(3) == b"GIF"
-    return suffix in (*SUFFIXES, ".apng")
+    return suffix in (*PICTURE_SUFFIXES, ".apng")
 
 
 def _note_if_gif_has_no_end(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Encoding frames with the timing, colours, rotation and sound of the clip that they came from."""
+"""Encoding frames with the timing, rotation, timecode and sound of the clips that they came from."""
 
 import math
 from fractions import Fraction
@@ -6,26 +6,25 @@ from pathlib import Path
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
-from .._runtime.programs.video import SRGB, SUFFIXES_WITH_ALPHA, ColourTags, Container, Encoder
-from .pixels import FORMATS, in_colour
+from .._channels import channel_count, has_alpha, with_channels
+from .._runtime.programs.levels import Samples
+from .._runtime.programs.video import Container, Encoder
+from .._runtime.programs.video_codecs import Encoding
+from .delivery import video_tags
 from .sound import Sound
-from .source import Clip, note
-from .timing import DEFAULT_RATE, Timeline
-from .video import Video
+from .source import Clip
+from .timing import Timeline, timecode_after
 
 
 class ClipEncoder:
-    """Writes an output's streams. Each frame goes through `as_stored`, `convert` and `encode`.
+    """Writes an output's streams. After `start`, each frame goes through `convert` and `encode`.
 
     Args:
-        path: the output's, for its suffix and for notes.
-        like: the clip with a rate whose timing the output takes, if there is one. A video also
-            lends its colours and rotation.
-        rate: a steady frame rate, in place of that clip's timing.
-        sound_source: the container to take the sound from, if any.
+        path: the output's, for its suffix.
+        painted: the clip whose colours the frames have.
+        model: the video that lends its rotation, the shape of its pixels, and its timecode.
     """
 
     _encoder: Encoder  # made for the first frame, which gives the size and the channels
@@ -34,38 +33,53 @@ class ClipEncoder:
         self,
         output: Container,
         path: Path,
+        timeline: Timeline,
         *,
-        like: Clip | None,
-        rate: Fraction | None,
-        quality: int,
-        sound_source: Container | None,
+        painted: Clip,
+        model: Clip | None,
     ) -> None:
         self._output = output
         self._path = path
-        self._like = like.reader if isinstance(like, Video) else None
-        self._quality = quality
-        self._sound_source = sound_source
+        self._timeline = timeline
+        self._painted = painted
+        self._model = model
+        self._reader = None if model is None else model.reader
         self._sound: Sound | None = None
-        self._started = False
-        if rate is None and like is not None:
-            self._timeline = Timeline(like.rate or DEFAULT_RATE, like)
-        else:
-            self._timeline = Timeline(rate or DEFAULT_RATE, None)
 
-    def as_stored(self, frame: Tensor) -> NDArray[np.uint8]:
-        """Returns the frame as the file holds it: in colour, and turned as the source's were."""
-        pixels = in_colour(frame.cpu()).numpy()
-        if self._like is not None:
-            pixels = self._like.orientation.as_stored(pixels)
-        if not self._started:
-            height, width, channels = pixels.shape
-            self._add_streams(height, width, has_alpha=FORMATS[channels].has_alpha)
-            self._started = True
-        return pixels
+    def start(self, frame: Tensor, encoding: Encoding, *, quality: int) -> None:
+        """Adds the stream for frames like this one."""
+        height, width, _ = self._as_stored(frame).shape
+        reader = self._reader
+        self._encoder = Encoder(
+            self._output,
+            self._path.suffix,
+            width=width,
+            height=height,
+            rate=self._timeline.rate,
+            quality=quality,
+            time_base=self._timeline.time_base,
+            tags=video_tags(self._painted, reader, width=width, height=height),
+            encoding=encoding,
+        )
+        if reader is None or self._model is None:
+            return
+        stream = self._encoder.stream
+        if reader.pixel_aspect:
+            stream.codec_context.sample_aspect_ratio = reader.pixel_aspect
+        if rotation := reader.first_frame.side_data.get("DISPLAYMATRIX"):
+            stream.set_display_matrix(np.frombuffer(rotation, np.int32).tolist())
+        # A timecode counts frames, so at another rate it would name other moments.
+        if reader.timecode and reader.rate == self._timeline.rate:
+            timecode = timecode_after(reader.timecode, self._model.first_index, self._timeline.rate)
+            stream.metadata.update({"timecode": timecode} if timecode else {})
 
-    def convert(self, pixels: NDArray[np.uint8]) -> av.VideoFrame:
+    def add_sound(self, source: Container, start: Fraction) -> None:
+        """Takes the sound from this second of `source` on."""
+        self._sound = Sound(source, self._output, start)
+
+    def convert(self, frame: Tensor) -> av.VideoFrame:
         """Converts the colours. Any number of threads may call it at once."""
-        return self._encoder.convert(pixels)
+        return self._encoder.convert(self._as_stored(frame))
 
     def encode(self, frame: av.VideoFrame) -> None:
         """Adds the next frame, and the sound up to its start. One thread calls it, in order."""
@@ -80,28 +94,8 @@ class ClipEncoder:
         if self._sound is not None:
             self._sound.finish(self._timeline.seconds if cut_sound else math.inf)
 
-    def _add_streams(self, height: int, width: int, *, has_alpha: bool) -> None:
-        like = self._like
-        keep_alpha = has_alpha and self._path.suffix.lower() in SUFFIXES_WITH_ALPHA
-        if has_alpha and not keep_alpha:
-            note(f"{self._path} drops the transparency; a folder, .mov or .mkv would keep it")
-        self._encoder = Encoder(
-            self._output,
-            self._path.suffix,
-            width=width,
-            height=height,
-            rate=self._timeline.rate,
-            quality=self._quality,
-            time_base=self._timeline.time_base,
-            tags=SRGB if like is None else ColourTags.like(like.first_frame),
-            keep_alpha=keep_alpha,
-            full_chroma=like is not None and "444" in like.first_frame.format.name,
-        )
-        if like is not None:
-            stream = self._encoder.stream
-            if like.pixel_aspect:
-                stream.codec_context.sample_aspect_ratio = like.pixel_aspect
-            if rotation := like.first_frame.side_data.get("DISPLAYMATRIX"):
-                stream.set_display_matrix(np.frombuffer(rotation, np.int32).tolist())
-        if self._sound_source is not None:
-            self._sound = Sound(self._sound_source, self._output)
+    def _as_stored(self, frame: Tensor) -> Samples:
+        """The frame as the file holds it: in colour, and turned as the model's were."""
+        channels = channel_count(has_colour=True, has_alpha=has_alpha(frame.shape[2]))
+        pixels = with_channels(frame.cpu(), channels).numpy()
+        return pixels if self._reader is None else self._reader.orientation.as_stored(pixels)

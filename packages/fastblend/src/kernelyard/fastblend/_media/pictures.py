@@ -2,26 +2,28 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._channels import channel_count, with_channels
+from .._frames import FRAME_DTYPE
 from .._runtime import FileError
 from .._runtime.programs.decoding import Picture
 from .._runtime.programs.pictures import (
+    FILM_SUFFIXES,
     SUFFIXES,
     note_first_frames_only,
     open_picture,
     without_decoder_warnings,
 )
-from .pixels import channel_count, with_channels
-from .source import MAX_PIXELS, Clip, Size, note, require_size_in_limits, resized
+from .numbering import frame_numbers, note_gaps
+from .source import MAX_PIXELS, Clip, Size, note, require_size_in_limits
 from .threads import WORKERS, mapped_ahead
 
-_GAPS_SHOWN = 3  # in a note
+PICTURE_SUFFIXES = (*SUFFIXES, *FILM_SUFFIXES)
 
 
 def _natural_order(path: Path) -> list[str | int]:
@@ -37,7 +39,9 @@ def pictures_in(folder: Path) -> list[Path]:
     files = (
         file
         for file in folder.iterdir()
-        if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file()
+        if file.suffix.lower() in PICTURE_SUFFIXES
+        and not file.name.startswith(".")
+        and file.is_file()
     )
     return sorted(files, key=_natural_order)
 
@@ -51,41 +55,12 @@ def _list_pictures(path: Path) -> list[Path]:
         return [path]
     files = pictures_in(path)
     if not files:
-        raise FileError(path, f"it holds no pictures ({', '.join(SUFFIXES)})")
+        raise FileError(path, f"it holds no pictures ({', '.join(PICTURE_SUFFIXES)})")
     numbered = [file for file in files if re.search("[0-9]", file.stem)]
     if numbered and len(numbered) < len(files):
         strays = ", ".join(sorted(file.name for file in set(files) - set(numbered)))
         note(f"{path}: left out for having no number: {strays}")
     return numbered or files
-
-
-def _rising_numbers(files: list[Path]) -> list[int]:
-    """The first group of digits that differs among the names, if it rises throughout."""
-    groups = [re.findall("[0-9]+", file.stem) for file in files]
-    for group_of_each in zip(*groups, strict=False):
-        numbers = [int(digits) for digits in group_of_each]
-        if len(set(numbers)) > 1:
-            return numbers if all(a < b for a, b in pairwise(numbers)) else []
-    return []
-
-
-def _note_gaps(folder: Path, files: list[Path]) -> None:
-    """Tells of missing numbers. A sequence may count in any steady step, or be named by times."""
-    numbers = _rising_numbers(files)
-    steps = [after - before for before, after in pairwise(numbers)]
-    step = min(steps, default=1)
-    is_counted = step == 1 or (
-        all(each % step == 0 for each in steps) and 2 * steps.count(step) >= len(steps)
-    )
-    gaps = [index for index, each in enumerate(steps) if each > step]
-    if not gaps or not is_counted:
-        return
-    missing = sum(each // step - 1 for each in steps)
-    places = [f"between {files[at].name} and {files[at + 1].name}" for at in gaps[:_GAPS_SHOWN]]
-    if len(gaps) > _GAPS_SHOWN:
-        places.append(f"and in {len(gaps) - _GAPS_SHOWN} more places")
-    amount = "1 frame is" if missing == 1 else f"{missing} frames are"
-    note(f"{folder}: {amount} missing, so those that follow come early: {', '.join(places)}")
 
 
 def upright_size(picture: Picture) -> Size:
@@ -95,9 +70,11 @@ def upright_size(picture: Picture) -> Size:
     return size
 
 
-def decoded_frame(picture: Picture) -> Tensor:
-    """[H, W, C] uint8, with the picture's own channels."""
-    return torch.from_numpy(np.atleast_3d(np.array(picture.decode())))
+def decoded_frame(picture: Picture, *, deep: bool) -> Tensor:
+    """[H, W, C] with the picture's own channels and, if `deep`, its own depth."""
+    return torch.from_numpy(
+        picture.samples() if deep else np.atleast_3d(np.array(picture.decode()))
+    )
 
 
 class Folder(Clip):
@@ -112,12 +89,14 @@ class Folder(Clip):
         self.files = _list_pictures(path)
         self.count = len(self.files)
         self.sizes: list[Size] = []
-        headers, animated = [], []
+        headers, storages, animated = [], [], []
         with without_decoder_warnings():
             for file in self.files:
                 with open_picture(file, max_pixels=MAX_PIXELS) as picture:
                     self.sizes.append(upright_size(picture))
                     headers.append(picture.header)
+                    if not storages or picture.storage.bits > storages[-1].bits:
+                        storages.append(picture.storage)
                     if picture.frame_count > 1:
                         animated.append(file)
         self.channels = channel_count(
@@ -125,21 +104,23 @@ class Folder(Clip):
             has_alpha=any(header.has_alpha for header in headers),
         )
         self.size = self.sizes[0]
+        self.storage = storages[-1]  # the deepest picture's
+        self.numbers = frame_numbers(self.files)
         note_first_frames_only(animated)
         if are_keys:
             return
         for file, size in zip(self.files, self.sizes, strict=True):
             if size != self.size:
                 raise FileError(file, f"it is {size}, but {self.files[0].name} is {self.size}")
-        _note_gaps(path, self.files)
+        note_gaps(path, self.files, self.numbers)
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, number: int) -> Tensor:
         with open_picture(self.files[number], max_pixels=MAX_PIXELS) as picture:
-            frame = decoded_frame(picture)
-        return resized(with_channels(frame, self.channels), self.size)
+            frame = decoded_frame(picture, deep=self.dtype != FRAME_DTYPE)
+        return self._as_given(with_channels(frame, self.channels))
 
     def __iter__(self) -> Iterator[Tensor]:
         return mapped_ahead(self.__getitem__, range(len(self)), WORKERS)

@@ -8,6 +8,7 @@ from .._runtime.programs.video import Container, blaming, packets_of
 from .source import note
 
 _SAMPLE_RATE = 48_000  # of sound that is encoded again
+_LEAD_IN = Fraction(1, 40)  # seconds before the start, which a decoder needs to settle
 
 
 class _Track(NamedTuple):
@@ -28,9 +29,14 @@ def _add_track(output: Container, source_stream: Any) -> _Track:
 
 
 class Sound:
-    """Every track: copied if the output's container can hold it, and otherwise encoded again."""
+    """Every track: copied if the output's container can hold it, and otherwise encoded again.
 
-    def __init__(self, source: Container, output: Container) -> None:
+    Args:
+        start: the second of the source that is the output's 0.
+    """
+
+    def __init__(self, source: Container, output: Container, start: Fraction) -> None:
+        self._start = start
         self._output = output
         self._source_path = Path(source.name)
         streams = [stream for stream in source.streams.audio if stream.codec_context is not None]
@@ -40,7 +46,16 @@ class Sound:
 
     def _read_packet(self) -> None:
         with blaming(self._source_path):  # or the output, which is open too, would get the blame
-            self._next_packet = next(self._packets, None)
+            self._next_packet = next(filter(self._moved_into_output, self._packets), None)
+
+    def _moved_into_output(self, packet: Any) -> bool:
+        """Gives a packet the output's times, and returns whether it is needed there."""
+        if packet.dts is None or not self._start:
+            return True
+        ticks = round(self._start / packet.time_base)
+        packet.dts -= ticks
+        packet.pts = None if packet.pts is None else packet.pts - ticks
+        return bool(packet.dts + (packet.duration or 0) > -_LEAD_IN / packet.time_base)
 
     def write_until(self, seconds: Fraction | float) -> None:
         """Writes the sound that starts before this time, so that it lies beside its pictures."""

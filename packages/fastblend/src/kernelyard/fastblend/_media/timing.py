@@ -1,7 +1,10 @@
 """Frame rates, and the time at which each frame of an output is shown."""
 
 import math
+import re
+from collections.abc import Sequence
 from fractions import Fraction
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 DEFAULT_RATE = Fraction(30)  # for pictures, which have none
@@ -44,6 +47,33 @@ class TimedSource(Protocol):
     times: list[FrameTime]  # of the frames read so far
 
 
+class Slots:
+    """A sequence of pictures at a steady rate, in which one is held where the next is missing."""
+
+    def __init__(self, slots: Sequence[int], rate: Fraction) -> None:
+        self.time_base = 1 / rate
+        self.times = [
+            FrameTime(start, end - start) for start, end in pairwise([*slots, slots[-1] + 1])
+        ]
+
+
+def timecode_after(timecode: str, frames: int, rate: Fraction) -> str | None:
+    """The timecode of a later frame, or None if this is no timecode. ";" marks drop-frame."""
+    parts = re.fullmatch(r"(\d\d):(\d\d):(\d\d)([:;.])(\d{2,3})", timecode)
+    if parts is None or round(rate) < 1:
+        return None
+    hours, minutes, seconds, frame = (int(parts[group]) for group in (1, 2, 3, 5))
+    fps, minutes = round(rate), 60 * hours + minutes
+    dropped = fps // 15 if parts[4] != ":" else 0  # numbers, in each minute but every tenth
+    count = (60 * minutes + seconds) * fps + frame - dropped * (minutes - minutes // 10) + frames
+    tens, rest = divmod(count, 600 * fps - 9 * dropped)
+    count += dropped * (9 * tens + max(0, rest - dropped) // (60 * fps - dropped))
+    seconds, frame = divmod(count, fps)
+    return (
+        f"{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{parts[4]}{frame:02}"
+    )
+
+
 class Timeline:
     """Gives an output's frames their times: those of the source's frames, or else a steady rate.
 
@@ -62,6 +92,7 @@ class Timeline:
             self.time_base = source.time_base if too_fine else Fraction(1, ticks)
         self._usual_duration = max(1, round(1 / (rate * self.time_base)))
         self._count = 0
+        self._origin: int | None = None  # the source's first start, which is the output's 0
         self._last_start: int | None = None
         self._end = 0
 
@@ -81,6 +112,10 @@ class Timeline:
             given = self._source.times[self._count]
             start = self._in_own_ticks(given.start, self._source.time_base)
             duration = self._in_own_ticks(given.duration, self._source.time_base)
+        if start is not None:
+            if self._origin is None:
+                self._origin = start - self._end
+            start -= self._origin
         if start is None or (self._last_start is not None and start <= self._last_start):
             start = self._end
         duration = duration or self._usual_duration

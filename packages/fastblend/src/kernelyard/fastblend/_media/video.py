@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from fractions import Fraction
 from itertools import repeat, takewhile
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,19 @@ import av
 import torch
 from torch import Tensor
 
-from .._frames import FRAME_BITS
+from .._frames import FRAME_DTYPE
+from .._runtime.programs.decoding import Storage
 from .._runtime.programs.video_reader import VideoReader
-from .source import MAX_PIXELS, Clip, Size, note, require_size_in_limits, resized
+from .source import MAX_PIXELS, Clip, Size, require_size_in_limits
 from .threads import CONVERTERS, mapped_ahead
 from .timing import DEFAULT_RATE, FrameTime
 
 
 class Video(Clip):
     """A file's first video stream. `reader` tells how its frames are stored."""
+
+    reader: VideoReader
+    rate: Fraction
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -31,9 +36,16 @@ class Video(Clip):
         self.rate = reader.rate or DEFAULT_RATE
         self.time_base = reader.time_base
         self.times = []
-        self.has_sound = reader.has_sound
-        if reader.bits > FRAME_BITS:
-            note(f"{path} has {reader.bits} bits a channel, and is read in {FRAME_BITS}")
+        self.start = (reader.first_frame.pts or 0) * self.time_base
+        self.storage = Storage("video", max(8, reader.bits))
+
+    def seconds(self) -> list[Fraction]:
+        if ticks := self.reader.starts():
+            starts = [(tick - ticks[0]) * self.time_base for tick in ticks]
+        else:
+            count = self.count or sum(1 for _ in self.reader.decode())
+            starts = [number / self.rate for number in range(count)]
+        return [*starts, starts[-1] + 1 / self.rate]
 
     def _decode_and_keep_times(self) -> Generator[av.VideoFrame, None, None]:
         times = self.times = []  # its own list, in case an earlier reading is still going on
@@ -43,7 +55,8 @@ class Video(Clip):
                 yield frame
 
     def _as_frame(self, decoded: Any) -> Tensor:
-        return resized(torch.from_numpy(self.reader.pixels_of(decoded)), self.size)
+        pixels = self.reader.pixels_of(decoded, deep=self.dtype != FRAME_DTYPE)
+        return self._as_given(torch.from_numpy(pixels))
 
     def __iter__(self) -> Iterator[Tensor]:
         """One thread drives the decoder, and a few more convert its colours."""

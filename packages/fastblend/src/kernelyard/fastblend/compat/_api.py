@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from .._frames import FRAME_BITS
 from .._runtime import as_path, require_choice
 from ._schedules import Interpolation, smoothed_frames
 
@@ -24,7 +25,9 @@ def _write(
     others: Sequence["Clip"] = (),
     keys: Path | None = None,
 ) -> Result:
+    from .._media.delivery import Wishes
     from .._media.frame_folder import writing_folder
+    from .._media.source import note
     from .._media.timing import DEFAULT_RATE, as_rate
     from .._media.writing import output_at, paths_under
     from .._runtime.programs.frames import FrameFolder
@@ -33,6 +36,8 @@ def _write(
         rate = as_rate(str(fps))
     except ValueError:  # the web page's box may be empty, or hold anything
         rate = None
+    if like.storage.bits > FRAME_BITS:
+        note(f"{like.path} has {like.storage.bits} bits a channel, and is read in {FRAME_BITS}")
     video = folder / "video.mp4"
     sources = [clip.path for clip in (like, *others)] + ([keys] if keys else [])
     inputs = [path for source in sources for path in paths_under(source)]
@@ -40,7 +45,9 @@ def _write(
     pictures = FrameFolder(folder / "frames", inputs=inputs, overwrite=True)
     with (
         writing_folder(pictures) as save,
-        output_at(video, like, others, also_read=inputs, rate=rate) as encode,
+        output_at(
+            video, like, others, wishes=Wishes(rate=rate, bits=8), also_read=inputs
+        ).writing() as encode,
     ):
         for frame in frames:
             save(frame)
