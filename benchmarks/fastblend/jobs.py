@@ -25,8 +25,8 @@ from kernelyard.fastblend import (
 from kernelyard.fastblend.__main__ import main as command
 
 from ..harness import Row, Run, Table, default_device, faster_record, find_record, measure, timed
-from . import peers
-from .workloads import Video, clip, flickering, scores, stylised, write_pictures
+from . import footage, peers
+from .workloads import Video, clip, flickering, in_full_hd, scores, stylised, write_pictures
 
 CLIPS = ("cockatoo", "bunny")
 SEEDS = (0, 1, 2)
@@ -41,16 +41,9 @@ def _versus(ours: float, theirs: float | None, workload: str, operation: str) ->
     return [f"{ours:.2f}", shown, f"{theirs / ours:.0f}x" if theirs else "-"]
 
 
-def _enlarged(frames: Tensor) -> Tensor:
-    planes = torch.nn.functional.interpolate(
-        frames.movedim(3, 1).float(), (1080, 1920), mode="bilinear"
-    )
-    return planes.movedim(1, 3).round().byte().contiguous()
-
-
 def _match_inputs(name: str) -> list[Tensor]:
     if name == "1080p":
-        frames = _enlarged(clip("cockatoo", DEVICE)["guide"][[0, 3, 1, 5]].to(DEVICE))
+        frames = in_full_hd(clip("cockatoo", DEVICE)["guide"][[0, 3, 1, 5]].to(DEVICE))
         return [frames[:2], frames[2:], flickering(stylised(frames[:2]))]
     parts, sources = clip(name, DEVICE), slice(0, 24, 3)
     pictures = parts["guide"][sources], parts["guide"][1::4], parts["smooth"][sources]
@@ -202,7 +195,7 @@ def memory_table() -> Iterator[Row]:
     """The clip is its own style, and is played again and again as one scene."""
     yield ["clip", "mode", "frames", "peak GPU MiB", "the process's peak MiB so far"]
     video = Video("cockatoo_720p_full")
-    large = _enlarged(clip("cockatoo", DEVICE)["guide"])
+    large = in_full_hd(clip("cockatoo", DEVICE)["guide"])
     runs: list[tuple[str, Any, Any, int]] = [("720p", video, "fast", n) for n in (1, 10)]
     for label, frames, mode, repeats in runs + [("1080p", large, m, 2) for m in peers.MODES[:3]]:
         if DEVICE.type == "cuda":
@@ -222,6 +215,9 @@ def tables(options: argparse.Namespace) -> dict[str, Table]:
         "modes": partial(modes_table, peer_seeds),
         "files": files_table,
         "encoder": encoder_table,
+        "paint": footage.paint_table,
+        "depths": footage.depths_table,
+        "delivery": footage.delivery_table,
         "cpu": cpu_table,
         "memory": memory_table,
     }

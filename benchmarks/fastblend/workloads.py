@@ -53,15 +53,16 @@ class Video:
             for frame in video.decode(video=0):
                 yield torch.from_numpy(frame.to_ndarray(format="rgb24"))
 
-    def write_restyled(self, path: Path, frames: Tensor) -> None:
+    def write_restyled(self, path: Path, frames: Iterable[Tensor]) -> None:
         """Writes other frames at this clip's rate, in nearly lossless H.264."""
         with _open_video(self.path) as original, _open_video(path, "w") as video:
             import av
 
             rate = original.streams.video[0].average_rate
             stream = video.add_stream("libx264", rate, {"crf": "10", "preset": "veryfast"})
-            stream.height, stream.width = frames.shape[1:3]
-            for frame in frames:
+            for number, frame in enumerate(frames):
+                if number == 0:
+                    stream.height, stream.width = frame.shape[:2]
                 video.mux(stream.encode(av.VideoFrame.from_ndarray(frame.numpy(), "rgb24")))
             video.mux(stream.encode(None))
 
@@ -72,6 +73,11 @@ def write_pictures(folder: Path, frames: Tensor, numbers: Iterable[int]) -> None
     folder.mkdir()
     for number in numbers:
         Image.fromarray(frames[number].numpy()).save(folder / f"{number:05d}.png", compress_level=1)
+
+
+def in_full_hd(frames: Tensor) -> Tensor:
+    planes = functional.interpolate(frames.movedim(3, 1).float(), (1080, 1920), mode="bilinear")
+    return planes.movedim(1, 3).round().byte().contiguous()
 
 
 def _as_bytes(values: Tensor) -> Tensor:

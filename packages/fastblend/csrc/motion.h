@@ -36,12 +36,32 @@ struct Blur {
     const int at = down ? row : column, length = down ? planes.height : planes.width;
     const int stride = down ? planes.width : 1;
     const float* centre = source + cell;
+    // The usual windows, away from the edges, get loops of a fixed length and constant weights.
+    if (at >= radius && at + radius < length) {
+      if (radius == 1 && !tent) return whole_window<1, false>(centre, stride, result[cell]);
+      if (radius == 2 && !tent) return whole_window<2, false>(centre, stride, result[cell]);
+      if (radius == 4 && !tent) return whole_window<4, false>(centre, stride, result[cell]);
+      if (radius == 2 && tent) return whole_window<2, true>(centre, stride, result[cell]);
+      if (radius == 4 && tent) return whole_window<4, true>(centre, stride, result[cell]);
+      if (radius == 8 && tent) return whole_window<8, true>(centre, stride, result[cell]);
+      if (radius == 14 && tent) return whole_window<14, true>(centre, stride, result[cell]);
+    }
     float sum = 0, total = 0;
     for (int step = -radius; step <= radius; ++step) {
       if (!in_range(at + step, length)) continue;
       sum += weight(step) * centre[step * stride], total += weight(step);
     }
     result[cell] = sum / total;
+  }
+
+ private:
+  template <int kRadius, bool kTent>
+  static KY_INLINE void whole_window(const float* centre, int stride, float& mean) {
+    float sum = 0;
+    for (int step = -kRadius; step <= kRadius; ++step) {
+      sum += (kTent ? kRadius + 1 - greater(step, -step) : 1) * centre[step * stride];
+    }
+    mean = sum * (1.f / (kTent ? (kRadius + 1) * (kRadius + 1) : 2 * kRadius + 1));
   }
 };
 

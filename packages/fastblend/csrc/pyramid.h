@@ -43,24 +43,55 @@ struct Shrink {
 
   KY_INLINE void operator()(int64_t item, Point at) const {
     T* to = result + level.offset(item, at);
-    for (int c = 0; c < level.channels; ++c) to[c] = 0;
-    if (!level.in_image(at)) return;
-    // The box of full-size pixels that this one covers.
+    // The box of full-size pixels that this one covers. In the border it is empty.
     const unsigned height = level.height, width = level.width;
-    const int top = at.row * full_height / height, left = at.column * full_width / width;
-    const int rows = ceil_div((at.row + 1) * full_height, height) - top;
-    const int columns = ceil_div((at.column + 1) * full_width, width) - left;
-    for (int part = 0; part < 2 && given[part]; to += level.guide_channels, ++part) {
-      const int channels = given_channels[part];
-      const T* from = given[part] + ((item * full_height + top) * full_width + left) * channels;
-      for (int c = 0; c < channels; ++c) {
-        SumOf<T> sum = 0;
-        for (int64_t y = 0; y < rows; ++y) {
-          for (int x = 0; x < columns; ++x) sum += from[(y * full_width + x) * channels + c];
+    Box box{};
+    if (level.in_image(at)) {
+      const int top = at.row * full_height / height, left = at.column * full_width / width;
+      box = {(item * full_height + top) * full_width + left,
+             int(ceil_div((at.row + 1) * full_height, height) - top),
+             int(ceil_div((at.column + 1) * full_width, width) - left)};
+    }
+    const float* own_gains = gains ? gains + item * given_channels[0] : nullptr;
+    fill(to, level.guide_channels, given[0], given_channels[0], box, own_gains);
+    fill(to + level.guide_channels, level.style_channels(), given[1], given_channels[1], box,
+         nullptr);
+  }
+
+ private:
+  struct Box {
+    int64_t first_pixel;
+    int rows, columns;
+  };
+
+  // Writes `stored` channels: the means of a picture's `channels` over the box, and then zeros.
+  KY_INLINE void fill(T* to, int stored, const T* picture, int channels, Box box,
+                      const float* own_gains) const {
+    if (!picture || !box.rows) channels = 0;
+    // Four channels at a time, so that their loads overlap, and 8-bit ones leave in one store.
+    for (int first = 0; first < stored; first += kPackedChannels) {
+      SumOf<T> sums[kPackedChannels] = {};
+      for (int64_t y = 0; first < channels && y < box.rows; ++y) {
+        const T* from = picture + (box.first_pixel + y * full_width) * channels + first;
+        for (int x = 0; x < box.columns; ++x, from += channels) {
+          for (int c = 0; c < kPackedChannels; ++c) sums[c] += first + c < channels ? from[c] : 0;
         }
-        to[c] = rows * columns == 1 ? T(sum) : mean_of<T>(sum, rows * columns);
-        if (gains && part == 0) to[c] = amplified(to[c], gains[item * channels + c]);
       }
+      const int count = box.rows * box.columns;
+      uint32_t word = 0;
+      for (int c = 0; c < kPackedChannels; ++c) {
+        T mean = 0;
+        if (first + c < channels) {
+          mean = count == 1 ? T(sums[c]) : mean_of<T>(sums[c], count);
+          if (own_gains) mean = amplified(mean, own_gains[first + c]);
+        }
+        if constexpr (std::is_same_v<T, float>) {
+          if (first + c < stored) to[first + c] = mean;
+        } else {
+          word |= uint32_t(mean) << 8 * c;
+        }
+      }
+      if constexpr (!std::is_same_v<T, float>) *reinterpret_cast<uint32_t*>(to + first) = word;
     }
   }
 };

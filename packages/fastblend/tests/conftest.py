@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from kernelyard.fastblend import __main__ as command
+
 
 @pytest.fixture
 def pan():
@@ -19,3 +21,15 @@ def pan():
         return [x.round().clamp(0, 255).byte() for x in parts]
 
     return make
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs the command, and returns its notes. `run.printed` is what it put on stdout."""
+
+    def run(*arguments, status=0):
+        assert command.main([*map(str, arguments), "--quiet"]) == status
+        run.printed, notes = capsys.readouterr()
+        return notes
+
+    return run

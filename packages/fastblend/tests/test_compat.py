@@ -167,8 +167,6 @@ def test_bad_arguments(pan, tmp_path):
         compat.PyramidPatchMatcher(40, 50, 3, 5).estimate_nnf(guide, guide, guide)
     with pytest.raises(NotImplementedError, match="initialize"):
         compat.PyramidPatchMatcher(40, 52, 3, 5, initialize="zeros")
-    with pytest.raises(ValueError, match="save_path: expected a folder"):
-        compat.FastModeRunner().run(guide, guide, 8, 1, CONFIG)
     with pytest.raises(ValueError, match="batch_size: expected more than twice"):
         compat.InterpolationModeSingleFrameRunner().run(
             guide, guide[:1], [0], 2, CONFIG | {"tracking_window_size": 1}, tmp_path

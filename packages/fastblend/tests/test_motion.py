@@ -40,11 +40,14 @@ def plain_flow_step(before, after, flow, radius, stiffness, tolerance):
     return torch.linalg.solve(both[..., :2], both[..., 2]).movedim(3, 1) / sides
 
 
-SIZES = [(1, 1), (2, 41), (23, 3), (19, 70)]
+SIZES = [(1, 1), (2, 41), (23, 3), (33, 70)]
 
 
 @pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize(("radius", "tent"), [(0, True), (1, False), (4, True), (14, True)])
+@pytest.mark.parametrize(
+    ("radius", "tent"),
+    [(0, True), *((n, False) for n in (1, 2, 4)), *((n, True) for n in (2, 4, 8, 14))],
+)
 def test_blur(backend, size, radius, tent):
     planes = torch.rand(2, 3, *size)
     assert_near(
@@ -80,7 +83,9 @@ def test_it_finds_a_fraction_of_a_pixel_and_the_gain(device, gain):
     motion = motion_along(frames, 3)
     pixels = 80 * motion.flow[0, 0, 22:-4, 4:-8]
     assert (pixels - 2.5).abs().mean() < 0.1
-    assert (motion.log_gains.exp() - gain).abs().max() < (0.001 if gain > 0.9 else 0.005)
+    assert (motion.exposure_steps[:, :3].exp() - gain).abs().max() < (
+        0.001 if gain > 0.9 else 0.005
+    )
     confidence = motion.warp((64, 80), 8).confidence[0, 0, 22:]
     assert confidence[:, :-4].mean() > 0.95
     assert not confidence[:, -1].any()

@@ -3,6 +3,7 @@
 They are EXR and DPX, and the PNGs and TIFFs in 16-bit colour of which Pillow would keep 8 bits.
 """
 
+import struct
 import warnings
 from fractions import Fraction
 from pathlib import Path
@@ -21,6 +22,7 @@ from .planes import frame_of_planes, is_planar, stacked_planes
 DPX_COLOURS = slice(801, 803)  # in its header
 _MAX_BYTES_A_PIXEL = 64  # in a file; four layers of RGBA floats
 _MOST_LIGHT = 65504  # that a half float holds
+_EXR_TILES, _EXR_PARTS = 0x200, 0x1000  # among its flags
 
 
 def _decoded(
@@ -36,13 +38,16 @@ def _decoded(
     except MemoryError:
         raise
     except av.FFmpegError as error:
-        reason = f"it is cut off, damaged, past the limit of pixels, or a kind of {codec.upper()} that is not read"
+        unread = f"a kind of {codec.upper()} that is not read"
+        reason = f"it is cut off or damaged, past the limit of pixels, or {unread}"
         raise FileError(path, reason) from error
 
 
 def decode_still(path: Path, codec: str) -> Samples:
     """A picture as stored: floats as they are, and integers on the scale of uint16."""
-    _, frames = _decoded(path, path.read_bytes(), codec, options={"err_detect": "explode"})
+    # A strict decoder would refuse whole TIFFs, FFmpeg's own among them.
+    options = {} if codec == "tiff" else {"err_detect": "explode"}
+    _, frames = _decoded(path, path.read_bytes(), codec, options=options)
     if not frames:
         raise FileError(path, "it is cut off or damaged")
     frame = frames[0]
@@ -79,6 +84,33 @@ def encode_still(
     return b"".join(map(bytes, encoder.encode(frame) + encoder.encode(None)))
 
 
+def _is_whole_exr(content: bytes) -> bool:
+    """Whether every block of pixels lies within the file. FFmpeg makes a missing one black."""
+    flags, at = struct.unpack_from("<I", content, 4)[0], 8
+    try:
+        while True:  # through the attributes of each part: a name, a type, a size and a value
+            while content[at]:
+                at = content.index(0, content.index(0, at) + 1) + 1
+                at += 4 + struct.unpack_from("<I", content, at)[0]
+            at += 1
+            if not flags & _EXR_PARTS or not content[at]:
+                break
+        at += bool(flags & _EXR_PARTS)
+        # A table of the blocks' places follows, up to the first block. A block ends its own
+        # header, which gives its part and its position, with its size.
+        size_at = 4 * bool(flags & _EXR_PARTS) + (16 if flags & _EXR_TILES else 4)
+        table_end = len(content)
+        while at < table_end:
+            (block,) = struct.unpack_from("<Q", content, at)
+            (size,) = struct.unpack_from("<I", content, block + size_at)
+            if block <= at or block + size_at + 4 + size > len(content):
+                return False
+            at, table_end = at + 8, min(table_end, block)
+    except (IndexError, ValueError, OverflowError, struct.error):
+        return False
+    return True
+
+
 class FilmPicture(Picture):
     """An EXR or a DPX."""
 
@@ -89,7 +121,7 @@ class FilmPicture(Picture):
         content = file.read()
         options = {"max_pixels": str(max_pixels)}
         decoder, _ = _decoded(path, content, codec, skip_frame="ALL", options=options)
-        if decoder.format is None:
+        if decoder.format is None or (codec == "exr" and not _is_whole_exr(content)):
             raise FileError(path, "it is cut off or damaged")
         parts = decoder.format.components
         super().__init__(

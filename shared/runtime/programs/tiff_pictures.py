@@ -180,7 +180,12 @@ def _deep_colours(path: Path, pages: list[_Page], start: bytes, number: int) -> 
         return None
     from .ffmpeg_pictures import decode_still
 
-    samples = decode_still(path, "tiff")
+    with decoding(path), Image.open(path) as image:
+        image.load()  # FFmpeg would pass over a damaged strip
+    try:
+        samples = decode_still(path, "tiff")
+    except FileError:  # it takes no tiles, for one
+        return None
     is_premultiplied = page.first(_Tag.ExtraSamples, 0) == _PREMULTIPLIED_ALPHA
     return made_straight(samples) if is_premultiplied else samples
 

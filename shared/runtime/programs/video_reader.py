@@ -19,6 +19,7 @@ import av
 import numpy as np
 
 from .colour_tags import UNSPECIFIED, matrix_for
+from .fields import field_order_of
 from .files import FileError
 from .levels import Samples, rescaled
 from .planes import rgb_of_yuv, stacked_planes
@@ -29,7 +30,6 @@ MAX_PIXELS = 2**26  # in a frame: twice 8K
 
 _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}  # by the number of channels
 _DEEP_PIXEL_FORMATS = {1: "gray16le", 3: "rgb48le", 4: "rgba64le"}
-_BOTTOM_FIELD_FIRST = (3, 5)  # among FFmpeg's orders of fields
 # WebM keeps alpha beside the colours, where FFmpeg's own decoders do not look.
 _DECODERS_OF_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
@@ -133,11 +133,10 @@ class VideoReader:
             context = stream.codec_context
             self.codec: str = context.codec.canonical_name
             self.prores_tag: str | None = context.codec_tag if self.codec == "prores" else None
-            order = "bff" if context.field_order in _BOTTOM_FIELD_FIRST else "tff"
-            self.field_order = order if first.interlaced_frame else None
             self.timecode = _timecode_in(container)
         self.first_frame = first
         self.orientation = Orientation.of(first)
+        self.field_order = field_order_of(first)
         size = first.width, first.height
         self.width, self.height = size[::-1] if self.orientation.is_transposed else size
         self.channels = _channels_to_read(first.format)

@@ -1,21 +1,25 @@
-// Optical flow and blurring on the GPU. A block owns a tile of 32 x 8 pixels of one item, and a
-// thread owns one pixel. Nothing is in shared memory: neighbours' windows overlap, so L1 serves
-// them.
+// Optical flow and blurring on the GPU. A block owns a tile of 32 x 16 pixels of one item, and a
+// thread owns four in a column, which share the work of finding it. Nothing is in shared memory:
+// neighbours' windows overlap, so L1 serves them.
 #include "kernelyard/cuda.cuh"
 #include "motion.h"
 
 namespace kernelyard::fastblend {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kTileRows = kThreads / kWarp;
+constexpr int kThreads = 128;
+constexpr int kThreadRows = 4;
+constexpr int kTileRows = kThreads / kWarp * kThreadRows;
 
 template <class Job>
 __global__ void __launch_bounds__(kThreads)
     plane_kernel(const __grid_constant__ Job job, unsigned tiles_across, unsigned tiles_down) {
-  const int row = blockIdx.x / tiles_across % tiles_down * kTileRows + threadIdx.x / kWarp;
+  const int top =
+      blockIdx.x / tiles_across % tiles_down * kTileRows + threadIdx.x / kWarp * kThreadRows;
   const int column = blockIdx.x % tiles_across * kWarp + threadIdx.x % kWarp;
-  if (row < job.planes.height && column < job.planes.width) {
+  if (column >= job.planes.width) return;
+#pragma unroll 1
+  for (int row = top; row < lesser(top + kThreadRows, job.planes.height); ++row) {
     job(blockIdx.x / tiles_across / tiles_down, row, column);
   }
 }

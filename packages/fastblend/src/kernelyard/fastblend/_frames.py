@@ -205,11 +205,3 @@ def twice(items: Iterable[_Item]) -> tuple[Iterator[_Item], Iterator[_Item]]:
             yield own.popleft()
 
     return reader(queues[0]), reader(queues[1])
-
-
-def stacked(frames: Iterator[Tensor]) -> Tensor:
-    """All the frames of a result, as [n, H, W, C]."""
-    results = list(frames)
-    if not results:
-        raise ValueError("guide: expected at least one frame")
-    return torch.stack(results)

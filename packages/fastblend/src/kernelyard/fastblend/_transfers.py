@@ -1,8 +1,9 @@
 """Moving frames to the device that works on them, and back, while that device stays busy."""
 
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sized
+from itertools import chain
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -27,13 +28,16 @@ def uploaded(frame: Tensor, device: torch.device) -> Tensor:
 
 
 def delivered(frames: Iterator[Tensor], device: torch.device) -> Iterator[Tensor]:
-    """Yields each frame on `device`. From a GPU to the host, it runs a few frames behind."""
+    """Yields each frame on `device`. From a GPU to the host, it runs a few frames behind.
+
+    Those frames are in pinned memory, and so must not pile up: see `unpinned` and `stacked`.
+    """
     waiting: deque[tuple[Tensor, Any]] = deque()
 
     def oldest() -> Tensor:
         pinned, arrival = waiting.popleft()
         arrival.synchronize()
-        return pinned.clone()  # a whole video must not stay in pinned memory
+        return pinned
 
     for frame in frames:
         if not (frame.is_cuda and device.type == "cpu"):
@@ -46,3 +50,26 @@ def delivered(frames: Iterator[Tensor], device: torch.device) -> Iterator[Tensor
             yield oldest()
     while waiting:
         yield oldest()
+
+
+def unpinned(frames: Iterator[Tensor]) -> Iterator[Tensor]:
+    """Frames from `delivered` that the caller may keep."""
+    for frame in frames:
+        yield (
+            frame.clone()
+            if frame.is_cpu and torch.cuda.is_initialized() and frame.is_pinned()
+            else frame
+        )
+
+
+def stacked(frames: Iterator[Tensor], guide: object) -> Tensor:
+    """All the frames from `delivered`, one for each of `guide`'s, as [n, H, W, C]."""
+    first = next(frames, None)
+    if first is None:
+        raise ValueError("guide: expected at least one frame")
+    if not (isinstance(guide, (list, tuple)) or hasattr(guide, "shape")):
+        return torch.stack(list(unpinned(chain([first], frames))))
+    result = first.new_empty((len(cast("Sized", guide)), *first.shape))
+    for row, frame in zip(result, chain([first], frames), strict=True):
+        row.copy_(frame)
+    return result

@@ -80,9 +80,7 @@ class Job:
         lead.splits_fields = self.field_order is not None
         for clip in dict.fromkeys([lead, guide]):
             if clip.reader and clip.reader.field_order and not self.field_order:
-                note(
-                    f"{clip.path} is interlaced, but its frames are taken whole; deinterlace it first"
-                )
+                note(f"{clip.path} is interlaced, but is taken as whole frames; deinterlace it")
 
     def fitted(self, clip: Clip, lead: Clip) -> Clip:
         """A clip at the size of `lead`, with a frame for each of its frames."""

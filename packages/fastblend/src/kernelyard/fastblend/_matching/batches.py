@@ -10,12 +10,15 @@ import torch
 from torch import Tensor
 
 from .._settings import Settings, patch_sizes
+from .exposure import gains_between
 from .level import Blended, Level
 from .pictures import Pictures
 from .search import Search, StyleTerm
 
 _BATCH_PIXELS = 2**24  # a search over so many takes about 1 GiB
 _MAX_BATCH = 64
+# A larger level only sharpens the matches of the one below, and half the iterations do that.
+_MOST_THOROUGH_PIXELS = 2**20
 
 
 class Pair(NamedTuple):
@@ -25,7 +28,7 @@ class Pair(NamedTuple):
     target_guide: Tensor
     source_style: Tensor
     weight: int = 1  # in a sum of remapped styles
-    exposures: tuple[Tensor, Tensor] | None = None  # the source's and the target's; see `Motion`
+    exposures: tuple[Tensor, Tensor] | None = None  # the source's and the target's; see `exposure`
 
 
 class BatchMatcher(NamedTuple):
@@ -56,8 +59,9 @@ class BatchMatcher(NamedTuple):
         )
         if exposures := [pair.exposures for pair in pairs if pair.exposures]:
             of_sources, of_targets = (torch.stack(side) for side in zip(*exposures, strict=True))
-            pictures = pictures._replace(gains=(of_targets - of_sources).exp_())
-        return Search(self.settings, self.style_term).through_pyramid(pictures)
+            pictures = pictures._replace(gains=gains_between(of_sources, of_targets))
+        search = Search(self.settings, self.style_term)
+        return search.through_pyramid(pictures, most_thorough_pixels=_MOST_THOROUGH_PIXELS)
 
     def weighted_sums(self, groups: Iterable[list[Pair]]) -> Iterator[Tensor | int]:
         """Yields the weighted sum of each group's remapped styles, or 0 for an empty group."""

@@ -13,6 +13,7 @@ from torch.nn.functional import adaptive_avg_pool2d, grid_sample, interpolate
 
 from .._frames import WHITE
 from .._ops.motion import blur, improve_flow
+from .exposure import exposure_steps
 
 _MOST_SIDE = 600  # a frame is halved until its shorter side is within this
 _LEAST_SIDE = 12  # of the pyramid's coarsest level
@@ -20,12 +21,7 @@ _STEPS = 4  # at each level
 _WINDOW_RADIUS = 4
 _STIFFNESS = 1.0
 _TOLERANCE = 10.0
-
-_EXPOSURE_SIDE = 48  # the shorter side of the thumbnails that exposure is measured on
-_DARK = 0.25  # the share of the mean brightness under which a pixel says little of exposure
-_CLIPPED = WHITE - 5
-_GAIN_TOLERANCE = 2.0  # the levels off the median gain at which a pixel counts half
-_BLACK = 0.25  # levels, added so that a black frame still has an exposure
+_TEXTURE_ALLOWANCE = 3.0
 
 
 class Warp(NamedTuple):
@@ -47,7 +43,7 @@ class Motion(NamedTuple):
 
     flow: Tensor  # [n, 2, h, w], as `_ops.motion` describes it
     mismatch: Tensor  # [n, 1, h, w]: the mean squared levels that flow and gain leave unexplained
-    log_gains: Tensor  # [n, C]. Their sum along a clip is called a frame's exposure.
+    exposure_steps: Tensor  # [n, C + 1], as `exposure` describes them
 
     def of_frame(self, index: int) -> "Motion":
         return Motion(*(part[index : index + 1] for part in self))
@@ -102,26 +98,6 @@ def _flow(frames: Tensor) -> Tensor:
     return flow
 
 
-def _log_gains(before: Tensor, after: Tensor, is_inside: Tensor) -> Tensor:
-    """Each channel's change of exposure, [n, C], between pictures whose pixels correspond."""
-    height, width = after.shape[2:]
-    step = max(1, min(height, width) // _EXPOSURE_SIDE)
-    before, after, share_inside = (
-        adaptive_avg_pool2d(each, (height // step, width // step)).flatten(2)
-        for each in (before, after, is_inside.float())
-    )
-    brighter = torch.maximum(before, after)
-    usable = (
-        (brighter > _DARK * brighter.mean(2, True)) & (brighter < _CLIPPED) & (share_inside == 1)
-    )
-    ratios = ((after + _BLACK) / (before + _BLACK)).where(usable, torch.nan)
-    median = ratios.nanquantile(0.5, 2, keepdim=True).nan_to_num(1)
-    # A median moves in whole levels, and would miss a slow drift. So it only picks the pixels.
-    weights = usable / (1 + ((after - median * before) / _GAIN_TOLERANCE).square()).square()
-    was, now = ((weights * (each + _BLACK)).sum(2) + 1e-12 for each in (before, after))
-    return (now / was).log()
-
-
 def motion_along(frames: Sequence[Tensor], exposed_channels: int) -> Motion:
     """The motion of each of some guide frames [H, W, C] but the first.
 
@@ -134,10 +110,15 @@ def motion_along(frames: Sequence[Tensor], exposed_channels: int) -> Motion:
     flow = _flow(planes)
     grid = _grid(flow)
     before, after = _moved(planes[:-1], grid, "bilinear"), planes[1:]
-    log_gains = planes.new_zeros(after.shape[:2])
+    steps = planes.new_zeros((len(after), after.shape[1] + 1))
     if exposed_channels:
         exposed = slice(exposed_channels)
-        log_gains[:, exposed] = _log_gains(before[:, exposed], after[:, exposed], _is_inside(grid))
-        before = (before * log_gains.exp()[..., None, None]).clamp_(max=WHITE)
-    mismatch = blur((before - after).square_().mean(1, keepdim=True), 2)
-    return Motion(flow, mismatch, log_gains)
+        steps[:, exposed], steps[:, -1] = exposure_steps(
+            before[:, exposed], after[:, exposed], _is_inside(grid)
+        )
+        before = (before * steps[:, :-1, None, None].exp()).clamp_(max=WHITE)
+    # Fine texture never lines up exactly, however right the flow is.
+    texture = (after - blur(after, 1)).square_()
+    mismatch = (before - after).square_().sub_(texture, alpha=_TEXTURE_ALLOWANCE)
+    mismatch = blur(mismatch.mean(1, keepdim=True), 2).clamp_(min=0)
+    return Motion(flow, mismatch, steps)

@@ -1,5 +1,6 @@
 """The order in which PatchMatch tries its candidates: our quick search, and FastBlend's."""
 
+import math
 import random
 from collections.abc import Sequence
 from itertools import chain
@@ -50,8 +51,13 @@ class Search:
         self.random_ranges = [4, 4, 4]  # of the random steps in FastBlend's search
         self._random = random.Random(settings.seed)
 
-    def through_pyramid(self, pictures: Pictures) -> Level:
-        """Searches each level from the coarsest up, and returns the full-size one."""
+    def through_pyramid(
+        self, pictures: Pictures, *, most_thorough_pixels: float = math.inf
+    ) -> Level:
+        """Searches each level from the coarsest up, and returns the full-size one.
+
+        On a level of more than `most_thorough_pixels`, the quick search halves its iterations.
+        """
         quick = self.settings.search == "quick"
         start_at_random = self.settings.initialize == "random"
         largest_patch = patch_sizes(self.settings)[0]
@@ -62,7 +68,11 @@ class Search:
             level.start(coarse_field, random=start_at_random, stretch=not quick, seed=self._seed())
             if quick:
                 ranges = _COARSEST_RANGES if coarse_field is None else _QUICK_RANGES
-                self._refine_quickly(level, ranges)
+                is_brief = coarse_field is not None and height * width > most_thorough_pixels
+                iterations = self.settings.iterations
+                self._refine_quickly(
+                    level, ranges, math.ceil(iterations / 2) if is_brief else iterations
+                )
             else:
                 self.refine_as_fastblend(level)
             coarse_field = level.field
@@ -78,11 +88,11 @@ class Search:
         """Starts from the better of each pixel's two matches: the level's own, and another."""
         level.vote(level.field, batch_mean=False)
         self._improve(level, [GIVEN_MOVE], rescore=True, given=other_field)
-        self._refine_quickly(level, _QUICK_RANGES)
+        self._refine_quickly(level, _QUICK_RANGES, iterations=1)
 
-    def _refine_quickly(self, level: Level, ranges: Sequence[int]) -> None:
+    def _refine_quickly(self, level: Level, ranges: Sequence[int], iterations: int) -> None:
         """All the moves of a pass share one kernel."""
-        for _ in range(self.settings.iterations):
+        for _ in range(iterations):
             level.vote(level.field, batch_mean=self.style_term == "mean")
             for number in range(_QUICK_PASSES):
                 moves = [*NEIGHBOUR_MOVES, *self._random_moves(ranges)]

@@ -42,7 +42,7 @@ def colours_of(clip: Clip) -> ColourTags | None:
 
 
 def video_tags(painted: Clip, model: VideoReader | None, *, width: int, height: int) -> ColourTags:
-    """The tags for pixels that have the colours of `painted`, in a video that takes after `model`."""
+    """The tags for pixels in the colours of `painted`, in a video that takes after `model`."""
     tags = colours_of(painted)
     if painted.reader is None and (tags is None or tags.is_like_srgb):
         lent = SRGB if model is None else ColourTags.like(model.first_frame)
@@ -110,10 +110,11 @@ def video_encoding(
     wanted = Encoding(
         is_deep=(wishes.bits or bits) > 8, has_alpha=has_alpha, field_order=field_order
     )
-    name = wishes.format or _usual_codec(path.suffix, model, wanted)
+    lossless = [name for name in possible if CODECS[name].is_rgb and wishes.bits == 16]
+    name = wishes.format or next(iter(lossless), None) or _usual_codec(path.suffix, model, wanted)
     codec = CODECS[name]
     if wishes.bits == 16 and not codec.is_rgb:
-        raise FileError(path, f"{name} has no 16 bits; --format ffv1 or png has")
+        raise FileError(path, f"{name} has no 16 bits; a .mkv in ffv1 has, or a .mov in png")
     has_alpha = has_alpha and codec.has_alpha
     encoding = wanted._replace(
         codec=name,

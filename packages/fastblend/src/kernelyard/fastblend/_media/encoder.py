@@ -1,4 +1,4 @@
-"""Encoding frames with the timing, rotation, timecode and sound of the clips that they came from."""
+"""Encoding frames with the timing, rotation, timecode and sound of their sources."""
 
 import math
 from fractions import Fraction

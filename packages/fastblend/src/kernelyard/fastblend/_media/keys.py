@@ -57,6 +57,19 @@ def _readings(files: Sequence[Path]) -> list[list[int]]:
     return [[int(digits) for digits in column] for column in best]
 
 
+def _are_alike(rival: list[int], numbers: list[int], files: Sequence[Path]) -> bool:
+    """Whether another reading is about as likely: it is no counter, and is padded as widely."""
+
+    def padding(reading: list[int]) -> int:
+        widths = (
+            max(len(digits) for digits in _digit_groups(file) if int(digits) == number)
+            for file, number in zip(files, reading, strict=True)
+        )
+        return min(widths)
+
+    return not _is_counter(rival) and padding(rival) >= padding(numbers)
+
+
 def _by_names(keys: Folder, guide: Folder) -> list[int] | None:
     """The frames whose names the keys have, or else hold whole, if that is so for every key."""
     by_name = {file.stem.lower(): index for index, file in enumerate(guide.files)}
@@ -106,10 +119,10 @@ def _by_numbers(keys: Folder, guide: Clip, first_frame: int | None) -> list[int]
         return list(range(len(keys)))
     count = guide.exact_count()
     named = guide.numbers if isinstance(guide, Folder) and first_frame is None else []
-    known = set(
-        named or range(first_frame or 0, (1 if first_frame is None else first_frame) + count)
-    )
-    fitting = [numbers for numbers in readings if known.issuperset(numbers)]
+    starts = [0, 1] if first_frame is None else [first_frame]
+    numberings = [set(named)] if named else [set(range(start, start + count)) for start in starts]
+    known = numberings[0]
+    fitting = [each for each in readings if any(x.issuperset(each) for x in numberings)]
     if not fitting:
         stray = next(
             file for file, n in zip(keys.files, readings[0], strict=True) if n not in known
@@ -122,13 +135,16 @@ def _by_numbers(keys: Folder, guide: Clip, first_frame: int | None) -> list[int]
     numbers = fitting[0]
     if _is_counter(numbers) and min(numbers) <= min(known) + 1 and 2 * len(numbers) < count:
         note(
-            f"{keys.path}: the keys' numbers follow one another, as a program's counter does, so the"
-            " keys are bunched at the start; --key-frames places them"
+            f"{keys.path}: the keys' numbers follow one another, as a program's counter does, so"
+            " they are bunched at the start; --key-frames places them"
         )
         first_frame = min(numbers) if first_frame is None else first_frame
-    elif rivals := [each for each in fitting if each != numbers and not _is_counter(each)]:
+    elif rivals := [
+        each for each in fitting if each != numbers and _are_alike(each, numbers, keys.files)
+    ]:
         note(
-            f"{keys.files[0]} is taken to be for frame {numbers[0]}, not {rivals[0][0]}; --key-frames places it"
+            f"{keys.files[0]} is taken to be for frame {numbers[0]}, not {rivals[0][0]};"
+            " --key-frames places it"
         )
     if named:
         return [named.index(number) for number in numbers]

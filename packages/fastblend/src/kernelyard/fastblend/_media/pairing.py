@@ -61,7 +61,7 @@ class Picked(Clip):
 
 
 def _agree(first: Fraction | int, second: Fraction | int) -> bool:
-    return abs(first - second) <= _ABOUT_AS_LONG * max(first, second)
+    return min(first, second) >= (1 - _ABOUT_AS_LONG) * max(first, second)
 
 
 def _shown_at(moments: Sequence[Fraction | int], bounds: Sequence[Fraction | int]) -> list[int]:
@@ -76,7 +76,8 @@ def _by_time(
     rates = count / lead_seconds[-1], other_count / seconds[-1]
     if count == other_count:
         return None
-    if not _agree(*rates) and not _agree(lead_seconds[-1], seconds[-1]):
+    is_same_rate = _agree(*rates) or lead.rate == other.rate
+    if not is_same_rate and not _agree(lead_seconds[-1], seconds[-1]):
         by_position = _agree(count, other_count)
         note(
             f"{lead.path} has {count} frames at {float(rates[0]):.4g} fps, and {other.path} has"
@@ -85,7 +86,7 @@ def _by_time(
         )
         if by_position:
             return None
-    slack = 1 / (2 * max(*rates, other.rate or 0))  # for times that were rounded
+    slack = 1 / (2 * max(*rates, other.rate or rates[1]))  # for times that were rounded
     return _shown_at([start + slack for start in lead_seconds[:-1]], seconds)
 
 
@@ -124,7 +125,8 @@ def _folder_to_video(lead: Folder, other: Clip, count: int) -> list[int] | None:
     shift = 0 if first > 1 and numbers[-1] < count and not spans_it else first
     if first > 0 and not spans_it:
         note(
-            f"{lead.files[0]} is taken to belong to frame {first - shift} of {other.path}, counted from 0"
+            f"{lead.files[0]} is taken to belong to frame {first - shift} of {other.path},"
+            " counted from 0"
         )
     return [number - shift for number in numbers if number - shift < count]
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from .._channels import channel_count, with_channels
 from .._frames import FRAME_DTYPE
 from .._runtime import FileError
-from .._runtime.programs.decoding import Picture
+from .._runtime.programs.decoding import Picture, Storage
 from .._runtime.programs.pictures import (
     FILM_SUFFIXES,
     SUFFIXES,
@@ -89,7 +89,8 @@ class Folder(Clip):
         self.files = _list_pictures(path)
         self.count = len(self.files)
         self.sizes: list[Size] = []
-        headers, storages, animated = [], [], []
+        headers, animated = [], []
+        storages: list[Storage] = []
         with without_decoder_warnings():
             for file in self.files:
                 with open_picture(file, max_pixels=MAX_PIXELS) as picture:

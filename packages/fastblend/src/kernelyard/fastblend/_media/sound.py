@@ -55,7 +55,8 @@ class Sound:
         ticks = round(self._start / packet.time_base)
         packet.dts -= ticks
         packet.pts = None if packet.pts is None else packet.pts - ticks
-        return bool(packet.dts + (packet.duration or 0) > -_LEAD_IN / packet.time_base)
+        lead_in = 0 if packet.stream.codec_context.name.startswith("pcm") else _LEAD_IN
+        return bool(packet.dts + (packet.duration or 0) > -lead_in / packet.time_base)
 
     def write_until(self, seconds: Fraction | float) -> None:
         """Writes the sound that starts before this time, so that it lies beside its pictures."""

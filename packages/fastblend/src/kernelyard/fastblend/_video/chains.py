@@ -13,9 +13,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softshrink
 
 from .._frames import round_to_frame
 from .._matching.batches import BatchMatcher, Pair
+from .._matching.exposure import first_exposure, gains_between
 from .._matching.level import Blended, Level
 from .._matching.motion import Warp, motion_along
 from .._matching.pictures import Pictures, joined_guides
@@ -24,10 +26,11 @@ from .._ops.motion import blur
 from .._settings import Settings, beside_weights
 
 _MAX_BATCH = 16  # frames
-_TOLERANCE = 8.0  # levels; see `Motion.warp`
+_TOLERANCE = 10.0  # levels; see `Motion.warp`
 # The eye sees a change of broad tone as a pop, so that share of it is held back in each frame.
 _TONE_HELD = 0.7
-_TONE_RADIUS = 4
+_TONE_RADIUS = 2
+_FREE_CHANGE = 2.0  # levels a frame, which are not held back, so that paint does not lag the light
 
 
 class Key(NamedTuple):
@@ -61,12 +64,12 @@ class Chain:
         self._matcher = BatchMatcher(settings)
         self._weights = [1.0, settings.temporal_weight]
         self._step_settings = replace(
-            beside_weights(settings, self._weights), search="quick", iterations=1, tracking=0
+            beside_weights(settings, self._weights), search="quick", tracking=0
         )
         self._source = joined_guides([key.guide, _grey(key.style)], self._weights)[None]
         # The state of the latest frame.
         self._guide = key.guide
-        self._exposure = key.guide.new_zeros(key.guide.shape[2], dtype=torch.float32)
+        self._exposure = first_exposure(key.guide)
         self._paint = key.style[None].float()
         self._field: Tensor | None = None
         if starts_at_key:
@@ -88,8 +91,8 @@ class Chain:
         if is_steady or self._exposed_channels:
             motion = motion_along([self._guide, *guides], self._exposed_channels)
             self._guide, keys_exposure, exposures = guides[-1], torch.zeros_like(self._exposure), []
-            for index, log_gains in enumerate(motion.log_gains):
-                self._exposure = self._exposure + log_gains
+            for index, step in enumerate(motion.exposure_steps):
+                self._exposure = self._exposure + step
                 exposures.append(self._exposure)
                 pairs[index] = pairs[index]._replace(exposures=(keys_exposure, self._exposure))
         level = self._matcher.match(pairs)
@@ -99,7 +102,8 @@ class Chain:
             yield from (_item(alone, index) for index in range(len(guides)))
             return
         warp = motion.warp(self._guide.shape[:2], _TOLERANCE)
-        gains = torch.nn.functional.pad(torch.stack(exposures), (0, 1)).exp_()  # paint has none
+        gains = gains_between(keys_exposure, torch.stack(exposures))
+        gains = torch.nn.functional.pad(gains, (0, 1), value=1)  # for the temporal guide
         for index, guide in enumerate(guides):
             at = slice(index, index + 1)
             if self._field is None:
@@ -129,7 +133,7 @@ class Chain:
         search = Search(self._step_settings)
         search.refine_from_two(level, field_alone)
         paint, trust = search.blend(level)
-        change = (moved - paint.movedim(3, 1)) * warp.confidence
-        paint.add_(blur(change, _TONE_RADIUS, tent=True).movedim(1, 3), alpha=_TONE_HELD)
+        change = blur((moved - paint.movedim(3, 1)).mul_(warp.confidence), _TONE_RADIUS, tent=True)
+        paint.add_(softshrink(change, _FREE_CHANGE).movedim(1, 3), alpha=_TONE_HELD)
         self._paint, self._field = paint, level.field
         return Blended(paint, trust)

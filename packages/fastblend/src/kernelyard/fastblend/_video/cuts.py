@@ -26,11 +26,6 @@ _LEAST_SPIKE = 4  # how many times more a sudden change is than those before and
 _MOST_GAIN = 2  # between two frames of one scene
 
 
-class _Summary(NamedTuple):
-    thumbnail: Tensor  # [3, side * side]
-    histogram: Tensor  # of the thumbnail's colours; it sums to 1
-
-
 class _Change(NamedTuple):
     """How a frame differs from the one before it."""
 
@@ -48,18 +43,24 @@ def checked_cuts(cuts: Cuts) -> frozenset[int] | None:
     return frozenset(as_int("cuts", cut) for cut in cuts)
 
 
-def _summary(frame: Tensor) -> _Summary:
+def _thumbnail(frame: Tensor) -> Tensor:
+    """[3, side * side]"""
     height, width, channels = frame.shape
     step = max(1, min(height, width) // (4 * _THUMBNAIL_SIDE))
     colour_channels = 3 if channels >= 3 else 1
-    samples = as_levels(frame[::step, ::step, :colour_channels].cpu()).clamp_(0, WHITE)
-    thumbnail = adaptive_avg_pool2d(samples.movedim(2, 0), _THUMBNAIL_SIDE).flatten(1).expand(3, -1)
+    samples = frame[::step, ::step, :colour_channels].movedim(2, 0).contiguous().cpu()
+    thumbnail = adaptive_avg_pool2d(as_levels(samples).clamp_(0, WHITE), _THUMBNAIL_SIDE)
+    return thumbnail.flatten(1).expand(3, -1)
+
+
+def _histogram(thumbnail: Tensor) -> Tensor:
+    """Of its colours. It sums to 1."""
     # A level is shared between the two shades around it, so a small change moves little weight.
     in_shades = thumbnail[..., None] * ((_SHADES - 1) / WHITE)
     distances = (in_shades - torch.arange(_SHADES, device="cpu")).abs()
     red, green, blue = (1 - distances).clamp(min=0)
     counts = (red[:, :, None] * green[:, None]).flatten(1).T @ blue
-    return _Summary(thumbnail, counts / _THUMBNAIL_SIDE**2)
+    return counts / _THUMBNAIL_SIDE**2
 
 
 def _difference_at_one_exposure(first: Tensor, second: Tensor) -> Tensor:
@@ -71,21 +72,24 @@ def _difference_at_one_exposure(first: Tensor, second: Tensor) -> Tensor:
     return (first * first_gain - second * second_gain).abs().mean()
 
 
+def _change(previous: Tensor, current: Tensor, level_exposure: bool) -> _Change:
+    levels = float((current - previous).abs().mean())
+    if levels <= _LEAST_LEVELS:  # it is no cut, whatever its colours do
+        return _Change(levels, 0)
+    if level_exposure:
+        levelled = float(_difference_at_one_exposure(current, previous))
+        if levelled < _LEAST_LEVELS / 2:  # it is the same picture in another light
+            return _Change(levelled, 0)
+    return _Change(levels, float((_histogram(current) - _histogram(previous)).abs().sum()) / 2)
+
+
 def _with_changes(
     items: Iterable[_Item], guide_of: Callable[[_Item], Tensor], level_exposure: bool
 ) -> Iterator[tuple[_Item, _Change]]:
     previous = None
     for item in items:
-        current = _summary(guide_of(item))
-        if previous is None:
-            previous = current
-        levels = (current.thumbnail - previous.thumbnail).abs().mean()
-        if level_exposure and levels > _LEAST_LEVELS:
-            levelled = _difference_at_one_exposure(current.thumbnail, previous.thumbnail)
-            if levelled < _LEAST_LEVELS / 2:  # it is the same picture in another light
-                levels = levelled
-        colours = (current.histogram - previous.histogram).abs().sum()
-        yield item, _Change(float(levels), float(colours) / 2)
+        current = _thumbnail(guide_of(item))
+        yield item, _change(current if previous is None else previous, current, level_exposure)
         previous = current
 
 

@@ -21,14 +21,14 @@ from .._frames import (
     in_dtype,
     require_guides_size,
     require_result_dtype,
-    stacked,
 )
 from .._matching.batches import BatchMatcher
+from .._matching.exposure import first_exposure
 from .._matching.motion import motion_along
 from .._plugin import choose_device
 from .._runtime import Group, Ranks, as_int, eager, eagerly, require_choice
 from .._settings import DEFAULTS, Settings, beside_weights, require_settings
-from .._transfers import delivered, uploaded
+from .._transfers import delivered, stacked, unpinned, uploaded
 from .boiling import WARM_UP, SteadyDetail
 from .cuts import Cuts, checked_cuts, with_scene_numbers
 from .detail import restore_detail
@@ -80,12 +80,12 @@ def _with_motion(frames: Iterator[Frame], job: _Job) -> Iterator[Frame]:
         return frame._replace(exposure=exposure, brightness=brightness)
 
     last = next(frames)
-    exposure = last.guide.new_zeros(last.guide.shape[2], dtype=torch.float32)
+    exposure = first_exposure(last.guide)
     yield with_exposure(last, exposure)
     while batch := list(islice(frames, _MOTION_BATCH)):
         motion = motion_along([frame.guide for frame in (last, *batch)], job.exposed_channels)
         for index, last in enumerate(batch):
-            exposure = exposure + motion.log_gains[index]
+            exposure = exposure + motion.exposure_steps[index]
             yield with_exposure(last._replace(motion=motion.of_frame(index)), exposure)
 
 
@@ -229,6 +229,39 @@ def deflickered_frames(
     yield from delivered(exchange(results(), ranks, work_device, dtype), first_style.device)
 
 
+def _checked_job(
+    guide: Frames,
+    style: Frames | None,
+    *,
+    mode: Mode,
+    window: int,
+    mask: Picture | Frames | None,
+    cuts: Cuts,
+    settings: Settings,
+    device: torch.device | str | None,
+    group: Group | None,
+    extra_guides: ExtraGuides,
+    mask_as_alpha: bool,
+    dtype: torch.dtype,
+) -> Iterator[Tensor]:
+    """Checks the options at once. The frames are made as they are taken."""
+    require_choice("mode", mode, *MODES)
+    require_settings(settings)
+    require_result_dtype(dtype)
+    return deflickered_frames(
+        Guides(guide, extra_guides, high_range=dtype.is_floating_point),
+        style,
+        mode=mode,
+        window=as_int("window", window),
+        masks=Masks(mask, as_alpha=mask_as_alpha),
+        cuts=checked_cuts(cuts),
+        settings=settings,
+        device=device,
+        dtype=dtype,
+        ranks=Ranks(group),
+    )
+
+
 @eager
 def iter_deflicker(
     guide: Frames,
@@ -246,22 +279,21 @@ def iter_deflicker(
     dtype: torch.dtype = FRAME_DTYPE,
 ) -> Iterator[Tensor]:
     """Yields the frames of `deflicker`, in memory that does not depend on their number."""
-    require_choice("mode", mode, *MODES)
-    require_settings(settings)
-    require_result_dtype(dtype)
-    frames = deflickered_frames(
-        Guides(guide, extra_guides, high_range=dtype.is_floating_point),
+    frames = _checked_job(
+        guide,
         style,
         mode=mode,
-        window=as_int("window", window),
-        masks=Masks(mask, as_alpha=mask_as_alpha),
-        cuts=checked_cuts(cuts),
+        window=window,
+        mask=mask,
+        cuts=cuts,
         settings=settings,
         device=device,
+        group=group,
+        extra_guides=extra_guides,
+        mask_as_alpha=mask_as_alpha,
         dtype=dtype,
-        ranks=Ranks(group),
     )
-    return eagerly(frames)
+    return eagerly(unpinned(frames))
 
 
 @eager
@@ -304,7 +336,7 @@ def deflicker(
     Returns:
         [n, H, W, C], on the device of `style`.
     """
-    frames = iter_deflicker(
+    frames = _checked_job(
         guide,
         style,
         mode=mode,
@@ -318,4 +350,4 @@ def deflicker(
         mask_as_alpha=mask_as_alpha,
         dtype=dtype,
     )
-    return stacked(frames)
+    return stacked(frames, guide)

@@ -8,14 +8,15 @@ smoothly. It is passed on as far as the style's brightness goes along with it.
 import torch
 from torch import Tensor
 
-_LEAST_CHANGE = 0.02  # of a window's mean exposure; measuring drifts by nearly as much
+from .._matching.exposure import MOST_DOUBT
+
 _MOST_RESPONSE = 2.5  # of the style to the guide, as across a display's gamma
 _TINY = 1e-6
 
 
 def _beyond_flicker(change: Tensor, roughness: Tensor) -> Tensor:
     """From 0 for a change [n] that is no larger than a step or a spike makes, to 1."""
-    return ((change.abs().max() - _LEAST_CHANGE) / (roughness + _TINY) - 1).clamp(0, 1)
+    return ((change.max() - change.min() - MOST_DOUBT) / (roughness + _TINY) - 1).clamp(0, 1)
 
 
 def fade_gain(exposures: Tensor, brightness: Tensor, target: int) -> Tensor:
@@ -33,8 +34,11 @@ def fade_gain(exposures: Tensor, brightness: Tensor, target: int) -> Tensor:
     line = times * ((times * light).sum() / times.square().sum())
     # A straight fade can stand out from flicker in which its bends are lost.
     bends = light - line
-    real = line[target] * _beyond_flicker(line, roughness / 2)
-    real = real + bends[target] * _beyond_flicker(bends, roughness)
+    # A fade goes one way, or down and up again. The beat of a lamp is smooth too, but goes on.
+    swings = light.diff().abs().sum() / (light.max() - light.min() + _TINY)
+    of_bends = _beyond_flicker(bends, roughness) * (3 - swings).clamp(0, 1)
+    of_line = torch.maximum(_beyond_flicker(line, roughness), of_bends)
+    real = line[target] * of_line + bends[target] * of_bends
     followed = brightness / (brightness.mean() + _TINY)
     response = (followed * light).sum() / (light.square().sum() + _TINY)
     return (1 + response.clamp(0, _MOST_RESPONSE) * real).clamp(min=0)

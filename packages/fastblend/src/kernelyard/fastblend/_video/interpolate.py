@@ -29,13 +29,12 @@ from .._frames import (
     require_guides_size,
     require_result_dtype,
     resized,
-    stacked,
     twice,
 )
 from .._plugin import choose_device
 from .._runtime import Group, Ranks, as_int, eager, eagerly, require_choice
 from .._settings import DEFAULTS, Settings, beside_weights, require_settings
-from .._transfers import delivered, uploaded
+from .._transfers import delivered, stacked, unpinned, uploaded
 from .chains import Chain, Key
 from .cuts import Cuts, checked_cuts, with_scene_numbers
 from .guides import ExtraGuides, GuideFrame, Guides
@@ -248,6 +247,42 @@ def interpolated_frames(
     yield from delivered(exchange(results(), ranks, work_device, dtype), footage.device)
 
 
+def _checked_job(
+    guide: Frames,
+    keyframes: Mapping[int, Picture],
+    *,
+    mask: Picture | Frames | None,
+    cuts: Cuts,
+    settings: Settings,
+    device: torch.device | str | None,
+    group: Group | None,
+    extra_guides: ExtraGuides,
+    mask_as_alpha: bool,
+    dtype: torch.dtype,
+    size: Size,
+) -> Iterator[Tensor]:
+    """Checks the options at once. The frames are made as they are taken."""
+    require_settings(settings)
+    require_result_dtype(dtype)
+    require_choice("size", size, "guide", "keys")
+    styles = checked_keys(keyframes, high_range=dtype.is_floating_point)
+    masks = Masks(mask, as_alpha=mask_as_alpha)
+    given_cuts = checked_cuts(cuts)
+    guides = Guides(guide, extra_guides, high_range=dtype.is_floating_point)
+    guides.keep_iterators()
+    return interpolated_frames(
+        guides,
+        styles,
+        masks=masks,
+        cuts=given_cuts,
+        settings=settings,
+        device=device,
+        dtype=dtype,
+        size=size,
+        ranks=Ranks(group),
+    )
+
+
 @eager
 def iter_interpolate(
     guide: Frames,
@@ -267,26 +302,20 @@ def iter_interpolate(
 
     It reads `guide` twice. An iterator can be read only once, so that is kept whole instead.
     """
-    require_settings(settings)
-    require_result_dtype(dtype)
-    require_choice("size", size, "guide", "keys")
-    styles = checked_keys(keyframes, high_range=dtype.is_floating_point)
-    masks = Masks(mask, as_alpha=mask_as_alpha)
-    given_cuts = checked_cuts(cuts)
-    guides = Guides(guide, extra_guides, high_range=dtype.is_floating_point)
-    guides.keep_iterators()
-    frames = interpolated_frames(
-        guides,
-        styles,
-        masks=masks,
-        cuts=given_cuts,
+    frames = _checked_job(
+        guide,
+        keyframes,
+        mask=mask,
+        cuts=cuts,
         settings=settings,
         device=device,
+        group=group,
+        extra_guides=extra_guides,
+        mask_as_alpha=mask_as_alpha,
         dtype=dtype,
         size=size,
-        ranks=Ranks(group),
     )
-    return eagerly(frames)
+    return eagerly(unpinned(frames))
 
 
 @eager
@@ -314,7 +343,7 @@ def interpolate(
     Returns:
         [n, H, W, C] with the keys' channels, on the device of `guide`.
     """
-    frames = iter_interpolate(
+    frames = _checked_job(
         guide,
         keyframes,
         mask=mask,
@@ -327,4 +356,4 @@ def interpolate(
         dtype=dtype,
         size=size,
     )
-    return stacked(frames)
+    return stacked(frames, guide)

@@ -20,10 +20,11 @@ _LEAST_HELD, _MOST_HELD = 16, 64  # frames
 
 # Two keys are mixed by how well each matches. Their tones go by that over a wide area, or grain in
 # the footage would turn a difference between the keys into speckle.
-_TONE_TRUST_RADIUS = 14
+_TONE_TRUST_RADIUS = 8
 _DETAIL_TRUST_RADIUS = 1
 _TONE_RADIUS = 4
-_LEAST_TRUST = 1e-30
+_LEAST_TRUST = 1e-15
+_MIXED_TOGETHER = 4  # frames
 
 
 class Stretch(NamedTuple):
@@ -93,12 +94,17 @@ def _towards_key(
         yield backwards.pop()
 
 
-def _mixed(earlier: Blended, later: Blended, share: float, *, by_trust: bool) -> Tensor:
-    """`share` is the later key's, which grows as that comes nearer, and where it matched better."""
+def _joined(batches: Sequence[Blended]) -> Blended:
+    return Blended(*(torch.cat(parts) for parts in zip(*batches, strict=True)))
+
+
+def _mixed(earlier: Blended, later: Blended, shares: Tensor, *, by_trust: bool) -> Tensor:
+    """`shares` [n] are the later key's. With `by_trust`, it gets more where it matched better."""
+    shares = shares.view(-1, 1, 1, 1)
     if not by_trust:
-        return earlier.style.lerp(later.style, share)
+        return earlier.style.lerp(later.style, shares)
     odds = later.trust.clamp(min=_LEAST_TRUST) / earlier.trust.clamp(min=_LEAST_TRUST)
-    log_odds = odds.mul_(share / (1 - share)).log_()[:, None]
+    log_odds = odds.log_()[:, None] + shares.logit()
     of_tone, of_detail = (
         blur(log_odds, radius, tent=True).sigmoid_()
         for radius in (_TONE_TRUST_RADIUS, _DETAIL_TRUST_RADIUS)
@@ -133,5 +139,10 @@ def painted(
         yield from (each.style[0] for each in from_later)
         return
     from_earlier = new_chain(earlier, True).through(again)
-    for number, first, second in zip(frames, from_earlier, from_later, strict=True):
-        yield _mixed(first, second, (number - earlier) / (later - earlier), by_trust=by_trust)[0]
+    both = zip(from_earlier, from_later, strict=True)
+    for first in frames[::_MIXED_TOGETHER]:
+        sides = [_joined(side) for side in zip(*islice(both, _MIXED_TOGETHER), strict=True)]
+        styles = sides[0].style
+        steps = torch.arange(len(styles), dtype=styles.dtype, device=styles.device)
+        shares = (steps + (first - earlier)) / (later - earlier)
+        yield from _mixed(sides[0], sides[1], shares, by_trust=by_trust)

@@ -25,7 +25,7 @@ class Frame(NamedTuple):
     guide: Tensor
     style: Tensor  # in 8 bits, or levels
     motion: Motion | None = None  # from the frame before, if the job needs that
-    exposure: Tensor | None = None  # of the guide, if that is levelled; see `Motion`
+    exposure: Tensor | None = None  # of the guide, if that is levelled
     brightness: Tensor | None = None  # the style's mean level, likewise
 
 

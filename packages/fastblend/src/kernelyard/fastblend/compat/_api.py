@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._frames import FRAME_BITS
 from .._runtime import as_path, require_choice
+from ._in_memory import is_clip_in_memory, or_with_arrays, smoothed_arrays
 from ._schedules import Interpolation, smoothed_frames
 
 if TYPE_CHECKING:  # _media needs the extra `video`, so each function imports it when it is called
@@ -83,14 +84,12 @@ def smooth_video(
     guide_weight: float,
     initialize: str,
     progress: object = None,
-) -> Result:
-    """Deflickers the style, at the guide's size. A video is read in preference to a folder."""
-    from .._media.clips import in_step, open_clip
+) -> Result | list[Any]:
+    """Deflickers the style, at the guide's size. A video is read in preference to a folder.
 
+    Given arrays in place of the folders, it writes nothing, and returns the frames.
+    """
     require_choice("mode", mode, "Fast", "Balanced", "Accurate")
-    guide = open_clip(_video_or_folder("video_guide", video_guide, video_guide_folder))
-    style = open_clip(_video_or_folder("video_style", video_style, video_style_folder))
-    style.resize_to(guide)
     config = {
         "minimum_patch_size": minimum_patch_size,
         "num_iter": num_iter,
@@ -98,6 +97,20 @@ def smooth_video(
         "initialize": initialize,
         "tracking_window_size": tracking_window_size if mode == "Accurate" else 0,
     }
+    if is_clip_in_memory(video_guide_folder):
+        return smoothed_arrays(
+            video_guide_folder,
+            video_style_folder,
+            mode=mode.lower(),
+            batch_size=batch_size,
+            window_size=window_size,
+            config=config,
+        )
+    from .._media.clips import in_step, open_clip
+
+    guide = open_clip(_video_or_folder("video_guide", video_guide, video_guide_folder))
+    style = open_clip(_video_or_folder("video_style", video_style, video_style_folder))
+    style.resize_to(guide)
     guide_frames, style_frames = in_step(guide, style)
     frames = smoothed_frames(
         guide_frames,
@@ -112,6 +125,7 @@ def smooth_video(
     return _write(frames, folder, fps=fps, like=style, others=[guide])
 
 
+@or_with_arrays
 def interpolate_video(
     frames_path: str,
     keyframes_path: str,
@@ -125,7 +139,11 @@ def interpolate_video(
     initialize: str,
     progress: object = None,
 ) -> Result:
-    """Paints a folder of frames from a folder of keyframes."""
+    """Paints a folder of frames from a folder of keyframes.
+
+    Given `frames_np_list`, `keyframes_np_list` and `select_every_nth` in place of the two paths, it
+    writes nothing, and returns the frames.
+    """
     from .._media.keys import read_keys
     from .._media.pictures import Folder
 

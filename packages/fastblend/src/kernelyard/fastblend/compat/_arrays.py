@@ -1,6 +1,7 @@
 """Arrays of torch, NumPy or CuPy as tensors, and back."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -30,6 +31,10 @@ def same_kind_as(array: Array, result: Tensor) -> Array:
     if type(array).__module__.startswith("cupy"):
         return sys.modules["cupy"].from_dlpack(result)
     return result.cpu().numpy()
+
+
+def as_arrays(frames: Iterable[Tensor]) -> list[Array]:
+    return [frame.cpu().numpy() for frame in frames]
 
 
 def without_border(images: Array, pad_size: int) -> Array:

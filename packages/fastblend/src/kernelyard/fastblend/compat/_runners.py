@@ -1,21 +1,26 @@
-"""FastBlend's runners. Each writes `save_path/00000.png` and so on."""
+"""FastBlend's runners. Each writes `save_path/00000.png` and so on.
+
+With no `save_path`, it returns the frames as NumPy arrays, as ComfyUI-fastblend's copies do.
+"""
 
 from collections.abc import Iterator, Sequence
 from os import PathLike
+from typing import Any
 
 from torch import Tensor
 
 from .._frames import Frames, Picture
 from .._runtime import as_path
+from ._arrays import as_arrays
 from ._config import Config
 from ._schedules import Interpolation, smoothed_frames
 
 SavePath = str | PathLike[str] | None
 
 
-def _save(frames: Iterator[Tensor], save_path: SavePath) -> None:
+def _save(frames: Iterator[Tensor], save_path: SavePath) -> list[Any] | None:
     if save_path is None:
-        raise ValueError("save_path: expected a folder, or the frames would be thrown away")
+        return as_arrays(frames)
     from .._media.frame_folder import writing_folder
     from .._runtime.programs.frames import FrameFolder
 
@@ -26,6 +31,7 @@ def _save(frames: Iterator[Tensor], save_path: SavePath) -> None:
     with writing_folder(FrameFolder(folder, inputs=others, overwrite=True)) as write:
         for frame in frames:
             write(frame)
+    return None
 
 
 class FastModeRunner:
@@ -39,7 +45,7 @@ class FastModeRunner:
         window_size: int,
         ebsynth_config: Config,
         save_path: SavePath = None,
-    ) -> None:
+    ) -> list[Any] | None:
         frames = smoothed_frames(
             frames_guide,
             frames_style,
@@ -48,7 +54,7 @@ class FastModeRunner:
             window_size=window_size,
             config=ebsynth_config,
         )
-        _save(frames, save_path)
+        return _save(frames, save_path)
 
 
 class _DirectRunner:
@@ -65,7 +71,7 @@ class _DirectRunner:
         ebsynth_config: Config,
         desc: str = "",
         save_path: SavePath = None,
-    ) -> None:
+    ) -> list[Any] | None:
         frames = smoothed_frames(
             frames_guide,
             frames_style,
@@ -74,7 +80,7 @@ class _DirectRunner:
             window_size=window_size,
             config=ebsynth_config,
         )
-        _save(frames, save_path)
+        return _save(frames, save_path)
 
 
 class BalancedModeRunner(_DirectRunner):
@@ -100,11 +106,11 @@ class _InterpolationRunner:
         batch_size: int,
         ebsynth_config: Config,
         save_path: SavePath = None,
-    ) -> None:
+    ) -> list[Any] | None:
         job = Interpolation(
             frames_guide, frames_style, index_style, batch_size=batch_size, config=ebsynth_config
         )
-        _save(job.from_one_key() if self._from_one_key else job.between_keys(), save_path)
+        return _save(job.from_one_key() if self._from_one_key else job.between_keys(), save_path)
 
 
 class InterpolationModeRunner(_InterpolationRunner):

@@ -17,7 +17,7 @@ from .._frames import (
 from .._matching.batches import BatchMatcher, Pair
 from .._runtime import TypeAndValueError, as_int
 from .._settings import Settings
-from .._transfers import uploaded
+from .._transfers import unpinned, uploaded
 from .._video.deflicker import deflickered_frames
 from .._video.guides import Guides
 from .._video.interpolate import checked_keys
@@ -29,7 +29,7 @@ RUNNER_NAMES = ("frames_guide", "frames_style")
 _SMOOTHER_NAMES = ("original_frames", "rendered_frames")
 
 
-def _frames_of(name: str, pictures: Any) -> Iterator[Tensor]:
+def frames_in_levels(name: str, pictures: Any) -> Iterator[Tensor]:
     # FastBlend's own video class has a length and items, but never ends an iteration.
     if hasattr(pictures, "__len__") and hasattr(pictures, "__getitem__"):
         numbers = range(len(pictures))
@@ -56,10 +56,10 @@ def smoothed_frames(
     names: tuple[str, str] = RUNNER_NAMES,
 ) -> Iterator[Tensor]:
     """Deflickers as FastBlend does: with its settings, as one scene, and with no mask."""
-    guide_frames, style_frames = map(_frames_of, names, (guide, style))
+    guide_frames, style_frames = map(frames_in_levels, names, (guide, style))
     window = as_int("window_size", window_size)
     settings, device = _read_config(config)
-    return deflickered_frames(
+    frames = deflickered_frames(
         Guides(guide_frames),
         style_frames,
         mode=mode,
@@ -70,6 +70,7 @@ def smoothed_frames(
         device=device,
         batch_size=as_int("batch_size", batch_size, 1),
     )
+    return unpinned(frames)
 
 
 def smoothed_images(
@@ -114,7 +115,7 @@ class Interpolation:
         for name, given in ("frames_guide", guide), ("index_style", indices):
             if isinstance(given, str) or not hasattr(given, "__len__"):
                 raise TypeError(f"{name}: expected a sequence, got {type(given).__name__}")
-        pictures = list(_frames_of("frames_style", styles))
+        pictures = list(frames_in_levels("frames_style", styles))
         if len(pictures) != len(indices):
             raise ValueError(f"index_style: expected {len(pictures)} numbers, got {len(indices)}")
         numbers = [as_int("index_style", index, 0, len(guide) - 1) for index in indices]
