@@ -19,7 +19,17 @@ JOBS = {
         *("inference", "viewer", "watching", "sog"),
     ],
     "pointops_rpe": ["training", "survey", "labelling"],
-    "fastblend": ["matcher", "modes", "files", "encoder", "cpu", "memory"],
+    "fastblend": [
+        "matcher",
+        "modes",
+        "files",
+        "encoder",
+        "paint",
+        "depths",
+        "delivery",
+        "cpu",
+        "memory",
+    ],
     "addernet": [],
 }
 _HOST_HELP = "host: tiny calls beside torch's own, which shows what a call costs; it takes --cpu"

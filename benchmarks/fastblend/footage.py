@@ -70,7 +70,7 @@ def depths_table() -> Iterator[Row]:
 
 
 def write_full_hd(folder: Path) -> int:
-    """Writes the long clip, enlarged, and its style with a flickering gain. Returns their length."""
+    """Writes the long clip, enlarged, and its style with a flickering gain. Returns its length."""
     video = Video("cockatoo_720p_full")
     guide = [in_full_hd(frame[None].to(DEVICE)) for frame in video]
     gains = np.random.RandomState(0).uniform(0.85, 1, len(guide))

@@ -1,10 +1,12 @@
 """The matcher and whole videos beside FastBlend: speed, quality and memory."""
 
 import argparse
+import io
 import resource
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -144,7 +146,8 @@ def files_table() -> Iterator[Row]:
                 inputs, arguments = [folder / "guide", folder / mode], ["interpolate"]
                 write_pictures(folder / mode, parts["truth"], keys)
             arguments += [*map(str, inputs), "-o", str(folder / "out.mp4"), "--quiet"]
-            runs = [timed(partial(command, arguments)) for _ in SEEDS]
+            with redirect_stdout(io.StringIO()):  # where the keys are listed
+                runs = [timed(partial(command, arguments)) for _ in SEEDS]
             if any(status for status, _ in runs):
                 raise SystemExit(f"the command failed in mode {mode}")
             theirs = None

@@ -32,6 +32,14 @@ def test_what_hides_under_a_moving_layer_does_not_show(device, pan):
         assert (first - second).abs().mean() < 0.05
 
 
+def test_a_layer_in_floats_stays_within_its_keys_range(device, pan):
+    guide, truth, _ = pan(5)
+    layers = torch.cat([truth / 255, (truth[..., :1] > 125).float()], 3)
+    keys = {0: layers[0], 4: layers[2]}
+    result = interpolate(guide, keys, dtype=torch.float32, device=device)
+    assert 0 <= result.min() <= result.max() <= 1
+
+
 def test_an_opaque_key_with_alpha_is_just_a_key(pan):
     guide, truth, _ = pan(3)
     opaque, mask = torch.cat([truth[0], torch.full((40, 52, 1), 255).byte()], 2), truth[0, ..., 0]

@@ -11,8 +11,9 @@ from kernelyard.fastblend import Match, Settings, compat
 from .common import uniform, unpickle
 
 VALUE_CLASSES = [Match, Settings]
-# Where two patches match almost equally well, rounding decides between them.
-TOLERANCES = {"use_values": 2e-2, "use_videos": 2e-2, "use_pickled_matchers": 2e-2}
+# Where two patches match almost equally well, rounding decides between them. In a video, the paint
+# of a column that comes into view is also held from frame to frame, which 78d7626 did not do.
+TOLERANCES = {"use_values": 2e-2, "use_videos": 3e-2, "use_pickled_matchers": 2e-2}
 HEIGHT, WIDTH = 16, 18
 SETTINGS = {
     "patch_size": 3,

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._channels import colour_count, is_transparent
+from .._channels import colour_count, has_colour, is_transparent, with_channels
 from .._video.cuts import checked_cuts
 from .._video.guides import Guides
 from .._video.interpolate import checked_keys, interpolated_frames
@@ -117,6 +117,8 @@ def run(options: Namespace) -> None:
             styles = [style[..., : colour_count(keys.channels)] for style in styles]
         if is_layer or options.mask is not None:  # the footage may show
             guide.dtype = output.dtype
+            if has_colour(guide.channels) and not is_layer:
+                styles = [with_channels(style, 3) for style in styles]
         high_range = output.dtype.is_floating_point
         frames = interpolated_frames(
             Guides(guide, job.open_extra_guides(guide, guide), high_range=high_range),

@@ -85,13 +85,15 @@ def _moved(planes: Tensor, grid: Tensor, mode: str) -> Tensor:
 
 def _flow(frames: Tensor) -> Tensor:
     """From coarse to fine. Only local contrast is compared, so a change of light moves nothing."""
+    steps = _STEPS
     if min(frames.shape[2:]) >= 2 * _LEAST_SIDE:
         flow = _enlarged(_flow(_halved(frames)), frames.shape[2:])
     else:
         flow = frames.new_zeros((len(frames) - 1, 2, *frames.shape[2:]))
+        steps *= 2  # it starts from nothing
     contrast = frames - blur(frames, _WINDOW_RADIUS)
     before, after = contrast[:-1], contrast[1:].clone()  # a copy is aligned as the kernel needs
-    for _ in range(_STEPS):
+    for _ in range(steps):
         improve_flow(
             before, after, flow, radius=_WINDOW_RADIUS, stiffness=_STIFFNESS, tolerance=_TOLERANCE
         )

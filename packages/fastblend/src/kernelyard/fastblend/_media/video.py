@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from fractions import Fraction
+from functools import cached_property
 from itertools import repeat, takewhile
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,10 @@ class Video(Clip):
         self.storage = Storage("video", max(8, reader.bits))
 
     def seconds(self) -> list[Fraction]:
+        return self._seconds
+
+    @cached_property
+    def _seconds(self) -> list[Fraction]:
         if ticks := self.reader.starts():
             starts = [(tick - ticks[0]) * self.time_base for tick in ticks]
         else:

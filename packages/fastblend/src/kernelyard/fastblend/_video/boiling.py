@@ -18,6 +18,7 @@ WARM_UP = 8
 _MOST_CARRIED = 0.8  # the share of a frame's detail that comes from the frame before
 # From frame to frame, true detail correlates by about 0.5, and strokes that boil by about -0.1.
 _BOILING, _STEADY = 0.1, 0.35
+_INVERTED = -0.9  # and one texture, whose contrast flickers, by nearly 1 or -1
 _TOLERANCE = 16.0  # levels; see `Motion.warp`
 _ENERGY_RADIUS = 14
 _MOST_GAIN = 1.6
@@ -34,6 +35,7 @@ def _carried_share(own: Tensor, own_before: Tensor, warp: Warp) -> Tensor:
     strength = torch.linalg.vector_norm(now) * torch.linalg.vector_norm(before)
     correlation = ((now * before).sum() + _TINY) / (strength + _TINY)
     boiling = ((_STEADY - correlation) / (_STEADY - _BOILING)).clamp(0, 1)
+    boiling = boiling * ((correlation - _INVERTED) / (_STEADY - _BOILING)).clamp(0, 1)
     return _MOST_CARRIED * boiling * warp.confidence  # type: ignore[no-any-return, unused-ignore]
 
 

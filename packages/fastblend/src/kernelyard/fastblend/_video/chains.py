@@ -133,7 +133,9 @@ class Chain:
         search = Search(self._step_settings)
         search.refine_from_two(level, field_alone)
         paint, trust = search.blend(level)
+        is_new = warp.confidence.movedim(1, 3) == 0  # it comes from outside the frame before
+        paint, field = alone.where(is_new, paint), field_alone.where(is_new, level.field)
         change = blur((moved - paint.movedim(3, 1)).mul_(warp.confidence), _TONE_RADIUS, tent=True)
         paint.add_(softshrink(change, _FREE_CHANGE).movedim(1, 3), alpha=_TONE_HELD)
-        self._paint, self._field = paint, level.field
+        self._paint, self._field = paint, field
         return Blended(paint, trust)

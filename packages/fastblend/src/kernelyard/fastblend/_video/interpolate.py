@@ -20,6 +20,7 @@ from .._channels import (
 )
 from .._frames import (
     FRAME_DTYPE,
+    WHITE,
     Frames,
     Picture,
     as_deep_frame,
@@ -127,6 +128,10 @@ class _Painter:
         self._size = height, width
         with_alpha = settings.premultiply and has_alpha(self._channels)
         self._is_layer = with_alpha and any(map(is_transparent, styles.values()))
+        self._range = 0.0, float(WHITE)  # of a layer's levels
+        if self._is_layer:
+            extremes = [float(x) for style in styles.values() for x in as_levels(style).aminmax()]
+            self._range = min(extremes), max(extremes)
         # Keys that are opaque throughout are painted without their alpha.
         self._painted_channels = self._channels - (with_alpha and not self._is_layer)
         channels = masks.result_channels(self._channels)
@@ -165,10 +170,15 @@ class _Painter:
             by_trust=self._settings.vote == "sharp",
         )
         for paint, behind in zip(paints, footage, strict=False):
-            yield (
-                straight(paint) if self._is_layer else levels_with_channels(paint, self._channels),
-                behind,
-            )
+            yield self._with_keys_channels(paint), behind
+
+    def _with_keys_channels(self, paint: Tensor) -> Tensor:
+        if not self._is_layer:
+            return levels_with_channels(paint, self._channels)
+        # Dividing by a faint alpha can give any colour, and floats would keep it.
+        layer = straight(paint).clamp_(*self._range)
+        layer[..., -1].clamp_(0, WHITE)
+        return layer
 
     def finish(self, paint: Tensor, footage: Tensor | None) -> Tensor:
         """Applies the next mask, and rounds."""
