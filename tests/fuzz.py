@@ -186,6 +186,23 @@ parser("tif")(lambda folder: animation(folder / "a.tif", torch.float32))
 parser("png")(lambda folder: animation(folder / "a.png", torch.uint8))
 
 
+def film(path):
+    """Of an EXR, this project reads the table of its blocks."""
+    from kernelyard.splat_raster._runtime.programs import decoding, picture_files
+
+    def read(path):
+        with pictures.open_picture(path, max_pixels=2**16) as picture:
+            picture.samples()
+
+    storage, pixels = decoding.Storage(path.suffix[1:], 16), torch.rand(20, 6, 4).numpy()
+    path.write_bytes(picture_files.PICTURE_FORMATS[storage.format].encode(pixels, storage, b""))
+    return path, read
+
+
+for _ending in ("exr", "dpx") if importlib.util.find_spec("av") else ():
+    parser(_ending)(lambda folder, end=_ending: film(folder / f"a.{end}"))
+
+
 def container(path):
     """Only the container's structure is read by this project. The frames are FFmpeg's work."""
     from kernelyard.splat_raster._runtime.programs import truncation, video

@@ -81,6 +81,7 @@ class Encoding(NamedTuple):
             options["profile"] = str(max(self.prores_profile, _PRORES_4444 * self.has_alpha))
         if self.field_order:
             options["flags"] = "+ildct+ilme"
+            options["field_order"] = "tb" if self.field_order == "tff" else "bt"
         return options
 
 
