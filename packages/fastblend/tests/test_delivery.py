@@ -173,6 +173,15 @@ def test_tags_describe_the_pixels_that_are_written(run):
     assert "only PNG can be tagged" in run("deflicker", guide, "-o", "tiffs", "--format", "tiff")
 
 
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_the_shortest_clips_have_valid_times_in_hevc(run, count):
+    run("deflicker", save_folder(Path("in"), ramps(count)), "-o", "a.mp4", "--format", "hevc")
+    with av.open("a.mp4") as file:
+        packets = [packet for packet in file.demux() if packet.size]
+        assert len(packets) == count
+        assert all(0 <= (x.pts - x.dts) * x.time_base < 0.2 for x in packets)
+
+
 def test_untagged_hd_is_read_as_players_read_it(run):
     red = np.full((1, 16, 1280, 3), (200, 30, 30), np.uint8)
     frame = av.VideoFrame.from_ndarray(red[0], "rgb24").reformat(format="yuv420p", dst_colorspace=1)

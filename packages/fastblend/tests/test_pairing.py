@@ -75,6 +75,14 @@ def test_frames_meet(recwarn, style, guide, expected, is_guess):
     assert bool(recwarn.list) == is_guess
 
 
+def test_a_second_reading_keeps_the_times_that_the_encoder_may_still_need():
+    video = open_clip(save_numbered("g", range(25), 30))
+    times = [video.times[number] for number, _ in enumerate(video)]
+    next(decoded := video._decode_and_keep_times())
+    assert video.times == times
+    decoded.close()
+
+
 def beep_and_frames(path):
     """When the beep starts, and when each frame does."""
     with av.open(path) as file:

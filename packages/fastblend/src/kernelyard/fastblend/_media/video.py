@@ -53,10 +53,10 @@ class Video(Clip):
         return [*starts, starts[-1] + 1 / self.rate]
 
     def _decode_and_keep_times(self) -> Generator[av.VideoFrame, None, None]:
-        times = self.times = []  # its own list, in case an earlier reading is still going on
         with closing(self.reader.decode()) as frames:
-            for frame in frames:
-                times.append(FrameTime(frame.pts, frame.duration))
+            for number, frame in enumerate(frames):
+                # The encoder's thread reads the times, so a second reading must not clear them.
+                self.times[number : number + 1] = [FrameTime(frame.pts, frame.duration)]
                 yield frame
 
     def _as_frame(self, decoded: Any) -> Tensor:
