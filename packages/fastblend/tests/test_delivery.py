@@ -107,7 +107,7 @@ def test_a_deep_picture_that_is_cut_off_is_named(run, name):
 )
 def test_16_bits_become_the_right_10_bit_levels_and_come_back(run, out, options, codec):
     colours = np.array([[0, 0, 0], [65535] * 3, [32768] * 3, [65535, 0, 0]], np.uint16)
-    bars = colours.repeat(16, 0)[None].repeat(32, 0)
+    bars = colours.repeat(16, 0)[None].repeat(64, 0)
     save_still("in/0.png", "png", bars, "rgb48le", "rgb48be")
     assert run("deflicker", "in", "-o", out, *options) == ""
     frame = first_frame(out)
@@ -175,11 +175,23 @@ def test_tags_describe_the_pixels_that_are_written(run):
 
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_the_shortest_clips_have_valid_times_in_hevc(run, count):
-    run("deflicker", save_folder(Path("in"), ramps(count)), "-o", "a.mp4", "--format", "hevc")
+    run(
+        "deflicker",
+        save_folder(Path("in"), ramps(count, 32, 64)),
+        "-o",
+        "a.mp4",
+        "--format",
+        "hevc",
+    )
     with av.open("a.mp4") as file:
         packets = [packet for packet in file.demux() if packet.size]
         assert len(packets) == count
         assert all(0 <= (x.pts - x.dts) * x.time_base < 0.2 for x in packets)
+
+
+def test_narrow_deep_frames_are_kept_from_x265(run):
+    run("deflicker", save_folder(Path("in"), ramps(4)), "-o", "a.mp4", "--bits", 10)
+    assert stream_of("a.mp4")[:2] == ("h264", "yuv420p10le")
 
 
 def test_untagged_hd_is_read_as_players_read_it(run):
@@ -269,7 +281,8 @@ def test_a_mask_in_alpha_further_guides_and_large_keys(run):
         ("-o a.mp4 --format prores", "its --format is one of h264, hevc"),
         ("-o a --format h264", "a folder's --format is one of png"),
         ("-o a --format exr --bits 8", "exr takes --bits 16 or 32"),
-        ("-o a.mp4 --bits 16", "hevc has no 16 bits"),
+        ("-o a.mp4 --bits 16", "has no 16 bits"),
+        ("-o a.mp4 --format hevc", "hevc: expected frames at least 64 wide, got 48"),
         ("-o a --mask-as-alpha", "expected a --mask too"),
     ],
 )

@@ -40,6 +40,7 @@ CODECS = {
     "png": Codec("png", (".mov",), {}, has_alpha=True, is_rgb=True),
 }
 SUFFIXES = (*_MPEG_SUFFIXES, ".webm")  # of the files that can be written
+LEAST_HEVC_WIDTH = 64  # x265 writes past its buffers in narrower frames
 PRORES_PROFILES = ("apco", "apcs", "apcn", "apch", "ap4h", "ap4x")  # their tags, from Proxy to XQ
 _PRORES_HQ, _PRORES_4444 = 3, 4
 _RGB_FORMATS = {  # by depth, and then without alpha and with

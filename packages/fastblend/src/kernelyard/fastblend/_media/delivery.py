@@ -10,6 +10,7 @@ from .._runtime.programs.decoding import Storage
 from .._runtime.programs.picture_files import PICTURE_FORMATS
 from .._runtime.programs.video_codecs import (
     CODECS,
+    LEAST_HEVC_WIDTH,
     PRORES_PROFILES,
     Encoding,
     can_be_deep,
@@ -80,13 +81,13 @@ def picture_storage(path: Path, painted: Clip, like: Clip, wishes: Wishes) -> St
     return storage
 
 
-def _usual_codec(suffix: str, model: VideoReader | None, wanted: Encoding) -> str:
+def _usual_codec(suffix: str, model: VideoReader | None, wanted: Encoding, side: int) -> str:
     """The first that the container takes, of those that suit the frames best."""
     preferred = ["prores"] if model is not None and model.codec == "prores" else []
     if wanted.has_alpha:
         preferred += ["ffv1", "prores" if wanted.is_deep or wanted.field_order else "png"]
     was_deep_h264 = model is not None and model.codec == "h264" and model.bits > 8
-    if wanted.is_deep and not was_deep_h264 and not wanted.field_order:
+    if wanted.is_deep and not was_deep_h264 and not wanted.field_order and side >= LEAST_HEVC_WIDTH:
         preferred.append("hevc")  # far more players take its 10 bits than H.264's
     possible = codecs_for(suffix)
     return next(name for name in (*preferred, *possible) if name in possible)
@@ -97,11 +98,12 @@ def video_encoding(
     model: VideoReader | None,
     wishes: Wishes,
     *,
+    side: int,
     bits: int,
     has_alpha: bool,
     field_order: str | None,
 ) -> Encoding:
-    """The nearest that the file can come to frames of this kind."""
+    """The nearest that the file can come to frames of this kind, whose shorter side is `side`."""
     possible = codecs_for(path.suffix)
     if wishes.format not in (None, *possible):
         raise FileError(path, f"its --format is one of {', '.join(possible)}")
@@ -111,7 +113,11 @@ def video_encoding(
         is_deep=(wishes.bits or bits) > 8, has_alpha=has_alpha, field_order=field_order
     )
     lossless = [name for name in possible if CODECS[name].is_rgb and wishes.bits == 16]
-    name = wishes.format or next(iter(lossless), None) or _usual_codec(path.suffix, model, wanted)
+    name = (
+        wishes.format
+        or next(iter(lossless), None)
+        or _usual_codec(path.suffix, model, wanted, side)
+    )
     codec = CODECS[name]
     if wishes.bits == 16 and not codec.is_rgb:
         raise FileError(path, f"{name} has no 16 bits; a .mkv in ffv1 has, or a .mov in png")

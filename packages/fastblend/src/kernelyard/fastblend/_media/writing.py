@@ -83,6 +83,7 @@ class _VideoOutput(Output):
             self._path,
             reader,
             self._wishes,
+            side=min(*self._clips[0].size, *self._painted.size),
             bits=self._bits,
             has_alpha=has_alpha,
             field_order=field_order,
