@@ -34,6 +34,12 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_itemcollected(item):
+    """Makes `-k cuda` choose every test that needs a GPU, whatever its name."""
+    if any(mark == needs_gpu.mark for mark in item.iter_markers("skipif")):
+        item.extra_keyword_matches.add("cuda")
+
+
 def pytest_runtest_setup(item):
     for marker in _OPT_IN:
         if item.get_closest_marker(marker) and not item.config.getoption(marker):
