@@ -76,6 +76,7 @@ def test_random_shapes(backend, seed):
 
 # Head size, table length and axes: on a GPU, each way of keeping the tables.
 LAYOUTS = [(16, 64, 3), (16, 5, 3), (8, 40, 9), (32, 64, 3), (6, 9, 2), (16, 300, 3), (261, 4, 3)]
+LAYOUTS += [(16, 200, 3)]  # so long that even a large GPU keeps them as a small one does
 
 
 @pytest.mark.parametrize(("size", "length", "axes"), LAYOUTS)

@@ -7,8 +7,9 @@
 namespace kernelyard::pointops {
 namespace {
 
-constexpr int kLeastWarps = 4;                // with fewer, the tables stay in global memory
-constexpr int64_t kPartialFloats = 16 << 20;  // what such tables' partial gradients may take
+constexpr int kLeastWarps = 4;                // in a block, where that many fit
+constexpr int kEnoughWarps = 8;               // to hide most of the loads' latency
+constexpr int64_t kPartialFloats = 16 << 20;  // for the gradients of tables in global memory
 
 enum class Layout { kUsual, kStaged, kGlobal };
 
@@ -60,7 +61,7 @@ class Launcher {
   bool adds_to_partials() const { return layout_ == Layout::kGlobal; }
 
   template <Pass kPass>
-  void sweep() const {
+  void sweep() {
     const int64_t blocks = int64_t(job.heads) * job.parts * job.slices;
     if constexpr (std::is_same_v<Bin, uint8_t>) {
       if (layout_ == Layout::kStaged) return on_chip<kPass, StagedTables<kPass>>(blocks);
@@ -72,7 +73,8 @@ class Launcher {
         return on_chip<kPass, UsualTables<kPass, nv_bfloat16>>(blocks);
       }
     }
-    launch(cuda_, sweep_kernel<kPass, GlobalTables<kPass, Bin>>, {blocks, kWarp}, job);
+    job.warps = 1;
+    launch(cuda_, sweep_kernel<kPass, GlobalTables<kPass, Bin>, 1>, {blocks, kWarp}, job);
   }
 
   Sweep<Bin> job;
@@ -84,10 +86,8 @@ class Launcher {
       constexpr Pass kWidest = Pass::kRows;
       using Usual = UsualTables<kWidest, float>;
       if (job.slices > 1) return;
-      if (warps_that_fit<kWidest, StagedTables<kWidest>>() >= kLeastWarps)
-        layout_ = Layout::kStaged;
-      if (job.size == Usual::kSize && job.plan.axes == kAxes &&
-          warps_that_fit<kWidest, Usual>() >= kLeastWarps) {
+      if (fit<kWidest, StagedTables<kWidest>>()) layout_ = Layout::kStaged;
+      if (job.size == Usual::kSize && job.plan.axes == kAxes && fit<kWidest, Usual>()) {
         layout_ = Layout::kUsual;
       }
     }
@@ -95,7 +95,8 @@ class Launcher {
 
   template <Pass kPass, class Tables>
   int64_t shared_bytes(int warps) const {
-    const int64_t histograms = Histograms<kPass, Bin>::floats_per_group(job) * (kWarp / job.lanes);
+    const int64_t histograms =
+        Histograms<kPass, Bin>::floats_per_group(job) * (kWarp / job.lanes / job.crews);
     return sizeof(float) * (Tables::table_floats(job) + warps * histograms);
   }
 
@@ -106,16 +107,35 @@ class Launcher {
     return warps;
   }
 
-  // Of the blocks that need the fewest turns, the smallest: its last round is the fullest.
+  // Sets the job's `crews` and `doubled`, and returns the warps that then fit. Each step saves
+  // shared memory at some cost, so it is only taken while the warps are too few.
   template <Pass kPass, class Tables>
-  void on_chip(int64_t blocks) const {
-    const int64_t all = greater<int64_t>(1, ceil_div(int64_t(job.plan.queries) * job.lanes, kWarp));
-    const int64_t turns = ceil_div(all, job.parts * warps_that_fit<kPass, Tables>());
-    const int warps =
-        lesser<int64_t>(warps_that_fit<kPass, Tables>(),
-                        greater<int64_t>(kLeastWarps, ceil_div(all, job.parts * turns)));
-    const Grid grid{blocks, warps * kWarp, size_t(shared_bytes<kPass, Tables>(warps))};
-    launch(cuda_, sweep_kernel<kPass, Tables>, grid, job);
+  int fit() {
+    const auto warps = [&] { return warps_that_fit<kPass, Tables>(); };
+    const int most_crews = kPass == Pass::kForward || job.lanes == kWarp ? 1 : 2;
+    for (job.crews = 1;; ++job.crews) {
+      job.doubled = true;
+      if (warps() < kEnoughWarps) job.doubled = false;
+      if (warps() >= kEnoughWarps || job.crews == most_crews) return warps();
+    }
+  }
+
+  // Of the numbers of warps that need the fewest turns, the least: its last round is the fullest.
+  template <Pass kPass, class Tables>
+  void on_chip(int64_t blocks) {
+    const int most = fit<kPass, Tables>();
+    const int64_t lanes = int64_t(job.plan.queries) * job.crews * job.lanes;
+    const int64_t all = greater<int64_t>(1, ceil_div(lanes, kWarp));
+    const int64_t turns = ceil_div(all, job.parts * most);
+    job.warps =
+        lesser<int64_t>(most, greater<int64_t>(kLeastWarps, ceil_div(all, job.parts * turns)));
+    const bool has_histograms = Histograms<kPass, Bin>::floats_per_group(job);
+    const Grid grid{blocks, has_histograms ? most_threads(kPass) : job.warps * kWarp,
+                    size_t(shared_bytes<kPass, Tables>(job.warps))};
+    if constexpr (kPass != Pass::kForward) {
+      if (job.crews == 2) return launch(cuda_, sweep_kernel<kPass, Tables, 2>, grid, job);
+    }
+    launch(cuda_, sweep_kernel<kPass, Tables, 1>, grid, job);
   }
 
   const Cuda& cuda_;

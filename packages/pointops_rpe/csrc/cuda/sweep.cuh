@@ -2,6 +2,9 @@
 // a group of lanes to a point, and four channels to a lane. Points come longest first, so those of
 // a round end together. Each pass finds the scores again, and writes only what its points own, so
 // nothing is stored for a pair and no sum needs an atomic. Reading shared memory sets the pace.
+//
+// A backward pass keeps a histogram for each point of a round. Where shared memory holds too few of
+// those to occupy a multiprocessor, a group is two crews of lanes, which take its pairs in turn.
 #pragma once
 
 #include "tables.cuh"
@@ -38,9 +41,9 @@ class Sweeper {
       const Row row = checked(next);
       next = row_of(later), later = point_at(turn + 2);
       if constexpr (kPass == Pass::kForward) {
-        attend(row);
+        attend(open(row));
       } else {
-        differentiate(row), prefetch(next);
+        differentiate(open(row)), prefetch(next);
         if (job_.rows) tables_.gradients.end(turn == 0);
       }
     }
@@ -54,6 +57,15 @@ class Sweeper {
   // What belongs to a query, or to a key.
   struct Features {
     float4 first, second;  // q and grad_out, or k and v
+  };
+
+  // A row, and what is loaded for it before anything else.
+  struct Opening {
+    Row row;
+    Features own;
+    int2 first_pair;    // of this lane
+    float4 out;         // only in the row pass,
+    float2 normalizer;  // as is this
   };
 
   // Four pairs of a row. Each lane of a quad answers for one of them.
@@ -88,7 +100,8 @@ class Sweeper {
 
   __device__ int point_at(int turn) const {
     const int64_t place = round_at(turn) * thread_.groups + thread_.group;
-    return place < job_.plan.queries ? job_.plan.order[place] : -1;
+    return thread_.group < thread_.groups && place < job_.plan.queries ? job_.plan.order[place]
+                                                                       : -1;
   }
 
   __device__ Row row_of(int point) const {
@@ -147,6 +160,24 @@ class Sweeper {
     return row.begin < row.end ? features(kByKey, row.point, channel) : Features{};
   }
 
+  // This lane's place among the pairs that its group takes at once.
+  __device__ int slot() const { return kChunk * thread_.crew + threadIdx.x % kChunk; }
+
+  // This lane's pair among those from `at` on, or the row's last.
+  __device__ int2 fetch(const Row& row, unsigned at) const {
+    return tables_.fetch(row.begin + lesser<unsigned>(at + slot(), row.end - row.begin - 1));
+  }
+
+  __device__ Opening open(const Row& row) const {
+    Opening opening{row, own_features(row, thread_.channel), {0, kNoTag}, {}, {}};
+    if (row.begin < row.end) opening.first_pair = fetch(row, 0);
+    if (kPass == Pass::kRows && row.point >= 0) {
+      opening.out = load_floats(job_.out, row.point, thread_.channel);
+      opening.normalizer = reinterpret_cast<const float2*>(job_.normalizer)[in_heads(row.point)];
+    }
+    return opening;
+  }
+
   // Fills in the chunk's share of four channels, and adds to this lane's share of its sums.
   __device__ void add_terms(const Features& own, const int (&others)[kChunk], int channel,
                             Chunk& chunk, float (&scores)[kChunk], float (&slopes)[kChunk]) const {
@@ -169,19 +200,16 @@ class Sweeper {
   // Calls body(chunk) until the warp's longest row ends. A shorter one repeats its last pair with
   // no weight, so that it reads no NaN that it would not have read anyway.
   template <class Body>
-  __device__ void for_chunks(const Row& row, const Features& own, Body&& body) const {
-    const int count = row.end - row.begin, slot = threadIdx.x % kChunk;
-    int2 next{0, kNoTag};
-    const auto fetch = [&](unsigned at) {
-      if (count) next = tables_.fetch(row.begin + lesser<unsigned>(at + slot, count - 1));
-    };
-    fetch(0);
+  __device__ void for_chunks(const Opening& opening, Body&& body) const {
+    const Row& row = opening.row;
+    const int count = row.end - row.begin, step = kChunk * thread_.crews;
+    int2 next = opening.first_pair;
     const unsigned longest = warp_max(count);
-    for (unsigned at = 0; at < longest; at += kChunk) {
+    for (unsigned at = 0; at < longest; at += step) {
       int other = next.x, tag = next.y;
-      fetch(at + kChunk);
+      if (count) next = fetch(row, at + step);
       Chunk chunk;
-      chunk.counts = at + slot < unsigned(count);
+      chunk.counts = at + slot() < unsigned(count);
       if (!tables_.is_sound(tag) || !in_range(other, job_.plan.keys)) {
         job_.plan.flag.raise(kPlan);
         chunk.counts = false, other = 0, tag = kNoTag;
@@ -198,7 +226,7 @@ class Sweeper {
           if (n == 0 || channel == thread_.channel) chunk = slice;
         }
       } else {
-        add_terms(own, others, thread_.channel, chunk, scores, slopes);
+        add_terms(opening.own, others, thread_.channel, chunk, scores, slopes);
       }
       chunk.score = sum_across(scores, thread_.lanes);
       if constexpr (kPass != Pass::kForward) chunk.slope = sum_across(slopes, thread_.lanes);
@@ -206,10 +234,11 @@ class Sweeper {
     }
   }
 
-  __device__ void attend(const Row& row) const {
+  __device__ void attend(const Opening& opening) const {
+    const Row& row = opening.row;
     float peak = -INFINITY, total = 0;
     float4 sum{};
-    for_chunks(row, own_features(row, thread_.channel), [&](const Chunk& chunk) {
+    for_chunks(opening, [&](const Chunk& chunk) {
       float scores[kChunk];
       share(chunk.counts ? chunk.score : -INFINITY, scores);
       const float before = peak;
@@ -230,41 +259,44 @@ class Sweeper {
   }
 
   // The row pass works this out, and leaves it for the column pass.
-  __device__ float4 softmax_of(const Row& row, const Features& own) const {
-    float mean = 0;
-    float2 normalizer{};
-    if (row.point >= 0) {
-      normalizer = reinterpret_cast<const float2*>(job_.normalizer)[in_heads(row.point)];
-      for (int n = 0; n < (Tables::kSliced ? job_.slices : 1); ++n) {
-        const int channel = 4 * (n * thread_.lanes + thread_.lane);
-        const float4 incoming = Tables::kSliced ? own_features(row, channel).second : own.second;
-        mean = add_dot(mean, incoming, load_floats(job_.out, row.point, channel));
-      }
+  __device__ float4 softmax_of(const Opening& opening) const {
+    const auto& [row, own, first_pair, out, normalizer] = opening;
+    float mean = Tables::kSliced ? 0 : add_dot(0, own.second, out);
+    for (int n = 0; Tables::kSliced && row.point >= 0 && n < job_.slices; ++n) {
+      const int channel = 4 * (n * thread_.lanes + thread_.lane);
+      mean = add_dot(mean, own_features(row, channel).second,
+                     load_floats(job_.out, row.point, channel));
     }
     const float4 softmax{normalizer.x, 1 / normalizer.y, warp_sum(mean, thread_.lanes), 0};
-    if (row.point >= 0 && !thread_.channel) job_.softmax[in_heads(row.point)] = softmax;
+    if (row.point >= 0 && !thread_.channel && !thread_.crew)
+      job_.softmax[in_heads(row.point)] = softmax;
     return softmax;
   }
 
-  __device__ void differentiate(const Row& row) {
-    const Features own = own_features(row, thread_.channel);
+  __device__ void differentiate(const Opening& opening) {
+    const Row& row = opening.row;
     float4 softmax{}, first{}, second{};
-    if constexpr (!kByKey) softmax = softmax_of(row, own);
-    if (job_.rows) tables_.gradients.begin({own.first, own.second});
-    for_chunks(row, own, [&](const Chunk& chunk) {
+    if constexpr (!kByKey) softmax = softmax_of(opening);
+    if (job_.rows) tables_.gradients.begin({opening.own.first, opening.own.second});
+    for_chunks(opening, [&](const Chunk& chunk) {
       if constexpr (kByKey) softmax = chunk.softmax;
       const float weight = __expf(chunk.score - softmax.x) * softmax.y;
-      float weights[kChunk], grad_scores[kChunk];
+      ChunkWeights both;
+      auto& [grad_scores, weights] = both;
       share(chunk.counts ? weight : 0, weights);
       share(chunk.counts ? weight * (chunk.slope - softmax.z) : 0, grad_scores);
 #pragma unroll
       for (int n = 0; n < kChunk; ++n) {
         add_scaled(first, grad_scores[n], chunk.directions[n]);
         if constexpr (kByKey) add_scaled(second, weights[n], chunk.others[n].second);
-        tables_.add_gradient(chunk.tags[n], {grad_scores[n], weights[n]});
       }
+      tables_.add_gradient(chunk.tags, both);
     });
-    if (row.point < 0) return;
+    for (int bit = thread_.lanes; bit < thread_.crews * thread_.lanes; bit *= 2) {
+      first = trade(first, first, bit);
+      if constexpr (kByKey) second = trade(second, second, bit);
+    }
+    if (row.point < 0 || thread_.crew) return;
     if (row.begin == row.end) first = second = {};
     store(kByKey ? job_.grads.k : job_.grads.q, row.point, first);
     if constexpr (kByKey) store(job_.grads.v, row.point, second);
@@ -275,14 +307,17 @@ class Sweeper {
   Tables tables_;
 };
 
-template <Pass kPass, class Tables>
+template <Pass kPass, class Tables, int kCrews>
 __global__ void __launch_bounds__(Tables::kSliced ? kWarp : most_threads(kPass))
     sweep_kernel(const __grid_constant__ Sweep<typename Tables::Bin> job) {
   extern __shared__ float4 memory[];
   ThreadLayout thread;
   thread.lanes = Tables::kLanes ? Tables::kLanes : job.lanes,
   thread.lane = threadIdx.x % thread.lanes;
-  thread.groups = blockDim.x / thread.lanes, thread.group = threadIdx.x / thread.lanes;
+  thread.crews = kCrews;
+  thread.crew = threadIdx.x / thread.lanes % kCrews;
+  const int group_lanes = thread.crews * thread.lanes;
+  thread.groups = job.warps * kWarp / group_lanes, thread.group = threadIdx.x / group_lanes;
   thread.head = blockIdx.x % job.heads, thread.part = blockIdx.x / job.heads % job.parts;
   const int slice = Tables::kSliced ? blockIdx.x / job.heads / job.parts : 0;
   thread.channel = 4 * (slice * thread.lanes + thread.lane);

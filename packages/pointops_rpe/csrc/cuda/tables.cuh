@@ -32,7 +32,10 @@ KY_INLINE constexpr int term_of(Pass pass, int gradient) {
 
 template <class Bin>
 struct Sweep : Attend<Bin> {  // in the column pass, its plan is the transpose
-  int lanes;                  // to a point
+  int lanes;                  // in a crew, which spans the channels
+  int crews;                  // in a group, which has a point; they take its chunks in turn
+  bool doubled;               // whether UsualTables keeps its third axis twice
+  int warps;                  // that have points; any others only help to sum the histograms
   int slices;                 // of 4 * lanes channels
   int parts;                  // blocks that share a head's points
   int firsts[kMaxAxes];       // each axis's first row
@@ -54,7 +57,8 @@ struct ThreadLayout {
   int head;
   int part;           // which of the blocks that share the head
   int group, groups;  // of lanes in the block; each group has a point
-  int lane, lanes;    // within the group
+  int crew, crews;    // within the group
+  int lane, lanes;    // within the crew
   int channel;        // the first of this lane's four
 };
 
@@ -62,6 +66,9 @@ struct ThreadLayout {
 struct Encodings {
   float4 of[kTerms];
 };
+
+// What each pair of a chunk weighs in the gradients of a pass's tables.
+using ChunkWeights = float[2][kChunk];
 
 // A row's gradient is the sum, over points, of the point's features times the weights of its pairs
 // in that bin. So a pair adds one number for each axis to its point's histogram, and after each
@@ -77,24 +84,43 @@ class Histograms {
   }
 
   __device__ Histograms(const Sweep<Bin>& job, const ThreadLayout& thread, float* memory)
-      : job_(job), thread_(thread), stride_(floats_per_group(job)), all_(memory) {}
+      : job_(job),
+        thread_(thread),
+        stride_(floats_per_group(job)),
+        warp_quads_(thread.groups / job.warps * stride_ / 4),
+        all_(memory) {}
 
   __device__ void begin(const float4 (&features)[2]) const {
-    const int quads = kWarp / thread_.lanes * stride_ / 4;
-    float4* of_warp = reinterpret_cast<float4*>(all_) + threadIdx.x / kWarp * quads;
-    for (int i = threadIdx.x % kWarp; i < quads; i += kWarp) of_warp[i] = {};
+    if (thread_.group >= thread_.groups) return;
+    float4* of_warp = reinterpret_cast<float4*>(all_) + threadIdx.x / kWarp * warp_quads_;
+    for (int i = threadIdx.x % kWarp; i < warp_quads_; i += kWarp) of_warp[i] = {};
     __syncwarp();
     float4* own = reinterpret_cast<float4*>(all_ + thread_.group * stride_);
+    if (thread_.crew) return;
     for (int i = 0; i < kCount; ++i) own[i * thread_.lanes + thread_.lane] = features[i];
   }
 
-  __device__ void add(int row, const float (&weights)[2]) const {
-    float* bin = all_ + thread_.group * stride_ + kCount * 4 * thread_.lanes + row * kCount;
-    if constexpr (kCount == 1) *bin += weights[0];
-    if constexpr (kCount == 2) {
-      float2& both = *reinterpret_cast<float2*>(bin);
-      const float2 before = both;
-      both = {before.x + weights[0], before.y + weights[1]};
+  // Adds a chunk's weights to its rows on one axis. The whole warp calls this, and the lanes that
+  // are `active` in a crew have different axes. Crews that share a point take turns at each of its
+  // histograms.
+  __device__ void add(bool active, const int (&rows)[kChunk], const ChunkWeights& weights) const {
+    float* bins = all_ + thread_.group * stride_ + kCount * 4 * thread_.lanes;
+    if (thread_.crews == 1) {
+      if (!active) return;
+      Pack<float, kCount> terms[kChunk];
+      for (int n = 0; n < kChunk; ++n) {
+        for (int i = 0; i < kCount; ++i) terms[n].at[i] = weights[i][n];
+      }
+      return add_to(bins, rows, terms);
+    }
+#pragma unroll
+    for (int turn = 0; turn < thread_.crews; ++turn) {
+      const int gradient = turn ^ thread_.crew;
+      Pack<float, 1> terms[kChunk];
+      for (int n = 0; n < kChunk; ++n)
+        terms[n] = {gradient ? weights[kCount - 1][n] : weights[0][n]};
+      if (active && gradient < kCount) add_to(bins + gradient, rows, terms);
+      __syncwarp();
     }
   }
 
@@ -143,15 +169,35 @@ class Histograms {
   }
 
  private:
+  // All four bins are read before any is written, so a pair starts from the sum of the last one
+  // before it that has the same bin.
+  template <int kWidth>
+  __device__ void add_to(float* bins, const int (&rows)[kChunk],
+                         const Pack<float, kWidth> (&terms)[kChunk]) const {
+    using Sum = Pack<float, kWidth>;
+    const auto bin = [&](int n) { return reinterpret_cast<Sum*>(bins + rows[n] * kCount); };
+    Sum sums[kChunk];
+    for (int n = 0; n < kChunk; ++n) sums[n] = *bin(n);
+#pragma unroll
+    for (int n = 0; n < kChunk; ++n) {
+#pragma unroll
+      for (int earlier = 0; earlier < n; ++earlier) {
+        if (rows[earlier] == rows[n]) sums[n] = sums[earlier];
+      }
+      for (int i = 0; i < kWidth; ++i) sums[n].at[i] += terms[n].at[i];
+      *bin(n) = sums[n];
+    }
+  }
+
   const Sweep<Bin>& job_;
   const ThreadLayout& thread_;
-  const int stride_;
+  const int stride_, warp_quads_;
   float* const all_;
 };
 
-// Heads of 16 channels, and three axes. A row is half of the banks, and two groups read at once.
-// So the first two axes lie side by side, and odd groups read them in the other order; the third
-// lies there twice. No read meets a conflict.
+// Heads of 16 channels, and three axes. A row is half of the banks, and two crews read at once.
+// So the first two axes lie side by side, and odd crews read them in the other order. Where there
+// is room the third is `doubled`, with a copy in each half, and no read meets a conflict.
 template <Pass kPass, class T>
 class UsualTables {
  public:
@@ -159,22 +205,24 @@ class UsualTables {
   using Rows = WholeRows<T>;
   static constexpr int kLanes = 4, kSize = 16;
   static constexpr bool kSliced = false;
-  static constexpr int kBinQuads = 2 * kTerms * 2 * kLanes;
+  static constexpr int kBinQuads = kTerms * kLanes;  // of one axis
 
   KY_INLINE static int longest(const Sweep<Bin>& job) {
     return greater(job.plan.lengths[0], greater(job.plan.lengths[1], job.plan.lengths[2]));
   }
 
   KY_INLINE static int64_t table_floats(const Sweep<Bin>& job) {
-    return 4 * kBinQuads * greater(longest(job), 1);
+    return 4 * kBinQuads * (kAxes + job.doubled) * greater(longest(job), 1);
   }
 
   __device__ UsualTables(const Sweep<Bin>& job, const ThreadLayout& thread, float* memory)
       : gradients(job, thread, memory + table_floats(job)),
         job_(job),
         lane_(thread.lane),
-        odd_(thread.group % 2),
+        odd_(threadIdx.x / kLanes % 2),
         rows_(reinterpret_cast<const float4*>(memory) + thread.lane),
+        third_rows_(rows_ + kBinQuads * (2 * greater(longest(job), 1) + job.doubled * odd_)),
+        third_stride_(kBinQuads << job.doubled),
         first_row_(job.firsts[thread.lane % kAxes]) {
     for (int i = threadIdx.x; i < longest(job) * kTerms * kSize; i += blockDim.x) {
       const int channel = i % kSize, term = i / kSize % kTerms, bin = i / (kSize * kTerms);
@@ -184,8 +232,11 @@ class UsualTables {
           values[axis] = table[job.in_table(bin, thread.head, channel, axis)];
         }
       }
-      float* to = memory + 4 * kBinQuads * bin + 4 * kSize * term + channel;
-      for (int place = 0; place < 4; ++place) to[place * kSize] = values[lesser(place, 2)];
+      float* two = memory + 2 * kSize * (bin * kTerms + term) + channel;
+      two[0] = values[0], two[kSize] = values[1];
+      float* third = memory + 4 * (2 * kBinQuads * longest(job) + third_stride_ * bin);
+      third += term * kSize + channel;
+      third[0] = third[job.doubled * kTerms * kSize] = values[2];
     }
     __syncthreads();
   }
@@ -203,18 +254,20 @@ class UsualTables {
   __device__ void encode(const int (&tags)[kChunk], int, Encodings (&sums)[kChunk]) const {
 #pragma unroll
     for (int n = 0; n < kChunk; ++n) {
-      const float4* a = rows_ + bin(tags[n], odd_) * kBinQuads + odd_ * kLanes;
-      const float4* b = rows_ + bin(tags[n], !odd_) * kBinQuads + !odd_ * kLanes;
-      const float4* c = rows_ + bin(tags[n], 2) * kBinQuads + (2 + odd_) * kLanes;
+      const float4* a = rows_ + bin(tags[n], odd_) * 2 * kBinQuads + odd_ * kLanes;
+      const float4* b = rows_ + bin(tags[n], !odd_) * 2 * kBinQuads + !odd_ * kLanes;
+      const float4* c = third_rows_ + bin(tags[n], 2) * third_stride_;
 #pragma unroll
       for (int term = 0; term < kTerms; ++term) {
-        sums[n].of[term] = a[4 * kLanes * term] + b[4 * kLanes * term] + c[4 * kLanes * term];
+        sums[n].of[term] = a[2 * kLanes * term] + b[2 * kLanes * term] + c[kLanes * term];
       }
     }
   }
 
-  __device__ void add_gradient(int tag, const float (&weights)[2]) const {
-    if (lane_ < kAxes) gradients.add(first_row_ + bin(tag, lane_), weights);
+  __device__ void add_gradient(const int (&tags)[kChunk], const ChunkWeights& weights) const {
+    int rows[kChunk];
+    for (int n = 0; n < kChunk; ++n) rows[n] = first_row_ + bin(tags[n], lane_);
+    gradients.add(lane_ < kAxes, rows, weights);
   }
 
   const Histograms<kPass, Bin> gradients;
@@ -224,8 +277,8 @@ class UsualTables {
 
   const Sweep<Bin>& job_;
   const int lane_, odd_;
-  const float4* const rows_;
-  const int first_row_;
+  const float4 *const rows_, *const third_rows_;
+  const int third_stride_, first_row_;
 };
 
 // What the layouts for any number of axes share. A pair's tag is its number, from 1.
@@ -300,9 +353,12 @@ class StagedTables : public AnyAxes<uint8_t> {
     }
   }
 
-  __device__ void add_gradient(int tag, const float (&weights)[2]) const {
-    for (int axis = thread_.lane; axis < job_.plan.axes; axis += thread_.lanes) {
-      gradients.add(job_.firsts[axis] + bin(tag, axis), weights);
+  __device__ void add_gradient(const int (&tags)[kChunk], const ChunkWeights& weights) const {
+    for (int first = 0; first < job_.plan.axes; first += thread_.lanes) {
+      const int axis = lesser(first + thread_.lane, job_.plan.axes - 1);
+      int rows[kChunk];
+      for (int n = 0; n < kChunk; ++n) rows[n] = job_.firsts[axis] + bin(tags[n], axis);
+      gradients.add(axis == first + thread_.lane, rows, weights);
     }
   }
 
@@ -349,7 +405,13 @@ class GlobalTables : public AnyAxes<AnyBin> {
     }
   }
 
-  __device__ void add_gradient(int tag, const float (&weights)[2]) const {
+  __device__ void add_gradient(const int (&tags)[kChunk], const ChunkWeights& weights) const {
+#pragma unroll
+    for (int n = 0; n < kChunk; ++n) add_pair(tags[n], {weights[0][n], weights[1][n]});
+  }
+
+ private:
+  __device__ void add_pair(int tag, const float (&weights)[2]) const {
     for (int axis = 0; thread_.channel < job_.size && axis < job_.plan.axes; ++axis) {
       const int64_t row = job_.firsts[axis] + this->bin(tag, axis);
 #pragma unroll
