@@ -8,7 +8,7 @@
 namespace kernelyard::addernet {
 namespace {
 
-constexpr int kMaxWarps = 8, kResidentBlocks = 2, kMinBandUnits = 4;
+constexpr int kMinWarps = 2, kMaxWarps = 8, kResidentBlocks = 2, kMinBandUnits = 4;
 constexpr size_t kReservedShared = 1024;      // by the driver, for each block
 constexpr int kMinDepth = 4, kMaxDepth = 16;  // source channels of a step
 
@@ -324,7 +324,10 @@ bool try_shape(const Cuda& cuda, const Job& job) {
   Layout<Own> layout(cuda, job, kMaxWarps);
   if (layout.plan.splits.value > 1) layout = {cuda, job, kMaxWarps / 2};  // small blocks split less
   const size_t most = attribute(cuda, cudaDevAttrMaxSharedMemoryPerBlockOptin);
-  if (layout.grid.shared_bytes > most) return false;
+  for (int warps = kMaxWarps / 2; layout.grid.shared_bytes > most; warps /= 2) {
+    if (warps < kMinWarps) return false;
+    layout = {cuda, job, warps};
+  }
   in_splits(cuda, job, layout.plan.splits.value, [&](float* partials) {
     launch(cuda, banded_kernel<Own>, layout.grid, job, layout.plan, partials);
   });
