@@ -67,12 +67,12 @@ struct Extent {
 // Finds the points' bounding box and checks their coordinates. Waits for the stream.
 Extent find_extent(const Cuda& cuda, const float* xyz, int count);
 
-// The box of find_extent. Throws for a bad coordinate, blaming the argument `name`.
-Box checked_extent(const Cuda& cuda, const char* name, const float* xyz, int count);
+// Throws for a coordinate that find_extent finds bad, blaming the argument `name`.
+void require_finite(const Cuda& cuda, const char* name, const float* xyz, int count);
 
 // Returns the points in scratch memory, each cloud in its own range and in Morton order within it.
 // `clouds` is on the device.
-const Point* sort_points(const Cuda& cuda, const float* xyz, int count, const Box& extent,
-                         const Cloud* clouds, int cloud_count);
+const Point* sort_points(const Cuda& cuda, const float* xyz, int count, const Cloud* clouds,
+                         int cloud_count);
 
 }  // namespace kernelyard::pointops

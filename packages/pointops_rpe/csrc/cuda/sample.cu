@@ -1,174 +1,288 @@
-// Exact farthest-point sampling that takes dozens of samples in one step. A block owns a cloud.
-// Each thread owns a leaf, which is a run of neighbouring points, and knows the leaf's box and its
-// two points that are farthest from the samples so far.
+// Exact farthest-point sampling on the whole GPU, which finds its samples out of order.
 //
-// A leaf's farthest point is a candidate if it beats the runner-up of every leaf, so the candidates
-// are the farthest points of the whole cloud. In order, they are the next samples, up to the first
-// that an earlier one would bring nearer. The new samples then update only the leaves in reach.
+// A point's reach is its distance to the nearest sample so far. If no point within its reach is
+// farther from the samples than it is, then nothing can bring it nearer before its turn comes: it
+// is a sample, and keeps that reach. So each round takes many such points at once, and brings the
+// points within their reach nearer. Sorting the samples by reach then gives their order.
+//
+// A warp owns a leaf of 32 neighbouring points, and offers its farthest in each round. A block owns
+// a group of 32 leaves.
+#include <cooperative_groups.h>
+
 #include "points.cuh"
 
 namespace kernelyard::pointops {
 namespace {
 
-constexpr int kWarps = 32;
-constexpr int kLeaves = kWarps * kWarp;
-constexpr int kMinLeafPoints = 4;
-constexpr int kLoadsInFlight = 3;  // the points that a lane loads before it uses any
+constexpr int kGroupPoints = kWarp * kWarp;
+constexpr int kFewHits = 6;  // among 32 winners
 
 // The farther point has the lower rank, and then the one with the lower index.
-__device__ Rank rank_by_distance(float distance, int index) {
-  return rank_of(INT32_MAX - __float_as_int(distance), index);
+__device__ Rank rank_by_reach(float reach, int index) {
+  return rank_of(INT32_MAX - __float_as_int(reach), index);
 }
 
-__device__ float distance_of(Rank rank) { return __int_as_float(INT32_MAX - int(rank >> 32)); }
+__device__ float reach_of(Rank rank) { return __int_as_float(INT32_MAX - int(rank >> 32)); }
 
-// The ranks of the two farthest points of a leaf.
-struct Farthest {
-  Rank best = kNoRank, second = kNoRank;
-  float at[3] = {};  // the coordinates of the best
+// The box of a leaf or a group, and the rank of its farthest point that is not yet a sample.
+struct alignas(16) Bound {
+  Box box;
+  Rank best;
+};
 
-  __device__ void add(Rank rank, const Point& point) {
-    second = lesser(second, greater(rank, best));
-    if (rank >= best) return;
-    best = rank;
-    for (int a = 0; a < 3; ++a) at[a] = point.at[a];
+// A sample of the current round.
+struct Winner {
+  float at[3];
+  Rank rank;
+};
+
+// A point's reach once the winner is a sample. If it is the winner, its reach is negated.
+__device__ float reach_after(const Winner& winner, const Point& point, float reach) {
+  const float gap = distance(winner.at, point.at), limit = reach_of(winner.rank);
+  // A point beyond the winner's reach may be an earlier sample, and must keep its own.
+  return fminf(reach, point.index == int(winner.rank) ? -limit : gap < limit ? gap : INFINITY);
+}
+
+struct Group {
+  int cloud;
+  int first_of_cloud, end_of_cloud;  // among the groups
+};
+
+// What a round has done in one cloud.
+struct Progress {
+  int winners = 0;
+  int settled = 0;      // the samples up to `best`, before which no later one can come
+  Rank best = kNoRank;  // of the winners, which is the best of all points that were left
+};
+
+// Reaches are squared. All of these are on the device.
+struct Sampler {
+  const Point* points;
+  const Cloud* clouds;
+  const Group* groups;
+  int group_count;
+  float* reaches;       // of each point; a sample's is negated
+  Bound* leaf_bounds;   // [groups, 32]
+  Bound* group_bounds;  // [groups]
+  Winner* winners;      // [groups, 32]; a cloud's list starts at its first group
+  Progress* progress;   // [clouds, 2], for even and odd rounds
+  int* last_busy_round;
+  uint64_t* keys;  // for each point of the batch, its cloud and then its place among the samples
+
+  // Where this lane's point of a leaf is. It may be past the cloud's end.
+  __device__ int64_t place_of(const Group& group, int number, int leaf) const {
+    return clouds[group.cloud].begin + int64_t(number - group.first_of_cloud) * kGroupPoints +
+           leaf * kWarp + threadIdx.x % kWarp;
   }
 
-  __device__ Farthest over_warp() const {
-    Farthest all;
-    all.best = warp_best(best), all.second = warp_best(best == all.best ? second : best);
-    const int holder = __ffs(__ballot_sync(kAllLanes, best == all.best)) - 1;
-    for (int a = 0; a < 3; ++a) all.at[a] = __shfl_sync(kAllLanes, at[a], holder);
-    return all;
+  // Writes the bounds of a block's leaves and of its group, given each warp's own.
+  __device__ void publish(int number, const Bound& own) const {
+    __shared__ Rank ranks[kWarp];
+    if (threadIdx.x % kWarp == 0) {
+      leaf_bounds[int64_t(number) * kWarp + threadIdx.x / kWarp] = own;
+      ranks[threadIdx.x / kWarp] = own.best;
+    }
+    __syncthreads();
+    const Rank best = warp_best(ranks[threadIdx.x % kWarp]);
+    if (threadIdx.x == 0) group_bounds[number].best = best;
+  }
+
+  __device__ void start(int number) const {
+    const Group group = groups[number];
+    const int64_t place = place_of(group, number, threadIdx.x / kWarp);
+    Bound own{{}, kNoRank};
+    if (place < clouds[group.cloud].end) {
+      const Point point = points[place];
+      reaches[place] = INFINITY;
+      own.box.add(point.at, point.at), own.best = rank_by_reach(INFINITY, point.index);
+    }
+    publish(number, {own.box.over_warp(), warp_best(own.best)});
+    const Box box = leaf_bounds[int64_t(number) * kWarp + threadIdx.x % kWarp].box.over_warp();
+    if (threadIdx.x == 0) {
+      group_bounds[number].box = box;
+      if (number == group.first_of_cloud) progress[2 * int64_t(group.cloud)] = {};
+      if (number == 0) *last_busy_round = -1;
+    }
+    __syncthreads();
+  }
+
+  // A bit for each lane whose bound could hold a point that stops `own` from being a sample.
+  __device__ static unsigned threats(const Winner& own, const Bound& bound) {
+    const bool near = distance(own.at, bound.box) < reach_of(own.rank);
+    return __ballot_sync(kAllLanes, near && bound.best < own.rank);
+  }
+
+  // Whether group `number` has a point that is within the reach of `own`, and ranks before it.
+  __device__ bool beats(const Group& group, int number, const Winner& own) const {
+    unsigned leaves = threats(own, leaf_bounds[int64_t(number) * kWarp + threadIdx.x % kWarp]);
+    for (; leaves; leaves &= leaves - 1) {
+      const int64_t place = place_of(group, number, __ffs(leaves) - 1);
+      bool better = false;
+      if (place < clouds[group.cloud].end) {
+        const Point point = points[place];
+        const float reach = reaches[place];
+        better = reach > 0 && rank_by_reach(reach, point.index) < own.rank &&
+                 distance(own.at, point.at) < reach_of(own.rank);
+      }
+      if (__any_sync(kAllLanes, better)) return true;
+    }
+    return false;
+  }
+
+  // Each warp lists its leaf's farthest point, if that is a sample.
+  __device__ void choose(int number, int round) const {
+    const Group group = groups[number];
+    const Cloud cloud = clouds[group.cloud];
+    const int lane = threadIdx.x % kWarp, leaf = threadIdx.x / kWarp;
+    Progress* both = progress + 2 * int64_t(group.cloud);
+    if (round) {
+      const Progress last = both[(round - 1) % 2];
+      if (!last.winners || last.settled >= cloud.end_result - cloud.first_result) return;
+    }
+    Winner own{{}, leaf_bounds[int64_t(number) * kWarp + leaf].best};
+    if (reach_of(own.rank) == 0) return;
+    const Point point = points[lesser<int64_t>(place_of(group, number, leaf), cloud.end - 1)];
+    const int holder = __ffs(__ballot_sync(kAllLanes, point.index == int(own.rank))) - 1;
+    for (int a = 0; a < 3; ++a) own.at[a] = __shfl_sync(kAllLanes, point.at[a], holder);
+
+    if (beats(group, number, own)) return;  // its own group is the likeliest to
+    for (int first = group.first_of_cloud; first < group.end_of_cloud; first += kWarp) {
+      const bool other = first + lane < group.end_of_cloud && first + lane != number;
+      unsigned near = threats(own, other ? group_bounds[first + lane] : Bound{{}, kNoRank});
+      for (; near; near &= near - 1) {
+        if (beats(group, first + __ffs(near) - 1, own)) return;
+      }
+    }
+    if (lane) return;
+    Progress& now = both[round % 2];
+    winners[int64_t(group.first_of_cloud) * kWarp + atomicAdd(&now.winners, 1)] = own;
+    atomicMin(reinterpret_cast<long long*>(&now.best), own.rank);
+    *last_busy_round = round;
+  }
+
+  // Brings a group's points nearer. The block finds the winners that reach the group, and each warp
+  // then those that reach its leaf.
+  __device__ void update(int number, int round) const {
+    __shared__ Winner near[kGroupPoints];
+    __shared__ int near_count;
+    const Group group = groups[number];
+    const int lane = threadIdx.x % kWarp, leaf = threadIdx.x / kWarp;
+    Progress* both = progress + 2 * int64_t(group.cloud);
+    Progress& now = both[round % 2];
+    if (number == group.first_of_cloud && threadIdx.x == 0) both[(round + 1) % 2] = {};
+    const int count = now.winners;
+    if (!count) return;
+
+    const Winner* listed = winners + int64_t(group.first_of_cloud) * kWarp;
+    const auto reaches_box = [&](const Winner& winner, const Box& box) {
+      return distance(winner.at, box) < reach_of(winner.rank);
+    };
+    const int64_t place = place_of(group, number, leaf);
+    const bool present = place < clouds[group.cloud].end;
+    const Point point = present ? points[place] : Point{{}, -1};
+    float reach = present ? reaches[place] : 0;
+    const Box leaf_box = leaf_bounds[int64_t(number) * kWarp + leaf].box;
+    const Box group_box = group_bounds[number].box;
+    for (int first = 0; first < count; first += kGroupPoints) {
+      if (threadIdx.x == 0) near_count = 0;
+      __syncthreads();
+      if (const int i = first + threadIdx.x; i < count && reaches_box(listed[i], group_box)) {
+        near[atomicAdd(&near_count, 1)] = listed[i];
+      }
+      __syncthreads();
+      for (int at = 0; at < near_count; at += kWarp) {
+        const bool hit = at + lane < near_count && reaches_box(near[at + lane], leaf_box);
+        unsigned hits = __ballot_sync(kAllLanes, hit);
+        // A leaf at a jump of the Morton curve has a box that most winners reach. Going through
+        // them all without a branch is then quicker than picking them out.
+        if (__popc(hits) > kFewHits && at + kWarp <= near_count) {
+#pragma unroll 8
+          for (int i = 0; i < kWarp; ++i) reach = reach_after(near[at + i], point, reach);
+        } else {
+          for (; hits; hits &= hits - 1)
+            reach = reach_after(near[at + __ffs(hits) - 1], point, reach);
+        }
+      }
+      __syncthreads();
+    }
+    if (present) reaches[place] = reach;
+    publish(number, {leaf_box, warp_best(reach > 0 ? rank_by_reach(reach, point.index) : kNoRank)});
+    const int settled =
+        __syncthreads_count(reach < 0 && rank_by_reach(-reach, point.index) <= now.best);
+    if (threadIdx.x == 0 && settled) atomicAdd(&now.settled, settled);
+  }
+
+  // A stable sort of these keys puts each cloud's samples first, in their order.
+  __device__ void write_keys(int number) const {
+    const Group group = groups[number];
+    const int64_t place = place_of(group, number, threadIdx.x / kWarp);
+    if (place >= clouds[group.cloud].end) return;
+    const Rank rank = reaches[place] < 0 ? rank_by_reach(-reaches[place], 0) : kNoRank;
+    keys[points[place].index] = uint64_t(group.cloud) << 31 | rank >> 32;
   }
 };
 
-// The whole warp updates one leaf's distances for the samples whose bits are set in `hits`.
-__device__ Farthest update_leaf(const Point* __restrict__ points, float* __restrict__ nearest,
-                                int count, const Point* samples, unsigned hits) {
-  Farthest farthest;
-  for (int first = threadIdx.x % kWarp; first < count; first += kLoadsInFlight * kWarp) {
-    Point own[kLoadsInFlight];
-    float distances[kLoadsInFlight];
-#pragma unroll
-    for (int n = 0; n < kLoadsInFlight; ++n) {
-      const int i = lesser(first + n * kWarp, count - 1);
-      own[n] = points[i], distances[n] = first + n * kWarp < count ? nearest[i] : 0;
-    }
-    for (unsigned remaining = hits; remaining; remaining &= remaining - 1) {
-      const Point sample = samples[__ffs(remaining) - 1];
-#pragma unroll
-      for (int n = 0; n < kLoadsInFlight; ++n) {
-        distances[n] = lesser(distances[n], distance(sample.at, own[n].at));
-      }
-    }
-#pragma unroll
-    for (int n = 0; n < kLoadsInFlight; ++n) {
-      if (first + n * kWarp >= count) break;
-      nearest[first + n * kWarp] = distances[n];
-      farthest.add(rank_by_distance(distances[n], own[n].index), own[n]);
-    }
+// All blocks run at once, and wait for each other between the halves of a round.
+__global__ void __launch_bounds__(kGroupPoints) rounds_kernel(const __grid_constant__ Sampler job) {
+  const auto for_groups = [&](auto&& step) {
+    for (int number = blockIdx.x; number < job.group_count; number += gridDim.x) step(number);
+  };
+  const auto grid = cooperative_groups::this_grid();
+  for_groups([&](int number) { job.start(number); });
+  for (int round = 0;; ++round) {
+    grid.sync();
+    for_groups([&](int number) { job.choose(number, round); });
+    grid.sync();
+    if (*job.last_busy_round != round) break;
+    for_groups([&](int number) { job.update(number, round); });
   }
-  return farthest.over_warp();
+  for_groups([&](int number) { job.write_keys(number); });
 }
 
-// `nearest` holds the squared distance from each point to its nearest sample.
-__global__ void __launch_bounds__(kLeaves)
-    sample_kernel(const Point* points, float* nearest, const Cloud* clouds, int* samples) {
-  __shared__ Point candidates[kLeaves], chosen[kLeaves];
-  __shared__ Rank ranks[kLeaves], runners_up[kWarps];
-  __shared__ int candidate_count, first_blocked;
-  const Cloud cloud = clouds[blockIdx.x];
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  const int leaf_size =
-      greater<int>(kMinLeafPoints, ceil_div(int64_t(cloud.end) - cloud.begin, kLeaves));
-  const auto start_of = [&](int leaf) {
-    return int(lesser<int64_t>(cloud.begin + int64_t(leaf) * leaf_size, cloud.end));
-  };
-  if (cloud.first_result == cloud.end_result) return;
+__global__ void samples_kernel(const Cloud* clouds, int cloud_count, Sorted<uint64_t> sorted,
+                               int count, int* samples) {
+  const int64_t i = thread_index();
+  if (i >= count) return;
+  const Cloud cloud =
+      clouds[first_where(0, cloud_count, [&](int n) { return clouds[n].end_result > i; })];
+  const int64_t place = cloud.begin + i - cloud.first_result;
+  // Once the samples run out, every point is at distance 0, and the lowest index wins the tie.
+  const bool found = place < cloud.end && (sorted.keys[place] & INT32_MAX) != INT32_MAX;
+  samples[i] = found ? sorted.sources[place] : cloud.begin;
+}
 
-  Box box;
-  Farthest farthest;
-  for (int i = start_of(threadIdx.x), end = start_of(threadIdx.x + 1); i < end; ++i) {
-    const Point point = points[i];
-    nearest[i] = INFINITY;
-    box.add(point.at, point.at), farthest.add(rank_by_distance(INFINITY, point.index), point);
+std::vector<Group> groups_of(const std::vector<Cloud>& clouds) {
+  std::vector<Group> groups;
+  for (int number = 0; number < int(clouds.size()); ++number) {
+    const int count = ceil_div(int64_t(clouds[number].end) - clouds[number].begin, kGroupPoints);
+    const int first = groups.size();
+    groups.insert(groups.end(), count, {number, first, first + count});
   }
-  const Box warp_box = box.over_warp();
-  if (threadIdx.x == 0) candidate_count = 0;
-
-  int done = cloud.first_result;
-  while (done < cloud.end_result) {
-    // 1. Collect the candidates.
-    if (const Rank rank = warp_best(farthest.second); lane == 0) runners_up[warp] = rank;
-    __syncthreads();
-    if (farthest.best < warp_best(runners_up[lane])) {
-      const int place = atomicAdd(&candidate_count, 1);
-      candidates[place] = {{farthest.at[0], farthest.at[1], farthest.at[2]}, int(farthest.best)};
-      ranks[place] = farthest.best;
-    }
-    if (threadIdx.x == 0) first_blocked = cloud.end_result - done;
-    __syncthreads();
-
-    // 2. Sort them into `chosen`, and find the first that one ahead of it would bring nearer.
-    const int count = candidate_count;
-    for (int i = warp; i < count; i += kWarps) {
-      const Point own = candidates[i];
-      const float reach = distance_of(ranks[i]);
-      int place = 0;
-      bool blocked = reach == 0;
-      for (int first = 0; first < count; first += kWarp) {
-        const bool ahead = first + lane < count && ranks[first + lane] < ranks[i];
-        place += __popc(__ballot_sync(kAllLanes, ahead));
-        blocked |= ahead && distance(candidates[first + lane].at, own.at) < reach;
-      }
-      if (blocked) atomicMin(&first_blocked, place);
-      if (lane == 0) chosen[place] = own;
-    }
-    __syncthreads();
-
-    // 3. Write the samples before that one, and update the leaves that they reach.
-    const int taken = lesser(count, first_blocked);
-    if (!taken) break;
-    if (threadIdx.x == 0) candidate_count = 0;
-    if (int(threadIdx.x) < taken) samples[done + threadIdx.x] = chosen[threadIdx.x].index;
-    done += taken;
-    for (int first = 0; first < taken; first += kWarp) {
-      const float reach = distance_of(farthest.best);
-      const float warp_reach = __int_as_float(warp_max(__float_as_int(reach)));
-      const bool near =
-          first + lane < taken && distance(chosen[first + lane].at, warp_box) < warp_reach;
-      unsigned hits = 0;
-      for (unsigned remaining = __ballot_sync(kAllLanes, near); remaining;
-           remaining &= remaining - 1) {
-        if (distance(chosen[first + __ffs(remaining) - 1].at, box) < reach)
-          hits |= remaining & -remaining;
-      }
-      for (unsigned remaining = __ballot_sync(kAllLanes, hits); remaining;
-           remaining &= remaining - 1) {
-        const int owner = __ffs(remaining) - 1, begin = start_of(warp * kWarp + owner);
-        const Farthest updated =
-            update_leaf(points + begin, nearest + begin, start_of(warp * kWarp + owner + 1) - begin,
-                        chosen + first, __shfl_sync(kAllLanes, hits, owner));
-        if (lane == owner) farthest = updated;
-      }
-    }
-  }
-  // If more samples are wanted, every point is at distance 0, and the lowest index wins the tie.
-  for (int64_t i = done + int64_t(threadIdx.x); i < cloud.end_result; i += kLeaves) {
-    samples[i] = cloud.begin;
-  }
+  return groups;
 }
 
 }  // namespace
 
 void run(const Cuda& cuda, const Sample& job) {
-  const Box extent = checked_extent(cuda, "xyz", job.xyz, job.points());
+  require_finite(cuda, "xyz", job.xyz, job.points());
   if (!job.results()) return;
-  const Cloud* clouds = upload(cuda, job.clouds);
-  const Point* points = sort_points(cuda, job.xyz, job.points(), extent, clouds, job.clouds.size());
-  const auto [nearest] = cuda.scratch<float>(job.points());
-  launch(cuda, sample_kernel, {int64_t(job.clouds.size()), kLeaves}, points, nearest, clouds,
+  const std::vector<Group> groups = groups_of(job.clouds);
+  const int cloud_count = job.clouds.size();
+  const int64_t leaves = groups.size() * kWarp;
+  Sampler sampler{};
+  sampler.clouds = upload(cuda, job.clouds);
+  sampler.groups = upload(cuda, groups), sampler.group_count = groups.size();
+  sampler.points = sort_points(cuda, job.xyz, job.points(), sampler.clouds, cloud_count);
+  std::tie(sampler.reaches, sampler.leaf_bounds, sampler.group_bounds, sampler.winners,
+           sampler.progress, sampler.last_busy_round, sampler.keys) =
+      cuda.scratch<float, Bound, Bound, Winner, Progress, int, uint64_t>(
+          job.points(), leaves, groups.size(), leaves, 2 * job.clouds.size(), 1, job.points());
+  void* arguments[] = {&sampler};
+  check(cudaLaunchCooperativeKernel(rounds_kernel,
+                                    lesser(sampler.group_count, multiprocessors(cuda)),
+                                    kGroupPoints, arguments, 0, stream_of(cuda)));
+  launch(cuda, samples_kernel, thread_per(job.results()), sampler.clouds, cloud_count,
+         sort_keys(cuda, sampler.keys, job.points(), 31 + bits_below(cloud_count)), job.results(),
          job.samples);
 }
 

@@ -132,14 +132,14 @@ Tree build_tree(const Cuda& cuda, const Point* points, int count) {
 }  // namespace
 
 void run(const Cuda& cuda, const Search& job) {
-  const Box extent = checked_extent(cuda, "xyz", job.xyz, job.points());
+  require_finite(cuda, "xyz", job.xyz, job.points());
   if (job.queries != job.xyz || job.results() > job.points()) {
-    checked_extent(cuda, "new_xyz", job.queries, job.results());
+    require_finite(cuda, "new_xyz", job.queries, job.results());
   }
   if (!job.results() || !job.width) return;
   const Cloud* clouds = upload(cuda, job.clouds);
   const int cloud_count = job.clouds.size();
-  const Point* points = sort_points(cuda, job.xyz, job.points(), extent, clouds, cloud_count);
+  const Point* points = sort_points(cuda, job.xyz, job.points(), clouds, cloud_count);
   const Queries queries{job.queries,  job.results(), clouds,      cloud_count,  job.width,
                         job.by_index, job.reach,     job.indices, job.distances};
   launch(cuda, search_kernel, {ceil_div(int64_t(job.results()), kWarps), kWarps * kWarp},
