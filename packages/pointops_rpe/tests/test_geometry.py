@@ -110,6 +110,22 @@ def test_cuda_matches_the_cpu_on_large_clouds(lattice):
     assert all(map(torch.equal, results(xyz.cuda()), results(xyz)))
 
 
+@needs_gpu
+@pytest.mark.parametrize("shape", ["random", "grid", "line", "stray", "many clouds"])
+def test_cuda_samples_every_point_in_the_order_of_the_cpu(shape):
+    steps = torch.arange(200.0)
+    xyz = {
+        "grid": torch.cartesian_prod(steps, steps, steps[:1]),
+        "line": torch.arange(40_000.0)[:, None].pow(1.01) * torch.tensor([1, 0, 0]),
+    }.get(shape, torch.randn(40_000, 3))
+    if shape == "stray":
+        xyz[0], xyz[20_000] = 1e7, -1e17
+    offset = ends([80] * 500 if shape == "many clouds" else [40_000])
+    for counts in (offset, offset // 7):
+        expected = farthest_point_sample(xyz, offset, counts)
+        assert torch.equal(farthest_point_sample(xyz.cuda(), offset, counts).cpu(), expected)
+
+
 def test_balls_in_a_cloud_with_no_points_are_empty(device):
     queries = {"new_xyz": torch.rand(4, 3, device=device), "new_offset": ends([1, 3])}
     for sizes in ([0, 0], [0, 5]):
@@ -130,6 +146,33 @@ def test_survey_coordinates_keep_their_digits(device):
     assert all(map(torch.equal, knn(far, offset, 8), knn(xyz, offset, 8)))
     assert torch.equal(*(farthest_point_sample(x, offset, offset // 5) for x in (far, xyz)))
     assert torch.equal(voxel_grid(far, 1 / 16), voxel_grid(xyz, 1 / 16))
+
+
+@pytest.mark.parametrize("stray", [0, 1e7, -1e12])
+def test_each_cloud_of_a_survey_keeps_its_digits(device, stray):
+    sizes, counts = [300, 0, 200], ends([40, 0, 30])
+    near = torch.randint(1024, [500, 3], device=device) / 1024
+    places = torch.tensor([[770_500, 6_277_550, 20], [0, 0, 0], [650_000, 6_860_000, 30]])
+    far = near.double() + places.repeat_interleave(torch.tensor(sizes), 0).to(device)
+    near[[0, 450]] += stray
+    far[[0, 450]] += stray
+    kept = [row for row in range(500) if row not in (0, 450)]
+
+    def results(xyz):
+        queries = {"new_xyz": xyz[kept], "new_offset": ends([299, 0, 199])}
+        balls = ball_query(xyz, ends(sizes), 0.25, 8, **queries)
+        return [*knn(xyz, ends(sizes), 8, **queries), *balls]
+
+    assert all(map(torch.equal, results(far), results(near)))
+    if not stray:  # seen from a stray, many points are equally far in float32
+        assert torch.equal(*(farthest_point_sample(x, ends(sizes), counts) for x in (far, near)))
+
+
+def test_a_survey_coordinate_that_is_not_finite_is_named(device):
+    xyz = torch.rand(1, 3, device=device).double().repeat(3, 1)
+    xyz[1:, 0] = math.inf
+    with pytest.raises(ValueError, match=r"xyz: expected finite coordinates .* inf in row 1"):
+        knn(xyz, ends([3]), 1)
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,16 @@ def test_clouds_of_a_batch_do_not_mix(device):
     )
 
 
+def test_tiles_of_a_survey_score_as_they_would_at_the_origin(device):
+    model = small(window_size=0.125, quant_size=1 / 128).to(device).eval()
+    feats, offset = torch.randn(500, 2, device=device), torch.tensor([300, 500])
+    near = torch.randint(512, [500, 3], device=device) / 1024
+    near[[0, 300]] = 0
+    far = near.double() + 6_277_500
+    far[300:] += 500_000
+    assert_near(model(feats, far, offset), model(feats, near, offset))
+
+
 @pytest.mark.unsanitized
 def test_a_layer_compiles_with_the_building_of_its_plan(device):
     layer = WindowAttention(16, 0.2, 2, 0.01).to(device)

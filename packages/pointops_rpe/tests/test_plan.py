@@ -129,6 +129,36 @@ def test_survey_coordinates_keep_their_digits(device):
     assert torch.equal(rows(near), rows(there))
 
 
+@pytest.mark.parametrize("shifted", [False, True])
+@pytest.mark.parametrize("stray", [0, 3.25, 1e7, -1e12])
+def test_each_cloud_of_a_survey_keeps_its_digits_and_the_batchs_windows(device, shifted, stray):
+    side, clouds = 0.25, torch.arange(300) >= 180
+    places = torch.tensor([[770_500.125, 6_277_550, 20], [650_000, 6_860_000.375, 30]]).double()
+    xyz = torch.randint(1024, [300, 3]) / 1024 + places[clouds.long()]
+    xyz[::3, 0] += 1.75  # leaves a gap of one or two large windows
+    xyz[5] += stray
+    sparse = torch.rand(300) < 0.3
+
+    def together(side):
+        cells = ((xyz - xyz.amin(0) + shifted * side / 2) / side).long()
+        return (cells[:, None] == cells).all(2) & (clouds[:, None] == clouds)
+
+    options = {"shifted": shifted, "sparse_idx": sparse.nonzero()[:, 0].to(device)}
+    offset = torch.tensor([180, 180, 300])
+    found = rows(PairPlan.from_windows(xyz.to(device), offset, side, 1 / 64, **options)).long()
+    assert torch.equal(found[:, :2], (together(side) | (together(2 * side) & sparse)).nonzero())
+    offsets = xyz[found[:, 0]] - xyz[found[:, 1]]
+    assert torch.equal(found[:, 2:], ((offsets + 2 * side - 1e-4) * 64).long())
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_survey_coordinates_must_be_finite(device, bad):
+    xyz = torch.rand(9, 3, device=device).double()
+    xyz[4, 1] = bad
+    with pytest.raises(ValueError, match="xyz: expected finite"):
+        PairPlan.from_windows(xyz, torch.tensor([9]), 0.16, 0.01)
+
+
 def test_no_points(device):
     xyz, none = torch.zeros(0, 3, device=device), torch.zeros(0, dtype=torch.int32, device=device)
     plan = PairPlan.from_windows(xyz, torch.tensor([0]), 0.16, 0.01, sparse_idx=none)

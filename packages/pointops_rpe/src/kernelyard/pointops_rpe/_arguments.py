@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from ._runtime import (
-    as_float,
     as_int32,
     as_number,
     dtype_name,
@@ -31,21 +30,6 @@ def require_points(name: str, xyz: Tensor) -> None:
         raise ValueError(f"{name}: expected shape [N, 3], got {list(xyz.shape)}")
     if not xyz.is_floating_point():
         raise TypeError(f"{name}: expected a floating-point dtype, got {dtype_name(xyz)}")
-
-
-def as_points(**clouds: Tensor) -> list[Tensor]:
-    """Returns each cloud's checked coordinates in float32, detached.
-
-    If the first cloud is in float64, all are first moved so that its least corner is the origin.
-    Survey coordinates then keep their digits.
-    """
-    for name, xyz in clouds.items():
-        require_points(name, xyz)
-    points = [as_float(name, xyz.detach().resolve_neg()) for name, xyz in clouds.items()]
-    if points[0].dtype == torch.float64 and len(points[0]):
-        origin = points[0].amin(0)
-        points = [xyz - origin for xyz in points]
-    return [xyz.float() for xyz in points]
 
 
 def require_finite(name: str, values: Tensor) -> None:

@@ -12,11 +12,11 @@ from torch import Tensor
 from ._arguments import (
     INDEX_LIMIT,
     as_indices,
-    as_points,
     as_positive,
     require_finite,
     require_points,
 )
+from ._coordinates import as_coordinates
 from ._ops.sample import sample
 from ._ops.search import find_neighbours
 from ._runtime import (
@@ -58,7 +58,7 @@ def search(
         new_xyz, new_offset = xyz, offset
     require_tensors(offset=offset, new_offset=new_offset)
     require_same_device(xyz=xyz, new_xyz=new_xyz)
-    points, queries = as_points(xyz=xyz, new_xyz=new_xyz)
+    points, queries = as_coordinates("xyz", xyz), as_coordinates("new_xyz", new_xyz)
     return find_neighbours(points, queries, offset, new_offset, as_int("k", k), radius)
 
 
@@ -77,8 +77,7 @@ def farthest_point_sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Te
         [new_offset[-1]] int32.
     """
     require_tensors(offset=offset, new_offset=new_offset)
-    (points,) = as_points(xyz=xyz)
-    return sample(points, offset, new_offset)
+    return sample(as_coordinates("xyz", xyz), offset, new_offset)
 
 
 def knn(

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._arguments import as_indices, as_points, as_positive, require_finite
+from ._arguments import as_indices, as_positive, require_finite
+from ._coordinates import as_coordinates
 from ._ops.plan import WORD_BYTES, arrange
 from ._pairing.build import SortedPairs, WindowOptions, rebin_by_signals, sort_pairs, window_pairs
 from ._pairing.windows import MAX_TABLE_LENGTH
@@ -140,7 +141,7 @@ class PairPlan:
             plain: bin each point's place in its window, and take differences of those, as Swin
                 does. The tables then need 2 * int(w / s) - 1 rows. It excludes `sparse_idx`.
         """
-        (points,) = as_points(xyz=xyz)
+        points = as_coordinates("xyz", xyz)
         require_same_device(xyz=xyz, sparse_idx=sparse_idx)
         options = WindowOptions(
             window_size=as_positive("window_size", window_size),

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._arguments import as_points, as_positive, require_points, sizes_from_ends
+from .._arguments import as_positive, require_points, sizes_from_ends
+from .._coordinates import as_coordinates, centred
 from .._geometry import Neighbours, ball_query, farthest_point_sample, knn
 from .._grouping import by_inverse_distance, gather
 from .._layers import Block, KPConv, WindowAttention
@@ -180,14 +181,14 @@ class StratifiedTransformer(nn.Module):
 
     def prepare(self, xyz: Tensor, offset: Tensor) -> _Layout:
         """Samples, searches and pairs a batch, once for any number of calls."""
-        (points,) = as_points(xyz=xyz)
+        points = as_coordinates("xyz", xyz)
         require_tensors(offset=offset)
         sizes = sizes_from_ends("offset", offset.cpu(), len(points))
         stem_neighbours = None
         if isinstance(self.stem, KPConv):
             radius = _STEM_RADIUS * self.grid_size
             stem_neighbours = ball_query(points, offset, radius, _STEM_NEIGHBOURS).indices
-        return _Layout(points, stem_neighbours, self._prepare_stages(points, sizes))
+        return _Layout(centred(points, sizes), stem_neighbours, self._prepare_stages(points, sizes))
 
     def forward(self, feats: Tensor, xyz: Tensor | _Layout, offset: Tensor | None = None) -> Tensor:
         """Maps features [N, in_channels] to scores [N, num_classes].

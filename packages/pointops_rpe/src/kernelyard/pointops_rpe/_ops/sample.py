@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from .. import _C
-from .._arguments import ends_on_host
+from .._arguments import ends_on_host, sizes_from_ends
+from .._coordinates import centred
 from .._plugin import operators
 from .._runtime import as_int
 
@@ -18,6 +19,8 @@ def _sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     ends, new_ends = ends_on_host("offset", offset), ends_on_host("new_offset", new_offset)
     count = as_int("new_offset", int(new_ends[-1]) if len(new_ends) else 0)
     samples = xyz.new_empty(count, dtype=torch.int32)
+    if xyz.dtype == torch.float64:
+        xyz = centred(xyz, sizes_from_ends("offset", ends, len(xyz)))
     _C.sample(xyz, ends, new_ends, samples)
     return samples
 

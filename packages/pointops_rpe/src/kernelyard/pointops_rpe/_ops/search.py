@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from .. import _C
-from .._arguments import ends_on_host
+from .._arguments import ends_on_host, sizes_from_ends
+from .._coordinates import around, cloud_centres
 from .._plugin import operators
+from .._runtime import require_shape
 
 _PADDING_DISTANCE = 1e5  # as in pointops2
 
@@ -20,7 +22,22 @@ def _empty_neighbours(
     width: int, radius: float | None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     shape = new_xyz.shape[0], width
-    return new_xyz.new_empty(shape, dtype=torch.int32), new_xyz.new_empty(shape)
+    return new_xyz.new_empty(shape, dtype=torch.int32), new_xyz.new_empty(
+        shape, dtype=torch.float32
+    )
+
+
+def _in_float32(
+    xyz: Tensor, new_xyz: Tensor, ends: Tensor, new_ends: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The points and the queries. If the points are in float64, both move to their centres."""
+    if xyz.dtype != torch.float64:
+        return xyz, new_xyz.float()
+    sizes = sizes_from_ends("offset", ends, len(xyz))
+    require_shape("new_offset", new_ends, len(ends))
+    new_sizes = sizes_from_ends("new_offset", new_ends, len(new_xyz))
+    centres = cloud_centres(xyz, sizes)
+    return around(centres, xyz, sizes), around(centres, new_xyz, new_sizes)
 
 
 def _pad_small_clouds(indices: Tensor, squares: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,7 +58,7 @@ def _find_neighbours(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     ends, new_ends = ends_on_host("offset", offset), ends_on_host("new_offset", new_offset)
     indices, squares = _empty_neighbours(xyz, new_xyz, offset, new_offset, width, radius)
-    _C.search(xyz, new_xyz, ends, new_ends, radius, indices, squares)
+    _C.search(*_in_float32(xyz, new_xyz, ends, new_ends), ends, new_ends, radius, indices, squares)
     if radius is None and any(end - begin < width for begin, end in pairwise([0, *ends.tolist()])):
         return _pad_small_clouds(indices, squares, ends.to(xyz.device))
     return indices, squares

@@ -58,10 +58,10 @@ def relative_binning(points: Tensor, window_size: float, quant_size: float) -> B
     To get its rows exactly, each step is rounded to float32 and divisions are by reciprocals.
     """
     length = table_length(window_size, quant_size)
-    unscale, per_quantum = 1 / points.new_tensor([_OFFSET_SCALE, quant_size])
+    unscale, per_quantum = 1 / points.new_tensor([_OFFSET_SCALE, quant_size], dtype=torch.float32)
 
     def bins(queries: Tensor, keys: Tensor) -> Tensor:
-        offsets = points.index_select(0, queries).sub_(points.index_select(0, keys))
+        offsets = points.index_select(0, queries).sub_(points.index_select(0, keys)).float()
         offsets = offsets.mul_(_OFFSET_SCALE).round_().mul_(unscale)
         return offsets.add_(2 * window_size).sub_(_MARGIN).mul_(per_quantum).clamp_(0, length - 1)
 

@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from .. import _layers
-from .._arguments import as_indices, as_points, require_finite
+from .._arguments import as_indices, require_finite
+from .._coordinates import as_coordinates
 from .._pairing.windows import relative_binning
 from .._plan import PairPlan
 from .._runtime import names_wrong_types, require_same_device, require_shape
@@ -53,7 +54,7 @@ class WindowAttention(_layers.WindowAttention):
         n_max: object = None,
     ) -> Tensor:
         """Ignores `index_0_offsets` and `n_max`: `index_0` gives the queries, in any order."""
-        (points,) = as_points(coords=coords)
+        points = as_coordinates("coords", coords)
         require_finite("coords", points)
         require_shape("feats", feats, len(points), self.dim)
         require_same_device(feats=feats, coords=coords, index_0=index_0, index_1=index_1)
