@@ -147,6 +147,34 @@ def test_golden_gathering(geometry, function):
     check(geometry | {"g": geometry[incoming]}, function, *signatures)
 
 
+def call_gathering_backward(stem, idx, grad_columns=4):
+    """Calls the extension's backward function for 5 points, 3 neighbours and 4 channels."""
+    points, pairs, weights = torch.ones(5, 4), torch.ones(5, 3, 4), torch.ones(5, 3, 2)
+    of_points, of_pairs = torch.ones(5, grad_columns), torch.ones(5, 3, grad_columns)
+    arguments = {
+        "grouping": (5, 3, 4, of_pairs, idx, points),
+        "interpolation": (5, 4, 3, of_points, idx, weights[..., 0], points),
+        "subtraction": (5, 3, 4, idx, of_pairs, points, points),
+        "aggregation": (5, 3, 4, 2, points, pairs, weights, idx, of_points, points, pairs, weights),
+    }
+    getattr(pointops2_cuda, f"{stem}_backward_cuda")(*arguments[stem])
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("stem", ["grouping", "interpolation", "subtraction", "aggregation"])
+def test_gathering_backward_checks_its_arguments_and_runs_no_forward_pass(stem):
+    idx = torch.randint(5, [5, 3])
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        call_gathering_backward(stem, idx)
+    names = {event.name for event in profile.events()}
+    assert not [name for name in names if name.startswith("autograd::engine")]
+    assert ("aten::index_select" in names) == (stem == "aggregation")  # for the weights' gradient
+    with pytest.raises(IndexError, match=r"idx\[0, 0\] is"):
+        call_gathering_backward(stem, idx + 5)
+    with pytest.raises(ValueError, match="grad_out: expected shape"):
+        call_gathering_backward(stem, idx, grad_columns=3)
+
+
 def test_golden_sampling_and_neighbours(geometry):
     xyz, new_xyz, *ends = (geometry[name] for name in ("xyz", "new_xyz", "offset", "new_offset"))
     assert torch.equal(pointops.furthestsampling(xyz, *ends), geometry["fps_idx"])

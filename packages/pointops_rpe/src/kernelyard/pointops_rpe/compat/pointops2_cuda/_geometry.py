@@ -1,31 +1,40 @@
 """Sampling, neighbours, and what is gathered from them."""
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 from torch import Tensor
 
+from ..._arguments import as_indices
 from ..._geometry import search
-from ..._grouping import group
-from ..._runtime import names_wrong_types, require_shape, require_tensors, write_into
+from ..._grouping import gather, group
+from ..._runtime import (
+    names_wrong_types,
+    require_rank,
+    require_same_device,
+    require_shape,
+    require_tensors,
+    write_into,
+)
 from .. import pointops
 from ._buffers import require_sizes, write_gradients
 
 
-def _gradients(
-    function: Callable[..., Tensor], grad_output: Tensor, *inputs: Tensor
-) -> tuple[Tensor, ...]:
-    """Differentiates `function(*inputs)`, which is plain PyTorch and has no backward operator.
+def _checked_rows(idx: Tensor, features: Tensor, name: str) -> Tensor:
+    """`idx` [N, k] in int32, once it is known to name rows of `features`."""
+    require_rank("idx", idx, "N", "nsample")
+    require_same_device(**{name: features, "idx": idx})
+    return as_indices("idx", idx, len(features))
 
-    Where the function is linear, its gradients do not depend on the inputs' values. Upstream passes
-    no inputs to those functions, so the gradients' buffers stand in for them.
-    """
-    with torch.enable_grad():
-        leaves = [x.detach().requires_grad_() for x in inputs]
-        output = function(*leaves)
-    require_shape("grad_out", grad_output, *output.shape)
-    return torch.autograd.grad(output, leaves, grad_output)
+
+def _incoming(grad_output: Tensor, like: Tensor, *shape: int) -> Tensor:
+    """A checked gradient, in the dtype that autograd would give it."""
+    require_shape("grad_out", grad_output, *shape)
+    require_same_device(grad_input=like, grad_out=grad_output)
+    return grad_output.to(like.dtype)
+
+
+def _summed_into_rows(like: Tensor, rows: Tensor, terms: Tensor) -> Tensor:
+    """The gradient of `like[rows]`, given that of its result."""
+    return torch.zeros_like(like).index_add_(0, rows.flatten(), terms.flatten(0, 1).to(like.dtype))
 
 
 @names_wrong_types
@@ -56,12 +65,15 @@ def grouping_forward_cuda(
     write_into(("output", output, group(input, idx)))
 
 
+@torch.no_grad()
 @names_wrong_types
 def grouping_backward_cuda(
     m: int, nsample: int, c: int, grad_output: Tensor, idx: Tensor, grad_input: Tensor
 ) -> None:
     require_sizes(m=(m, idx, 0), nsample=(nsample, idx, 1), c=(c, grad_input, 1))
-    (of_input,) = _gradients(lambda input: group(input, idx), grad_output, grad_input)
+    rows = _checked_rows(idx, grad_input, "grad_input")
+    grad = _incoming(grad_output, grad_input, m, nsample, *grad_input.shape[1:])
+    of_input = _summed_into_rows(grad_input, rows, grad)
     write_gradients(grad_input=(grad_input, of_input))
 
 
@@ -79,14 +91,18 @@ def interpolation_forward_cuda(
     write_into(("output", output, _weighted_rows(input, idx, weight)), add=True)
 
 
+@torch.no_grad()
 @names_wrong_types
 def interpolation_backward_cuda(
     n: int, c: int, k: int, grad_output: Tensor, idx: Tensor, weight: Tensor, grad_input: Tensor
 ) -> None:
     require_sizes(n=(n, idx, 0), c=(c, grad_input, 1), k=(k, idx, 1))
-    (of_input,) = _gradients(
-        lambda input: _weighted_rows(input, idx, weight), grad_output, grad_input
-    )
+    rows = _checked_rows(idx, grad_input, "grad_input")
+    require_shape("grad_input", grad_input, len(grad_input), c)
+    require_shape("weight", weight, n, k)
+    require_same_device(grad_input=grad_input, weight=weight)
+    terms = _incoming(grad_output, grad_input, n, c)[:, None] * weight[..., None]
+    of_input = _summed_into_rows(grad_input, rows, terms)
     write_gradients(grad_input=(grad_input, of_input))
 
 
@@ -99,6 +115,7 @@ def subtraction_forward_cuda(
     write_into(("output", output, pointops.subtraction(input1, input2, idx)))
 
 
+@torch.no_grad()
 @names_wrong_types
 def subtraction_backward_cuda(
     n: int, nsample: int, c: int, idx: Tensor, grad_output: Tensor,
@@ -106,8 +123,10 @@ def subtraction_backward_cuda(
 ) -> None:  # fmt: skip
     require_sizes(n=(n, idx, 0), nsample=(nsample, idx, 1), c=(c, grad_input1, 1))
     require_tensors(grad_input2=grad_input2)
-    subtract = partial(pointops.subtraction, idx=idx)
-    of_input1, of_input2 = _gradients(subtract, grad_output, grad_input1, grad_input2)
+    rows = _checked_rows(idx, grad_input2, "grad_input2")
+    require_shape("grad_input1", grad_input1, n, *grad_input2.shape[1:])
+    grad = _incoming(grad_output, grad_input1, n, nsample, *grad_input2.shape[1:])
+    of_input1, of_input2 = grad.sum(1), _summed_into_rows(grad_input2, rows, grad).neg_()
     write_gradients(grad_input1=(grad_input1, of_input1), grad_input2=(grad_input2, of_input2))
 
 
@@ -121,6 +140,7 @@ def aggregation_forward_cuda(
     write_into(("output", output, pointops.aggregation(input, position, weight, idx)), add=True)
 
 
+@torch.no_grad()
 @names_wrong_types
 def aggregation_backward_cuda(
     n: int, nsample: int, c: int, w: int,
@@ -128,8 +148,17 @@ def aggregation_backward_cuda(
     grad_input: Tensor, grad_position: Tensor, grad_weight: Tensor,
 ) -> None:  # fmt: skip
     require_sizes(n=(n, idx, 0), nsample=(nsample, idx, 1), c=(c, input, 1), w=(w, weight, 2))
-    aggregate = partial(pointops.aggregation, idx=idx)
-    of_input, of_position, of_weight = _gradients(aggregate, grad_output, input, position, weight)
+    require_rank("input", input, "N", "C")
+    rows = _checked_rows(idx, input, "input")
+    require_shape("position", position, n, nsample, c)
+    require_shape("weight", weight, n, nsample, max(w, 1))
+    require_same_device(input=input, position=position, weight=weight)
+    grad = _incoming(grad_output, input, n, c)[:, None]
+    channels = torch.arange(c, device=weight.device) % w
+    of_position = (grad * weight.index_select(2, channels)).to(position.dtype)
+    of_input = _summed_into_rows(input, rows, of_position)
+    of_channels = (grad * (gather(input, rows) + position)).to(weight.dtype)
+    of_weight = torch.zeros_like(weight).index_add_(2, channels, of_channels)
     write_gradients(
         grad_input=(grad_input, of_input),
         grad_position=(grad_position, of_position),
