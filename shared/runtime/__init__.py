@@ -4,7 +4,6 @@ from .aliases import stand_in
 from .arguments import (
     MAX_ROWS,
     TypeAndValueError,
-    alert_nondeterministic,
     as_float,
     as_int,
     as_number,
@@ -48,7 +47,6 @@ __all__ = [
     "Operators",
     "Ranks",
     "TypeAndValueError",
-    "alert_nondeterministic",
     "allow_loading",
     "as_float",
     "as_int",

@@ -3,7 +3,6 @@
 import numbers
 import operator
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -129,15 +128,3 @@ def require_not_capturing(name: str, tensor: Tensor) -> None:
         with torch.cuda.device(tensor.get_device()):
             if torch.cuda.is_current_stream_capturing():
                 raise ValueError(f"{name}: must be given while a CUDA graph is being captured")
-
-
-def alert_nondeterministic(name: str, tensor: Tensor) -> None:
-    """Follows torch's own convention for CUDA kernels that sum with atomics."""
-    if tensor.is_cuda and torch.are_deterministic_algorithms_enabled():
-        message = (
-            f"{name} does not have a deterministic implementation on CUDA, but "
-            "torch.use_deterministic_algorithms(True) is set"
-        )
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=2)

@@ -135,10 +135,18 @@ def multiply_each(tensors: Sequence[Tensor], factors: Sequence[Tensor | float]) 
 # --- Whether a module's layers may be skipped for one fused call ---
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_global_hooks = [
+    _private("nn.modules.module._global_forward_hooks"),
+    _private("nn.modules.module._global_forward_pre_hooks"),
+    _private("nn.modules.module._global_backward_hooks"),
+    _private("nn.modules.module._global_backward_pre_hooks"),
+]
 
 
 def unhooked_layers(module: torch.nn.Module) -> list[Any]:
     """The modules inside one, breadth first; or none, if any has a hook or torch hides that."""
+    if None in _global_hooks or any(_global_hooks):
+        return []
     try:
         layers = list(vars(module)["_modules"].values())
         for layer in layers:  # which grows

@@ -3,6 +3,7 @@
 #include "bindings/cells.h"
 #include "bindings/convolution.h"
 #include "bindings/geometry.h"
+#include "bindings/norm.h"
 #include "bindings/pairs.h"
 #include "bindings/patches.h"
 #include "bindings/segments.h"
@@ -27,6 +28,8 @@ PYBIND11_MODULE(_C, module) {
   define_checked_kernel(module, "value_backward", value_backward);
   define_kernel(module, "attend", attend);
   define_kernel(module, "attend_backward", attend_backward);
+  define_kernel(module, "add_and_norm", add_and_norm);
+  define_kernel(module, "add_and_norm_backward", add_and_norm_backward);
   define_kernel(module, "arrange", arrange);
   define_kernel(module, "pair_windows", pair_windows);
   define_kernel(module, "sample", sample);

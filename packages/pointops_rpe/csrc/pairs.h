@@ -32,6 +32,7 @@ struct Pairs {
   const int* bins;  // [M, 3]
   int table_length, heads, head_size;
   IndexFlag flag;
+  bool deterministic;  // whether a GPU's sums must repeat to the bit
 
   KY_INLINE int channels() const { return heads * head_size; }
   KY_INLINE int64_t table_size() const { return int64_t(kAxes) * table_length * channels(); }

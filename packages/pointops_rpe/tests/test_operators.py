@@ -46,6 +46,9 @@ def make(
 def check(function, tensors, tolerance=1e-5):
     expected = with_gradients(getattr(reference, function.__name__), map(for_reference, tensors))
     assert_all_near(with_gradients(function, tensors), expected, tolerance)
+    if tensors[0].is_cuda:  # `backend` turns on deterministic mode, which has kernels of its own
+        torch.use_deterministic_algorithms(False)
+        assert_all_near(with_gradients(function, tensors), expected, tolerance)
 
 
 class TestContract(OperatorContract):
@@ -199,15 +202,27 @@ def test_a_graph_puts_off_the_check():
         check_indices()
 
 
-@needs_gpu
-def test_atomic_sums_are_declared():
-    tensors = make(value, "cuda")
+@both
+@pytest.mark.parametrize("length", [9, 2000])  # a GPU sums the gradient on chip, or by sorting
+def test_deterministic_mode_repeats_to_the_bit(backend, function, length):
     torch.use_deterministic_algorithms(True)
-    try:
-        with pytest.raises(RuntimeError, match="does not have a deterministic implementation"):
-            value(**tensors)
-    finally:
-        torch.use_deterministic_algorithms(False)
+    tensors = make(function, backend, pairs=30_000, length=length).values()
+    assert all(map(torch.equal, *(with_gradients(function, tensors) for _ in range(2))))
+
+
+@both
+@pytest.mark.parametrize("length", [9, 2000])
+def test_deterministic_mode_skips_bad_pairs(backend, function, length):
+    tensors = make(function, backend, length=length)
+    tensors["rel_idx"][40, 1] = length
+    call = partial(function, check=False)
+    actual = with_gradients(call, tensors.values())
+    with pytest.raises(IndexError, match="rel_idx"):
+        check_indices()
+    torch.use_deterministic_algorithms(False)
+    assert_all_near(actual, with_gradients(call, tensors.values()))
+    with pytest.raises(IndexError, match="rel_idx"):
+        check_indices()
 
 
 @pytest.mark.parametrize(

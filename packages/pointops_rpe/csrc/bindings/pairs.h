@@ -37,7 +37,7 @@ struct Axes {
 
   Pairs join(PointIndex row, PointIndex column, const Tensor& rel_idx) {
     const int* bins = call.get<int>(rel_idx, "rel_idx", {pairs, kAxes});
-    return {pairs, row, column, bins, int(length), int(heads), int(size), call.flag()};
+    return {pairs, row, column, bins, int(length), int(heads), int(size), call.flag(), false};
   }
 };
 
@@ -67,10 +67,12 @@ inline void dot_forward(const Call& call, const Tensor& q, const Tensor& index, 
 
 inline void dot_backward(const Call& call, const Tensor& grad_out, const Tensor& q,
                          const Tensor& index, const Tensor& table, const Tensor& rel_idx,
-                         const MaybeTensor& grad_q, const MaybeTensor& grad_table) {
+                         const MaybeTensor& grad_q, const MaybeTensor& grad_table,
+                         bool deterministic) {
   with_float_type(q, "q", [&](auto zero) {
     using T = decltype(zero);
     DotOperands<T> in(call, q, index, table, rel_idx);
+    in.joined.deterministic = deterministic;
     const T* grad = in.per_pair(grad_out, "grad_out");
     if (grad_q) {
       call.submit(Aggregate<T>{in.joined, grad, in.message, in.points(grad_q, "grad_q", in.rows)});
@@ -103,10 +105,11 @@ struct ValueOperands : Axes<T> {
 
 inline void value_forward(const Call& call, const Tensor& attn, const Tensor& v,
                           const Tensor& index0, const Tensor& index1, const Tensor& table,
-                          const Tensor& rel_idx, const Tensor& output) {
+                          const Tensor& rel_idx, const Tensor& output, bool deterministic) {
   with_float_type(v, "v", [&](auto zero) {
     using T = decltype(zero);
     ValueOperands<T> in(call, attn, v, index0, index1, table, rel_idx, output, "output");
+    in.joined.deterministic = deterministic;
     call.submit(Aggregate<T>{in.joined, in.attn, in.message, in.per_query});
   });
 }
@@ -114,10 +117,12 @@ inline void value_forward(const Call& call, const Tensor& attn, const Tensor& v,
 inline void value_backward(const Call& call, const Tensor& grad_out, const Tensor& attn,
                            const Tensor& v, const Tensor& index0, const Tensor& index1,
                            const Tensor& table, const Tensor& rel_idx, const MaybeTensor& grad_attn,
-                           const MaybeTensor& grad_v, const MaybeTensor& grad_table) {
+                           const MaybeTensor& grad_v, const MaybeTensor& grad_table,
+                           bool deterministic) {
   with_float_type(v, "v", [&](auto zero) {
     using T = decltype(zero);
     ValueOperands<T> in(call, attn, v, index0, index1, table, rel_idx, grad_out, "grad_out");
+    in.joined.deterministic = deterministic;
     const T* grad = in.per_query;
     if (grad_attn) {
       call.submit(Dot<T>{in.joined, grad, in.message, in.per_pair(grad_attn, "grad_attn")});

@@ -4,7 +4,7 @@
 // consecutive pairs. Pairs usually come sorted by row, so a thread reads features, or adds its sum
 // to the result, only when the row changes. Any order is correct.
 #include "kernelyard/cuda.cuh"
-#include "pairs.h"
+#include "ordered_sums.cuh"
 
 namespace kernelyard::pointops {
 namespace {
@@ -179,8 +179,20 @@ void launch_width(const Cuda& cuda, const Job& job) {
   launch(cuda, kernel, grid, job, layout);
 }
 
+// Asks what the kernels were compiled for, since a new GPU may be running an old one's code.
+bool has_wide_atomics(const Cuda& cuda) {
+  thread_local int device = -1, version = 0;  // to spare each launch a call to the driver
+  if (device != cuda.device) {
+    cudaFuncAttributes compiled;
+    check(cudaFuncGetAttributes(&compiled, pack_table_kernel<float>));
+    device = cuda.device, version = compiled.ptxVersion;
+  }
+  return version >= 90 && CUDART_VERSION >= 12010;
+}
+
+// Unless `wide`, a thread has one channel.
 template <template <class> class Job, class T>
-void launch_messages(const Cuda& cuda, Job<T> job) {
+void launch_messages(const Cuda& cuda, Job<T> job, bool wide) {
   const Pairs& pairs = job.pairs;
   if (job.message.table) {
     const auto [packed] = cuda.scratch<T>(pairs.table_size());
@@ -189,7 +201,7 @@ void launch_messages(const Cuda& cuda, Job<T> job) {
     job.message.table = packed;
   }
   if constexpr (std::is_same_v<T, float>) {
-    if (pairs.head_size % 4 == 0) return launch_width<4>(cuda, job);
+    if (wide && pairs.head_size % 4 == 0) return launch_width<4>(cuda, job);
   }
   launch_width<1>(cuda, job);
 }
@@ -198,13 +210,17 @@ void launch_messages(const Cuda& cuda, Job<T> job) {
 
 template <class T>
 void run(const Cuda& cuda, const Dot<T>& job) {
-  launch_messages(cuda, job);
+  launch_messages(cuda, job, true);
 }
 
 template <class T>
 void run(const Cuda& cuda, const Aggregate<T>& job) {
+  if (job.pairs.deterministic) return sum_in_order(cuda, job);
   fill_zero(cuda, job.result, int64_t(job.pairs.rows.size) * job.pairs.channels());
-  launch_messages(cuda, job);
+  // The values' gradient has no table, and its rows are the keys, which change at nearly every
+  // pair. Its atomics then set the pace, and single ones are quickest where a warp's lie side by
+  // side.
+  launch_messages(cuda, job, job.message.table || has_wide_atomics(cuda));
 }
 
 template void run(const Cuda&, const Dot<float>&);

@@ -15,16 +15,16 @@ def dot_forward(
 ) -> int: ...
 def dot_backward(
     grad_out: Tensor, q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor,
-    grad_q: Tensor | None, grad_table: Tensor | None, check: bool, /,
+    grad_q: Tensor | None, grad_table: Tensor | None, deterministic: bool, check: bool, /,
 ) -> int: ...
 def value_forward(
     attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor, table: Tensor, rel_idx: Tensor,
-    output: Tensor, check: bool, /,
+    output: Tensor, deterministic: bool, check: bool, /,
 ) -> int: ...
 def value_backward(
     grad_out: Tensor, attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor, table: Tensor,
     rel_idx: Tensor, grad_attn: Tensor | None, grad_v: Tensor | None, grad_table: Tensor | None,
-    check: bool, /,
+    deterministic: bool, check: bool, /,
 ) -> int: ...
 def attend(
     features: _Features, tables: _Tables, plan: Sequence[Tensor], lengths: Sequence[int],
@@ -34,6 +34,15 @@ def attend_backward(
     features: _Features, tables: _Tables, plan: Sequence[Tensor], lengths: Sequence[int],
     out: Tensor, normalizer: Tensor, grad_out: Tensor,
     grad_features: _Features, grad_tables: _Tables, /,
+) -> None: ...
+def add_and_norm(
+    branch: Tensor, features: Tensor | None, kept: Tensor | None, norm: Sequence[Tensor],
+    epsilon: float, sum: Tensor, normed: Tensor, /,
+) -> None: ...
+def add_and_norm_backward(
+    grad_normed: Tensor, grad_sum: Tensor | None, sum: Tensor, kept: Tensor | None,
+    norm: Sequence[Tensor], epsilon: float, grad_branch: Tensor, grad_features: Tensor,
+    grad_norm: Sequence[Tensor], /,
 ) -> None: ...
 def arrange(
     given: Sequence[Tensor], queries: int, keys: int, results: Sequence[Tensor], /,

@@ -5,9 +5,11 @@ from torch import Tensor, nn
 
 from ._arguments import as_positive
 from ._attention import rpe_attention
+from ._fused_block import Constants, FusedBlock
+from ._ops import norm
 from ._pairing.windows import table_length
 from ._plan import PairPlan
-from ._runtime import as_int, names_wrong_types, require_shape
+from ._runtime import as_int, names_wrong_types, require_shape, unhooked_layers
 
 
 class WindowAttention(nn.Module):
@@ -55,17 +57,19 @@ class WindowAttention(nn.Module):
         self.proj = nn.Linear(dim, dim)
         self.proj_drop = nn.Dropout(proj_drop)
 
+    def _tables(self) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        return (
+            self.relative_pos_query_table,
+            self.relative_pos_key_table,
+            self.relative_pos_value_table,
+        )
+
     def forward(self, feats: Tensor, plan: PairPlan) -> Tensor:
         """From [N, dim] to [N, dim]."""
         if isinstance(plan, PairPlan):
             require_shape("feats", feats, plan.num_queries, self.dim)
         q, k, v = self.qkv(feats).unflatten(-1, (3, self.num_heads, -1)).unbind(-3)
-        tables = (
-            self.relative_pos_query_table,
-            self.relative_pos_key_table,
-            self.relative_pos_value_table,
-        )
-        mixed = rpe_attention(q * self.scale, k, v, plan, *tables)
+        mixed = rpe_attention(q * self.scale, k, v, plan, *self._tables())
         return self.proj_drop(self.proj(mixed.flatten(1).to(q.dtype)))
 
 
@@ -81,6 +85,17 @@ class _Mlp(nn.Module):
         return self.fc2(nn.functional.gelu(self.fc1(feats)))
 
 
+# A block's layers, as `unhooked_layers` lists them.
+_BLOCK_LAYERS = [
+    nn.LayerNorm, WindowAttention, nn.LayerNorm, _Mlp, nn.Linear, nn.Linear, nn.Dropout, nn.Linear,
+    nn.Linear,
+]  # fmt: skip
+
+
+def _add_branch(feats: Tensor, branch: Tensor, gains: Tensor | None) -> Tensor:
+    return feats + branch if gains is None else feats.addcmul(branch, gains)
+
+
 class Block(nn.Module):
     """Attention and then a perceptron, each added to its input."""
 
@@ -92,15 +107,45 @@ class Block(nn.Module):
         self.mlp = _Mlp(attention.dim)
         self.drop_path = drop_path
 
-    def _drop_paths(self, branch: Tensor) -> Tensor:
-        """In training, zeroes the branch for a share `drop_path` of points and scales the rest."""
+    def _gains(self, feats: Tensor, dtype: torch.dtype) -> tuple[Tensor | None, Tensor | None]:
+        """In training, each branch's factors: 0 for a share `drop_path` of the points."""
         if not self.training or not self.drop_path:
-            return branch
-        return branch * nn.functional.dropout(branch.new_ones(len(branch), 1), self.drop_path)
+            return None, None
+        ones = feats.new_ones(2, feats.shape[0], 1, dtype=dtype)
+        first, second = nn.functional.dropout(ones, self.drop_path).unbind()
+        return first, second
+
+    def _run_fused(self, feats: Tensor, plan: PairPlan) -> Tensor | None:
+        """The block's result, or None unless `FusedBlock` does just what the layers would.
+
+        It does not where a user has replaced or hooked a layer. The compiler fuses by itself.
+        """
+        if not feats.is_cuda or torch.compiler.is_compiling() or plan._arranged is None:
+            return None
+        autocast = torch.is_autocast_enabled("cuda")
+        if feats.dtype != (torch.get_autocast_dtype("cuda") if autocast else torch.float32):
+            return None
+        layers = unhooked_layers(self)
+        if list(map(type, layers)) != _BLOCK_LAYERS:
+            return None
+        norm1, attn, norm2, _mlp, qkv, proj, proj_drop, fc1, fc2 = layers
+        parameters = [
+            norm1.weight, norm1.bias, qkv.weight, qkv.bias, *attn._tables(), proj.weight, proj.bias,
+            norm2.weight, norm2.bias, fc1.weight, fc1.bias, fc2.weight, fc2.bias,
+        ]  # fmt: skip
+        usual = all(x is not None and x.dtype is torch.float32 for x in parameters)
+        if not usual or proj_drop.p or attn.dim not in norm.WIDTHS or not feats.numel():
+            return None
+        gains = self._gains(feats, torch.float32)
+        constants = Constants(plan, attn.num_heads, attn.scale, (norm1.eps, norm2.eps), gains)
+        return FusedBlock.apply(feats, constants, *parameters)  # type: ignore[no-untyped-call]
 
     def forward(self, feats: Tensor, plan: PairPlan) -> Tensor:
-        feats = feats + self._drop_paths(self.attn(self.norm1(feats), plan))
-        return feats + self._drop_paths(self.mlp(self.norm2(feats)))
+        if (fused := self._run_fused(feats, plan)) is not None:
+            return fused
+        gains = self._gains(feats, feats.dtype)
+        feats = _add_branch(feats, self.attn(self.norm1(feats), plan), gains[0])
+        return _add_branch(feats, self.mlp(self.norm2(feats)), gains[1])
 
 
 class KPConv(nn.Module):

@@ -63,7 +63,9 @@ def _differentiate(ctx: Any, grad_out: Tensor | None, _grad_normalizer: object) 
         return None, None, None, None, None, None, *of_constants
     q, k, v, table_q, table_k, table_v, out, normalizer = ctx.saved_tensors
     plan, lengths = ctx.constants
-    grads = _backward(q, k, v, table_q, table_k, table_v, plan, lengths, out, normalizer, grad_out)
+    grads = attend_backward(
+        q, k, v, table_q, table_k, table_v, plan, lengths, out, normalizer, grad_out
+    )
     return grads + of_constants
 
 
@@ -105,7 +107,7 @@ def _attend_backward(
     return grads
 
 
-_backward = operators.define(
+attend_backward = operators.define(
     f"_attend_backward({_INPUTS_SCHEMA}, Tensor out, Tensor normalizer, Tensor grad_out)"
     " -> (Tensor, Tensor, Tensor, Tensor?, Tensor?, Tensor?)",
     kernel=_attend_backward,

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch import are_deterministic_algorithms_enabled as is_deterministic
 
 from .. import _C
 from .._plugin import guard, operators
 from .._runtime import (
     MAX_ROWS,
-    alert_nondeterministic,
     as_int32,
     empty_like,
     require_not_capturing,
@@ -84,12 +84,11 @@ def _dot_backward(
     grad_out: Tensor, q: Tensor, index: Tensor, table: Tensor, rel_idx: Tensor,
     wanted: Sequence[bool], check: bool,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    alert_nondeterministic("the gradient of dot_prod_with_idx", grad_out)
     of_q, of_table = wanted
     grad_q, grad_table = _empty_gradient(q, of_q), _empty_gradient(table, of_table)
     operands = q, as_int32("index", index), table, as_int32("rel_idx", rel_idx)
     results = grad_q if of_q else None, grad_table if of_table else None
-    if bits := _C.dot_backward(grad_out, *operands, *results, check):
+    if bits := _C.dot_backward(grad_out, *operands, *results, is_deterministic(), check):
         raise _dot_index_error(bits, q, index, table, rel_idx)
     return grad_q, grad_table
 
@@ -141,13 +140,12 @@ def _value(
     attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor, table: Tensor, rel_idx: Tensor,
     num_queries: int | None, check: bool,
 ) -> Tensor:  # fmt: skip
-    alert_nondeterministic("attention_step2_with_rel_pos_value", v)
     if num_queries is None:
         num_queries = _count_queries(index0)
     output = _empty_output(v, num_queries)
     queries, keys = as_int32("index0", index0), as_int32("index1", index1)
     operands = attn, v, queries, keys, table, as_int32("rel_idx", rel_idx)
-    if bits := _C.value_forward(*operands, output, check):
+    if bits := _C.value_forward(*operands, output, is_deterministic(), check):
         raise _value_index_error(bits, num_queries, v, index0, index1, table, rel_idx)
     return output
 
@@ -203,7 +201,6 @@ def _value_backward(
     grad_out: Tensor, attn: Tensor, v: Tensor, index0: Tensor, index1: Tensor,
     table: Tensor, rel_idx: Tensor, wanted: Sequence[bool], check: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
-    alert_nondeterministic("the gradient of attention_step2_with_rel_pos_value", grad_out)
     of_attn, of_v, of_table = wanted
     grad_attn, grad_v, grad_table = _empty_value_gradients(
         grad_out, attn, v, index0, index1, table, rel_idx, wanted, check
@@ -215,7 +212,7 @@ def _value_backward(
         grad_v if of_v else None,
         grad_table if of_table else None,
     )
-    if bits := _C.value_backward(grad_out, *operands, *results, check):
+    if bits := _C.value_backward(grad_out, *operands, *results, is_deterministic(), check):
         raise _value_index_error(bits, len(grad_out), v, index0, index1, table, rel_idx)
     return grad_attn, grad_v, grad_table
 
