@@ -143,5 +143,6 @@ def untidy_table() -> Iterator[Row]:
     warnings.filterwarnings("ignore", ".*far from the rest")
     yield [f"fox, 1/{max(DOWNSCALE, 2)} size", "PSNR", "with colours and poses fitted"]
     for label, run in runs.items():
-        psnr, fitted, _, _ = _means(*run, fit=True)
-        yield [label, f"{psnr:.2f}", f"{fitted:.2f}"]
+        fit = label == "as it is" or "exposure" in label or "poses" in label
+        psnr, fitted, _, _ = _means(*run, fit=fit)
+        yield [label, f"{psnr:.2f}", f"{fitted:.2f}" if fit else ""]

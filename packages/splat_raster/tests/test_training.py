@@ -44,6 +44,7 @@ def test_it_learns_and_resumes_to_the_bit(backend, still_life, strategy, tmp_pat
             assert torch.equal(ours, theirs) if torch.is_tensor(ours) else ours == theirs
 
 
+@pytest.mark.usefixtures("deterministic")
 def test_a_callback_sees_every_step(device, still_life):
     recipe, seen = Recipe(steps=3), []
 
