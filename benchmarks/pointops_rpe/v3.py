@@ -14,8 +14,7 @@ from kernelyard.pointops_rpe import NeighbourTable, Patches
 
 from ..harness import Case, Run, Unavailable, Work, compiled, shared_file, size_of
 
-PATCH_SIZES = {"patches of 128": 128, "patches of 1024": 1024}
-WORKLOADS = [*PATCH_SIZES, "convolution", "V3"]
+WORKLOADS = ["patches of 128", "patches of 1024", "convolution", "V3 at 128", "V3 at 1024"]
 HEAD_SIZE = 16
 CLASSES = 6
 _HALF_TOLERANCE = 3e-2
@@ -125,7 +124,13 @@ def _attention_cases(size: int, survey: Survey) -> Iterator[Case]:
             )
         peer = partial(flash_peer, qkv, grad)
         yield Case(f"{heads} heads, beside flash", biased, peer, work, tolerance=None)
-        yield Case("the same, no bias", _step(fused, [qkv], grad), peer, work, tolerance=None)
+        yield Case(
+            f"{heads} heads, no bias, beside flash",
+            _step(fused, [qkv], grad),
+            peer,
+            work,
+            tolerance=None,
+        )
 
 
 def _gathered_at_once(features: Tensor, weight: Tensor, indices: Tensor) -> Tensor:
@@ -179,30 +184,29 @@ def _no_peer() -> Run:
     raise Unavailable("V3's geometry and its step have no counterpart in plain PyTorch")
 
 
-def _model_cases(survey: Survey) -> Iterator[Case]:
+def _model_cases(size: int, survey: Survey) -> Iterator[Case]:
     device, work = survey.cells.device, Work(size_of(survey.features))
-    for size in (128, 1024):
-        model = pointops_rpe.PointTransformerV3(
-            3,
-            order=pointops_rpe.CURVES,
-            enc_patch_size=[size] * 5,
-            dec_patch_size=[size] * 4,
-            enable_rpe=True,
-        ).to(device)
-        head = torch.nn.Linear(model.out_channels, CLASSES, device=device)
+    sizes: dict[str, Any] = {"enc_patch_size": [size] * 5, "dec_patch_size": [size] * 4}
+    model = pointops_rpe.PointTransformerV3(3, order=pointops_rpe.CURVES, enable_rpe=True, **sizes)
+    head = torch.nn.Linear(model.out_channels, CLASSES)
+    parameters = [*model.to(device).parameters(), *head.to(device).parameters()]
+    prepare = partial(model.prepare, survey.cells, survey.offset)
 
-        def step(model: torch.nn.Module = model, head: torch.nn.Module = head) -> Any:
-            with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda"):
-                scores = head(model(survey.features, survey.cells, survey.offset))
-                loss = torch.nn.functional.cross_entropy(scores, survey.labels)
-            return torch.autograd.grad(loss, [*model.parameters(), *head.parameters()])
+    def step(layout: Any = None) -> Any:
+        with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda"):
+            scores = head(model(survey.features, layout=layout or prepare()))
+            loss = torch.nn.functional.cross_entropy(scores, survey.labels)
+        return torch.autograd.grad(loss, parameters)
 
-        yield Case(f"a step, patches of {size}", step, _no_peer, work)
-    yield Case("its geometry", partial(model.prepare, survey.cells, survey.offset), _no_peer, work)
+    yield Case("a step", step, _no_peer, work)
+    if device.type == "cuda":
+        yield Case("a step, geometry prepared", partial(step, prepare()), _no_peer, work)
+    yield Case("the geometry", prepare, _no_peer, work)
 
 
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
     survey = load_survey(device)
-    if workload in PATCH_SIZES:
-        return _attention_cases(PATCH_SIZES[workload], survey)
-    return _convolution_cases(survey) if workload == "convolution" else _model_cases(survey)
+    if workload == "convolution":
+        return _convolution_cases(survey)
+    size = int(workload.split()[-1])
+    return (_model_cases if workload.startswith("V3") else _attention_cases)(size, survey)

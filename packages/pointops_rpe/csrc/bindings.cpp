@@ -16,6 +16,8 @@ PYBIND11_MODULE(_C, module) {
   define_kernel(module, "spread_segments", spread_segments);
   define_kernel(module, "run_block", run_block);
   define_kernel(module, "run_block_backward", run_block_backward);
+  define_kernel(module, "order_cells", order_cells);
+  define_kernel(module, "cut_patches", cut_patches);
   define_kernel(module, "encode_cells", encode_cells);
   define_kernel(module, "find_neighbour_cells", find_neighbour_cells);
   define_kernel(module, "convolve", convolve);

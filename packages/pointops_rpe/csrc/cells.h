@@ -54,10 +54,13 @@ KY_INLINE uint64_t curve_code(const Cell& cell, int curve, int depth) {
   return uint64_t(cell.cloud) << 3 * depth | code;
 }
 
-struct EncodeCells {
+struct Curves {
   const Cell* cells;
   int points, depth, curve_count;
   int curves[kMaxCurves];
+};
+
+struct EncodeCells : Curves {
   int64_t* codes;  // [curve_count, points]
 
   KY_INLINE void encode(int64_t point) const {
@@ -66,6 +69,18 @@ struct EncodeCells {
         codes[i * int64_t(points) + point] = curve_code(cells[point], curves[i], depth);
     }
   }
+};
+
+// A place along a curve.
+struct alignas(16) CurvePoint {
+  int cell[3];
+  int index;  // of its row in qkv; a place that names no row is read as zeros and never written
+};
+
+// Lists the points in the order of each curve, and ties by index. Only a GPU needs this job.
+struct OrderCells : Curves {
+  int code_bits;       // that any code needs; with the curve's place they fit in 64
+  CurvePoint* places;  // [curve_count, points]
 };
 
 // Neighbours
@@ -139,6 +154,7 @@ void run(const Cpu<kIsa>& cpu, const EncodeCells& job);
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const FindNeighbourCells& job);
 void run(const Cuda& cuda, const EncodeCells& job);
+void run(const Cuda& cuda, const OrderCells& job);
 void run(const Cuda& cuda, const FindNeighbourCells& job);
 
 }  // namespace kernelyard::pointops

@@ -4,18 +4,13 @@
 #pragma once
 
 #include "attention.h"
+#include "cells.h"
 
 namespace kernelyard::pointops {
 
 constexpr float kLog2OfE = 1.4426950408889634f;  // scores are kept in base 2
 constexpr int kMaxReach = 48;  // as far as the histograms of a block fit in a T4's shared memory
 constexpr int kMaxPatchSize = 1 << 16;
-
-// A place along the curve.
-struct alignas(16) CurvePoint {
-  int cell[3];
-  int index;  // of its row in qkv; a place that names no row is read as zeros and never written
-};
 
 // The queries from `first_query` up to `end` attend to the keys from `first_key` up to `end`. The
 // patches' queries cover the curve once. A cloud's last patch may borrow keys from the one before.

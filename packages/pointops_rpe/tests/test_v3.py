@@ -5,9 +5,11 @@ import copy
 import pytest
 import torch
 from torch.nn import functional
+from torch.utils._pytree import tree_map_only
 
-from kernelyard.pointops_rpe import CURVES, PointTransformerV3, reference
+from kernelyard.pointops_rpe import CURVES, Patches, PointTransformerV3, reference, serialize
 from kernelyard_testing import assert_all_near, assert_near, needs_gpu
+from kernelyard_testing.contract import Recorder
 
 SMALL = {
     "in_channels": 3,
@@ -128,7 +130,7 @@ def make_model(device="cpu", **changes):
 
 
 def with_parameters_gradients(out, parameters):
-    weights = torch.linspace(-1, 1, out.numel(), dtype=torch.float64).mul(999).sin().view(out.shape)
+    weights = torch.arange(out.numel(), device=out.device).double().sin().view(out.shape)
     gradients = torch.autograd.grad(out, list(parameters), weights.to(out))
     return out, torch.cat([x.flatten() for x in gradients])
 
@@ -194,6 +196,64 @@ def test_a_fused_block_matches_its_layers(dtype, points, channels, heads):
     block.attn.proj.register_forward_hook(lambda *_: seen.append(True))
     assert_all_near(actual, run(autocast=False), max(3 * torch.finfo(dtype).eps, 3e-5))
     assert seen
+
+
+@needs_gpu
+@pytest.mark.unsanitized
+def test_the_fused_block_is_a_well_behaved_operator():
+    model, (features, cells, offset) = make_model("cuda", version="v3m2"), make_batch("cuda")
+    layout = model.prepare(cells, offset)
+
+    def step():
+        return with_parameters_gradients(model(features, layout=layout), model.parameters())
+
+    with Recorder() as recorder:
+        step()
+    calls = {operator.name().partition("::")[2]: (operator, x) for operator, x in recorder.calls}
+    for name in ("_v3_block", "_v3_block_backward"):
+        operator, arguments = calls[name]
+        arguments = tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)
+        torch.library.opcheck(operator, arguments, test_utils=["test_schema", "test_faketensor"])
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = step()
+    features.normal_()
+    graph.replay()
+    assert_all_near(replayed, step(), 1e-4)
+
+
+def test_a_replaced_or_hooked_layer_is_never_skipped():
+    block, features = make_model().enc["enc0"]["block0"], torch.ones(4, 16)
+    patches = Patches.from_order(None, torch.tensor([4]), 4)
+    assert block._fused_arguments(features, patches)
+    with block.mlp[0].fc1.register_forward_pre_hook(print):
+        assert not block._fused_arguments(features, patches)
+    torch.nn.utils.parametrizations.weight_norm(block.attn.qkv)
+    assert not block._fused_arguments(features, patches)
+
+
+@pytest.mark.parametrize("far", [0, 2**12, 2**20])
+def test_the_layouts_curves_are_those_of_serialize(device, far):
+    cells = torch.randint(9, (300, 3), device=device) + far * torch.randint(
+        2, (300, 3), device=device
+    )
+    offset = torch.tensor([300] if far == 2**20 else [100, 300])  # for codes of 13, 40 and 63 bits
+    stage = make_model().prepare(cells, offset).stages[0]
+    orders = serialize(stage.cells[:, 1:], offset).orders
+    for patches, order in zip(stage.patches[0], orders, strict=True):
+        assert torch.equal(
+            patches._curve, torch.cat([stage.cells[order, 1:], order[:, None].int()], 1)
+        )
+
+
+@pytest.mark.unsanitized
+def test_compiles_whole_with_a_layout():
+    changes = {"enc_depths": (1, 0, 0), "dec_depths": (0, 0), "version": "v3m2"}
+    model, (features, cells, offset) = make_model(**changes).eval(), make_batch()
+    layout = model.prepare(cells, offset)
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    assert_near(compiled(features, layout=layout), model(features, layout=layout))
 
 
 def test_only_training_is_random(device):

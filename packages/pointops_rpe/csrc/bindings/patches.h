@@ -6,6 +6,24 @@
 
 namespace kernelyard::pointops {
 
+// Writes the patches of clouds that end at `ends`. `bounds` is on the host.
+inline void cut_patches(const Call& call, const Tensor& bounds, const std::vector<int>& ends,
+                        int patch_size) {
+  if (call.on_gpu() || patch_size < 1)
+    fail("bounds: expected them on the CPU, and a positive size");
+  Dim count{"patches"};
+  auto* patches = reinterpret_cast<Patch*>(call.get<int>(bounds, "bounds", {count, 3}));
+  int64_t written = 0, begin = 0;
+  for (const int cloud_end : ends) {
+    for (int64_t first = begin; first < cloud_end; first += patch_size) {
+      const int64_t end = lesser<int64_t>(first + patch_size, cloud_end);
+      if (written == count) fail("bounds: expected a row for each patch");
+      patches[written++] = {int(greater(end - patch_size, begin)), int(first), int(end)};
+    }
+    begin = cloud_end;
+  }
+}
+
 // A job with its points, its patches and its table's reach.
 inline PatchAttention patch_geometry(const Call& call, const Tensor& curve, const Tensor& bounds,
                                      int patch_size, Dim& points, int table_rows) {

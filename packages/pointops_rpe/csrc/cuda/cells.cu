@@ -35,6 +35,22 @@ __global__ void encode_kernel(EncodeCells job) {
   if (thread_index() < job.points) job.encode(thread_index());
 }
 
+// One sort serves all the curves, with each one's place above its codes.
+template <class Key>
+__global__ void curve_keys_kernel(const __grid_constant__ OrderCells job, Key* keys) {
+  const int64_t curve = thread_index() / job.points;
+  if (curve >= job.curve_count) return;
+  const Cell cell = job.cells[thread_index() % job.points];
+  keys[thread_index()] = curve << job.code_bits | curve_code(cell, job.curves[curve], job.depth);
+}
+
+__global__ void place_kernel(OrderCells job, const int* sources) {
+  if (thread_index() >= int64_t(job.curve_count) * job.points) return;
+  const int point = sources[thread_index()] % job.points;
+  const Cell cell = job.cells[point];
+  job.places[thread_index()] = {{cell.x, cell.y, cell.z}, point};
+}
+
 __global__ void insert_kernel(CellOwners table, int points) {
   if (thread_index() >= points) return;
   const int point = thread_index();
@@ -93,6 +109,18 @@ __global__ void reorder_kernel(FindNeighbourCells job, const int* __restrict__ b
 
 void run(const Cuda& cuda, const EncodeCells& job) {
   launch(cuda, encode_kernel, thread_per(job.points), job);
+}
+
+void run(const Cuda& cuda, const OrderCells& job) {
+  const int64_t count = int64_t(job.curve_count) * job.points;
+  const int bits = job.code_bits + bits_below(job.curve_count);
+  const auto order_by = [&](auto zero) {
+    using Key = decltype(zero);
+    Key* keys = std::get<0>(cuda.scratch<Key>(count));
+    launch(cuda, curve_keys_kernel<Key>, thread_per(count), job, keys);
+    launch(cuda, place_kernel, thread_per(count), job, sort_keys(cuda, keys, count, bits).sources);
+  };
+  if (count) bits <= 32 ? order_by(uint32_t{}) : order_by(uint64_t{});
 }
 
 void run(const Cuda& cuda, const FindNeighbourCells& job) {

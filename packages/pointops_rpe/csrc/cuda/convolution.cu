@@ -266,46 +266,44 @@ __global__ void add_parts_kernel(const __grid_constant__ Product job, const floa
   write_run<T, false>(job, at / job.outputs, at % job.outputs, sum);
 }
 
-// False if the tile's ring does not fit in shared memory.
+// Launches the tiles if they make at least `least_blocks` and their ring fits, and returns whether.
 template <class Tile>
-bool launch_tiles(const Cuda& cuda, const Product& job, int part_count = 1) {
+bool try_tiles(const Cuda& cuda, const Product& job, int least_blocks) {
   constexpr size_t kStageBytes = sizeof(typename Tile::Stage);
+  constexpr int kLeastTapsPerPart = 3;
+  const int64_t tiles = Tile::tiles(job), size = int64_t(job.points) * job.outputs;
+  const int wanted =
+      (Tile::kOutputs < 128 ? 4 : 2) * multiprocessors(cuda);  // what it holds at once
+  const int part_count =
+      greater<int64_t>(lesser<int64_t>(wanted / tiles, job.taps / kLeastTapsPerPart), 1);
   const int stages = ring_stages(cuda, kStageBytes, sizeof(UsedTaps));
-  if (stages < kLeastStages) return false;
+  if (tiles * part_count < least_blocks || stages < kLeastStages) return false;
   const int touched = lesser(stages, ceil_div(job.taps * job.inputs, Tile::kDepth));
-  const int64_t size = int64_t(job.points) * job.outputs;
   float* parts = part_count > 1 ? std::get<0>(cuda.scratch<float>(part_count * size)) : nullptr;
   launch(cuda, convolve_kernel<Tile>,
-         {Tile::tiles(job) * part_count, kProductThreads, sizeof(UsedTaps) + touched * kStageBytes},
-         job, stages, parts, part_count);
+         {tiles * part_count, kProductThreads, sizeof(UsedTaps) + touched * kStageBytes}, job,
+         stages, parts, part_count);
   if (parts)
     launch(cuda, add_parts_kernel<typename Tile::T>, thread_per(size / kRun), job, parts,
            part_count);
   return true;
 }
 
-// Larger tiles read less for each product, so this takes the largest that still fills the GPU.
+// The L2 cache bounds these products, and larger tiles read less of it. So this takes the largest
+// that still fills the GPU.
 template <class T>
 void launch_best_tiles(const Cuda& cuda, const Product& job) {
-  constexpr int kLongDepth = 256, kLeastTapsPerPart = 3;
-  const int64_t filling = 2 * multiprocessors(cuda);
+  constexpr int kLongDepth = 256;
+  const int processors = multiprocessors(cuda);
   if constexpr (!kIsFloat<T>) {
-    using Large = Tiling<T, 128, 128, 8>;
-    using Tall = Tiling<T, 128, 64, 4>;
-    using Narrow = Tiling<T, 128, 32, 4>;
-    const bool is_large = job.outputs >= 128 && job.taps * job.inputs >= kLongDepth;
     const bool has_gelu = job.activated || job.before_gelu;
-    if (is_large && !has_gelu && Large::tiles(job) >= filling && launch_tiles<Large>(cuda, job))
-      return;
-    if (job.outputs <= 32 && !has_gelu && Narrow::tiles(job) >= filling &&
-        launch_tiles<Narrow>(cuda, job))
-      return;
-    if (Tall::tiles(job) >= filling && launch_tiles<Tall>(cuda, job)) return;
+    const bool is_wide = job.outputs >= 128 && job.taps * job.inputs >= kLongDepth && !has_gelu;
+    if (is_wide && try_tiles<Tiling<T, 128, 128, 8>>(cuda, job, processors)) return;
+    const bool is_narrow = job.outputs <= 32 && !has_gelu;
+    if (is_narrow && try_tiles<Tiling<T, 128, 32, 4>>(cuda, job, 2 * processors)) return;
+    if (try_tiles<Tiling<T, 128, 64, 4>>(cuda, job, 2 * processors)) return;
   }
-  using Small = Tiling<T, 64, 64, 8>;
-  const int64_t parts =
-      lesser<int64_t>(2 * filling / Small::tiles(job), job.taps / kLeastTapsPerPart);
-  if (!launch_tiles<Small>(cuda, job, greater<int64_t>(parts, 1))) {
+  if (!try_tiles<Tiling<T, 64, 64, 8>>(cuda, job, 0)) {
     throw std::runtime_error("the GPU has too little shared memory for a convolution");
   }
 }

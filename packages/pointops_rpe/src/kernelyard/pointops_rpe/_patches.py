@@ -1,7 +1,6 @@
 """Attention within patches of a serialised cloud, with Point Transformer V3's bias."""
 
 import dataclasses
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -9,8 +8,8 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 from . import reference
 from ._arguments import as_indices
-from ._cells import as_cells, as_operand, as_parameter, cloud_ends, upload
-from ._ops.patches import HEAD_SIZES, MAX_PATCH_SIZE, MAX_TABLE_ROWS, attend_patches
+from ._cells import as_cells, as_operand, as_parameter, cloud_ends
+from ._ops.patches import HEAD_SIZES, MAX_PATCH_SIZE, MAX_TABLE_ROWS, attend_patches, cut_patches
 from ._runtime import (
     as_int,
     as_number,
@@ -20,21 +19,6 @@ from ._runtime import (
     require_shape,
     require_tensors,
 )
-
-
-def cut_patches(ends: list[int], patch_size: int, device: torch.device) -> tuple[Tensor, int]:
-    """The bounds of the clouds' patches, as a Patches holds them, and the longest one's keys."""
-    clouds = [(begin, end) for begin, end in pairwise([0, *ends]) if begin < end]
-    begins, stops = torch.tensor(clouds, dtype=torch.int64, device="cpu").view(-1, 2).T
-    counts = (stops - begins + (patch_size - 1)) // patch_size
-    cloud = torch.repeat_interleave(counts)
-    number = torch.arange(len(cloud), device="cpu") - (counts.cumsum(0) - counts)[cloud]
-    cloud_begin = begins[cloud]
-    first_query = cloud_begin + patch_size * number
-    end = (first_query + patch_size).minimum(stops[cloud])
-    first_key = (end - patch_size).maximum(cloud_begin)
-    longest = min(patch_size, max((end - begin for begin, end in clouds), default=1))
-    return upload(torch.stack([first_key, first_query, end], 1), device), longest
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

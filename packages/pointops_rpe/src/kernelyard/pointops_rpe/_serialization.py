@@ -35,8 +35,12 @@ def default_depth(largest: int) -> int:
     return (largest + 1).bit_length()
 
 
+def code_bits(depth: int, clouds: int) -> int:
+    return 3 * depth + max(clouds - 1, 0).bit_length()
+
+
 def require_codes_fit(depth: int, clouds: int) -> None:
-    if 3 * depth + max(clouds - 1, 0).bit_length() > 63:
+    if code_bits(depth, clouds) > 63:
         raise ValueError(
             f"cells: {clouds} clouds with {depth} bits an axis do not fit in 63-bit codes;"
             " move each cloud to the origin, or use larger cells"

@@ -44,6 +44,11 @@ def _share(name: str, value: float) -> float:
     return share
 
 
+@eager
+def _shuffles(count: int, times: int) -> list[list[int]]:
+    return [torch.randperm(count, device="cpu").tolist() for _ in range(times)]
+
+
 class _Side:
     """The checked sizes of the encoder's stages or the decoder's, finest first."""
 
@@ -267,12 +272,11 @@ class PointTransformerV3(nn.Module):
         if self.embedding.mask_token is None:
             raise ValueError("mask: the network must have been made with mask_token=True")
 
-    @eager
     def _curve_turns(self, stages: int) -> list[list[int]]:
         """For each stage, the order in which its blocks take the curves."""
         count = len(self._plan.curves)
         if self.training and self.shuffle_orders:
-            return [torch.randperm(count, device="cpu").tolist() for _ in range(stages)]
+            return _shuffles(count, stages)
         return [list(range(count))] * stages
 
     @staticmethod

@@ -15,9 +15,10 @@ from torch.nn.functional import pad
 
 from .._cells import as_cells, cloud_ends, upload, with_clouds
 from .._convolution import NeighbourTable
-from .._ops.cells import encode_cells, find_neighbour_cells
-from .._patches import Patches, cut_patches
-from .._serialization import MAX_DEPTH, default_depth, require_codes_fit
+from .._ops.cells import encode_cells, find_neighbour_cells, order_cells
+from .._ops.patches import cut_patches
+from .._patches import Patches
+from .._serialization import MAX_DEPTH, code_bits, default_depth, require_codes_fit
 
 _Z_CURVE = [0]
 STEM_KERNEL_SIZE = 5
@@ -85,8 +86,7 @@ def _neighbour_table(cells: Tensor, size: int, shares_cells: bool) -> NeighbourT
 def _patches(
     cells: Tensor, ends: list[int], depth: int, sizes: Sequence[int], plan: Plan
 ) -> tuple[tuple[Patches, ...], ...]:
-    orders = encode_cells(cells, depth, plan.curves).argsort(dim=1, stable=True)
-    curves = torch.cat([cells[orders, 1:], orders.int()[:, :, None]], 2).unbind()
+    curves = order_cells(cells, depth, plan.curves, code_bits(depth, len(ends))).unbind()
     smallest = min((end - begin for begin, end in pairwise([0, *ends]) if begin < end), default=1)
     by_size = {}
     for size in set(sizes):
@@ -115,7 +115,7 @@ def lay_out(cells: Tensor, offset: Tensor, plan: Plan) -> Layout:
     names = keys // upload([[scale**3] for scale in scales], device, torch.int64)
     is_first = pad(names[:, 1:] != names[:, :-1], (min(len(cells), 1), 0), value=True)
     # For each stage and each place in the order, how many clusters start before it.
-    started = pad(is_first, (1, 0))
+    started = pad(is_first, (1, 0))  # one long scan is far quicker on a GPU than a few short ones
     started = started.flatten().cumsum(0, dtype=torch.int32).view(started.shape)
     started = started - started[:, :1]
     stage_ends = started[:, upload(input_ends, device)].tolist()

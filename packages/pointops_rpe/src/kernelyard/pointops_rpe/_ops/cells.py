@@ -27,6 +27,27 @@ encode_cells = operators.define(
 )
 
 
+def _empty_places(cells: Tensor, curves: Sequence[int], **_: object) -> Tensor:
+    """For each curve, the cell and the point at each of its places."""
+    return cells.new_empty(len(curves), cells.shape[0], 4)
+
+
+def _order(cells: Tensor, depth: int, curves: Sequence[int], code_bits: int) -> Tensor:
+    if cells.is_cuda and code_bits <= 62:  # which leaves the kernel two bits for the curve
+        places = _empty_places(cells, curves)
+        _C.order_cells(cells, depth, curves, code_bits, places)
+        return places
+    orders = _encode(cells, depth, curves).argsort(dim=1, stable=True)
+    return torch.cat([cells[orders, 1:], orders.int()[:, :, None]], 2)
+
+
+order_cells = operators.define(
+    "_order_cells(Tensor cells, int depth, int[] curves, int code_bits) -> Tensor",
+    kernel=_order,
+    fake=_empty_places,
+)
+
+
 def _empty_table(
     cells: Tensor, kernel_size: Sequence[int], **_: object
 ) -> tuple[Tensor, Tensor, Tensor]:

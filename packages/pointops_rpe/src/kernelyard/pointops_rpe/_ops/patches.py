@@ -1,5 +1,6 @@
 """The operators of patch attention. `curve` and `bounds` are those of a Patches."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -16,6 +17,15 @@ MAX_PATCH_SIZE = 2**16
 _INPUTS_SCHEMA = (
     "Tensor qkv, Tensor? table, Tensor curve, Tensor bounds, SymInt patch_size, float scale"
 )
+
+
+def cut_patches(ends: list[int], patch_size: int, device: torch.device) -> tuple[Tensor, int]:
+    """The bounds of the clouds' patches, and the longest one's keys. The host works them out."""
+    sizes = [end - begin for begin, end in pairwise([0, *ends])]
+    count = sum(-(-size // patch_size) for size in sizes)
+    bounds = torch.empty(count, 3, dtype=torch.int32, device="cpu")
+    _C.cut_patches(bounds, ends, patch_size)
+    return bounds.to(device, non_blocking=True), min(patch_size, max([1, *sizes]))
 
 
 def _empty_results(qkv: Tensor, **_: object) -> tuple[Tensor, Tensor]:
