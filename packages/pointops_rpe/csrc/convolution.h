@@ -36,17 +36,18 @@ struct Convolve : Convolution {
   }
 };
 
-struct ConvolutionWeightGradient : Convolution {
+struct LayerGradient : Convolution {
   const void* features;  // [points, inputs]
   const void* grad_out;  // [points, outputs]
   float* grad_weight;    // [outputs, taps, inputs]
+  float* grad_bias;      // [outputs], or null; it sums the points that have a centre tap
 };
 
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const Convolve& job);
 template <Isa kIsa>
-void run(const Cpu<kIsa>& cpu, const ConvolutionWeightGradient& job);
+void run(const Cpu<kIsa>& cpu, const LayerGradient& job);
 void run(const Cuda& cuda, const Convolve& job);
-void run(const Cuda& cuda, const ConvolutionWeightGradient& job);
+void run(const Cuda& cuda, const LayerGradient& job);
 
 }  // namespace kernelyard::pointops

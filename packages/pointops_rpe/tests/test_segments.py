@@ -19,8 +19,12 @@ class TestContract(OperatorContract):
             bounds = torch.randint(40 * size + 1, [9 * size]).sort().values
             return {"features": torch.randn(40 * size, 5), "bounds": bounds}
 
-        # The square makes a second derivative pass through the operator's gradient.
-        return Case(lambda *tensors: segment_reduce(*tensors, "max").square(), make)
+        return Case(partial(segment_reduce, reduce="max"), make)
+
+    def test_first_derivatives_only(self, case, device):
+        """Alone, a reduction has a constant gradient, whose derivative never reaches the kernel."""
+        squared = Case(lambda *tensors: case.function(*tensors).square(), case.make)
+        super().test_first_derivatives_only(squared, device)
 
 
 @for_each_case

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
-from kernelyard.pointops_rpe import CURVES, Patches, PointTransformerV3, reference, serialize
+from kernelyard.pointops_rpe import CURVES, PointTransformerV3, reference, serialize
 from kernelyard_testing import assert_all_near, assert_near, needs_gpu
 from kernelyard_testing.contract import Recorder
 
@@ -29,7 +29,7 @@ SMALL = {
 }
 FORMS = {
     "v3m1": {},
-    "v3m1 without flash": {"enable_flash": False},
+    "v3m1 without flash": {"enable_flash": False, "stride": (4, 16)},
     "v3m2": {"version": "v3m2", "stride": (3, 2), "layer_scale": 0.5, "qk_scale": 0.4},
     "an encoder": {"version": "v3m2", "enc_mode": True, "enable_rpe": False, "qkv_bias": False},
 }
@@ -94,6 +94,8 @@ class PlainNetwork:
         x = self.activated("embedding.stem.norm", x)
         x, finer = self.blocks("enc", 0, x, x, located, depth), []
         for stage, stride in enumerate(self.settings["stride"], 1):
+            if self.is_first_form and stride.bit_length() - 1 > depth:
+                stride = 1
             parents = located // torch.tensor([1, stride, stride, stride])
             coarse, clusters = parents.unique(dim=0, return_inverse=True)
             finer.append((x, located, depth, clusters))
@@ -205,7 +207,16 @@ def test_the_fused_block_is_a_well_behaved_operator():
     layout = model.prepare(cells, offset)
 
     def step():
-        return with_parameters_gradients(model(features, layout=layout), model.parameters())
+        results = with_parameters_gradients(model(features, layout=layout), model.parameters())
+        return [x.detach() for x in results]  # a live autograd graph would tie the capture's stream
+
+    step()  # libraries choose their kernels in a first call, which cannot be captured
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = step()
+    features.normal_()
+    graph.replay()
+    assert_all_near(replayed, step(), 1e-4)
 
     with Recorder() as recorder:
         step()
@@ -215,22 +226,14 @@ def test_the_fused_block_is_a_well_behaved_operator():
         arguments = tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)
         torch.library.opcheck(operator, arguments, test_utils=["test_schema", "test_faketensor"])
 
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        replayed = step()
-    features.normal_()
-    graph.replay()
-    assert_all_near(replayed, step(), 1e-4)
-
 
 def test_a_replaced_or_hooked_layer_is_never_skipped():
     block, features = make_model().enc["enc0"]["block0"], torch.ones(4, 16)
-    patches = Patches.from_order(None, torch.tensor([4]), 4)
-    assert block._fused_arguments(features, patches)
+    assert block._fusable_parameters(features)
     with block.mlp[0].fc1.register_forward_pre_hook(print):
-        assert not block._fused_arguments(features, patches)
+        assert not block._fusable_parameters(features)
     torch.nn.utils.parametrizations.weight_norm(block.attn.qkv)
-    assert not block._fused_arguments(features, patches)
+    assert not block._fusable_parameters(features)
 
 
 @pytest.mark.parametrize("far", [0, 2**12, 2**20])

@@ -55,12 +55,14 @@ inline void convolve(const Call& call, const Tensor& features, const Tensor& wei
 
 inline void convolution_weight_gradient(const Call& call, const Tensor& features,
                                         const Tensor& grad_out, const Tensor& neighbours,
-                                        const Tensor& order, const Tensor& grad_weight) {
+                                        const Tensor& order, const Tensor& grad_weight,
+                                        const MaybeTensor& grad_bias) {
   ConvolutionAxes axes(call, features);
   const void* read = axes.rows(features, "features", axes.inputs);
   const void* incoming = axes.rows(grad_out, "grad_out", axes.outputs);
   float* result = axes.weights(grad_weight, "grad_weight", axes.outputs, axes.inputs);
-  call.submit(ConvolutionWeightGradient{axes.table(neighbours, order), read, incoming, result});
+  call.submit(LayerGradient{axes.table(neighbours, order), read, incoming, result,
+                            call.get<float>(grad_bias, "grad_bias", {axes.outputs})});
 }
 
 }  // namespace kernelyard::pointops

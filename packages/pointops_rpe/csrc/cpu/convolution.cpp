@@ -74,7 +74,7 @@ void run(const Cpu<kIsa>& cpu, const Convolve& job) {
 }
 
 template <Isa kIsa>
-void run(const Cpu<kIsa>& cpu, const ConvolutionWeightGradient& job) {
+void run(const Cpu<kIsa>& cpu, const LayerGradient& job) {
   constexpr int kOutputsPerTask = 64;
   const int64_t inputs = job.inputs, outputs = job.outputs;
   const int bands = ceil_div(job.outputs, kOutputsPerTask);
@@ -86,17 +86,24 @@ void run(const Cpu<kIsa>& cpu, const ConvolutionWeightGradient& job) {
     const DenseRows<float> result{job.grad_weight + (int64_t(first) * job.taps + tap) * inputs,
                                   job.taps * inputs};
     for (int row = 0; row < rows; ++row) std::fill_n(result(row), inputs, 0.f);
+    const bool sums_bias = job.grad_bias && tap == job.taps / 2;
+    double grad_bias[kOutputsPerTask] = {};
     for (int64_t begin = 0; begin < job.points; begin += kSlots) {
       const TapPairs pairs(job, tap, begin, lesser<int64_t>(begin + kSlots, job.points));
       multiply<true>(
           rows, inputs, pairs.count,
           [&](int output, int i) { return grad_out[pairs.points[i] * outputs + output]; },
           [&](int i) { return features + pairs.neighbours[i] * inputs; }, result);
+      for (int i = 0; sums_bias && i < pairs.count; ++i) {
+        for (int row = 0; row < rows; ++row)
+          grad_bias[row] += grad_out[pairs.points[i] * outputs + row];
+      }
     }
+    if (sums_bias) std::copy_n(grad_bias, rows, job.grad_bias + first);
   });
 }
 
 template void run(const Host&, const Convolve&);
-template void run(const Host&, const ConvolutionWeightGradient&);
+template void run(const Host&, const LayerGradient&);
 
 }  // namespace kernelyard::pointops

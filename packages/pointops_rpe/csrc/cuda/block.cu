@@ -34,7 +34,8 @@ struct Residuals {
 
   Residuals(const Block& job, float* out) {
     const BlockParameters& parameters = job.parameters;
-    const auto residual = [&](RowMap before, RowMap after, const float* kept, void* branch, float* sum) {
+    const auto residual = [&](RowMap before, RowMap after, const float* kept, void* branch,
+                              float* sum) {
       return Residual{job.points, job.channels, job.precision, before, after, kept, branch, sum};
     };
     of_cpe = residual({parameters.cpe_norm, job.epsilon[0]}, {parameters.norm1, job.epsilon[1]},
@@ -56,7 +57,8 @@ PatchAttention attention_of(const Block& job) {
 // The convolution writes only the row of each cell's owner. This copies it to the cell's other
 // points or, for the gradient, adds theirs to it. A thread owns one channel of a point.
 template <class T>
-__global__ void share_cells_kernel(const int* owners, int points, int channels, T* rows, bool adds) {
+__global__ void share_cells_kernel(const int* owners, int points, int channels, T* rows,
+                                   bool adds) {
   const int64_t point = thread_index() / channels;
   if (point >= points || owners[point] != point) return;
   T* own = rows + thread_index();
@@ -109,11 +111,13 @@ void run(const Cuda& cuda, const BlockForward& job) {
 }
 
 void run(const Cuda& cuda, const BlockBackward& job) {
-  // The gradient of each layer's output is kept to the end, where one launch gives all the weights'.
+  // The gradient of each layer's output is kept to the end, where one launch gives all the
+  // weights'.
   const int64_t column = int64_t(job.points) * (job.precision == Precision::kFloat32 ? 4 : 2);
   const int64_t narrow = column * job.channels;
   const auto [of_convolution, of_cpe, of_qkv, of_proj, of_fc1, of_fc2, passing] =
-      cuda.scratch<char, char, char, char, char, char, char>(narrow, narrow, 3 * narrow, narrow, column * job.hidden, narrow, narrow);
+      cuda.scratch<char, char, char, char, char, char, char>(narrow, narrow, 3 * narrow, narrow,
+                                                             column * job.hidden, narrow, narrow);
   void* const of_outputs[] = {of_convolution, of_cpe, of_qkv, of_proj, of_fc1, of_fc2};
   void* const of_inputs[] = {job.grad_convolved, of_convolution, passing, passing, passing, of_fc1};
 
@@ -126,7 +130,7 @@ void run(const Cuda& cuda, const BlockBackward& job) {
     const float* weight = (job.parameters.*layer.parameters).weight;
     transposes.push_back({reversed, of_outputs[number], weight, nullptr, true, of_inputs[number]});
     const Affine& result = job.gradients.*layer.parameters;
-    gradients.push_back({{layer.shape, layer.input, of_outputs[number], result.weight}, result.bias});
+    gradients.push_back({layer.shape, layer.input, of_outputs[number], result.weight, result.bias});
   }
   std::vector<Product> products = pack_weights(cuda, transposes);
   products[kFc2].before_gelu = job.state.fc1;
@@ -135,16 +139,20 @@ void run(const Cuda& cuda, const BlockBackward& job) {
   float* of_x = job.grad_features;
   Shares shares;
 
-  differentiate_residual(cuda, residuals.of_mlp, {job.grad_out, job.grad_rounded, of_x, of_fc2, {results.scale2}, {}}, shares);
+  differentiate_residual(cuda, residuals.of_mlp,
+                         {job.grad_out, job.grad_rounded, of_x, of_fc2, {results.scale2}, {}},
+                         shares);
   run(cuda, products[kFc2]);
   run(cuda, products[kFc1]);
 
-  differentiate_residual(cuda, residuals.of_attention, {of_x, passing, of_x, of_proj, {results.scale1}, results.norm2}, shares);
+  differentiate_residual(cuda, residuals.of_attention,
+                         {of_x, passing, of_x, of_proj, {results.scale1}, results.norm2}, shares);
   run(cuda, products[kProj]);
   run(cuda, PatchAttentionBackward{attention_of(job), passing, of_qkv, results.table});
   run(cuda, products[kQkv]);
 
-  differentiate_residual(cuda, residuals.of_cpe, {of_x, passing, of_x, of_cpe, results.cpe_norm, results.norm1}, shares);
+  differentiate_residual(cuda, residuals.of_cpe,
+                         {of_x, passing, of_x, of_cpe, results.cpe_norm, results.norm1}, shares);
   run(cuda, products[kCpe]);
   share_cells(cuda, job, of_convolution, true);
   run(cuda, products[kConvolution]);

@@ -188,9 +188,9 @@ void start_weight_gradients(const Cuda& cuda, const std::vector<LayerGradient>& 
   });
 }
 
-void run(const Cuda& cuda, const ConvolutionWeightGradient& job) {
+void run(const Cuda& cuda, const LayerGradient& job) {
   Shares shares;
-  start_weight_gradients(cuda, {{job}}, shares);
+  start_weight_gradients(cuda, {job}, shares);
   shares.finish(cuda);
 }
 

@@ -68,10 +68,6 @@ class Shares {
   TaskList<Sum, 4 * kMaxLayers> sums_;
 };
 
-struct LayerGradient : ConvolutionWeightGradient {
-  float* grad_bias = nullptr;  // [outputs], or null; it sums the points that have a centre tap
-};
-
 // Starts all the layers' gradients in one launch. They are whole once `shares` has finished.
 void start_weight_gradients(const Cuda& cuda, const std::vector<LayerGradient>& layers,
                             Shares& shares);

@@ -76,7 +76,8 @@ def convolve(
     transposed: bool, out: Tensor, /,
 ) -> None: ...
 def convolution_weight_gradient(
-    features: Tensor, grad_out: Tensor, neighbours: Tensor, order: Tensor, grad_weight: Tensor, /,
+    features: Tensor, grad_out: Tensor, neighbours: Tensor, order: Tensor,
+    grad_weight: Tensor, grad_bias: Tensor | None, /,
 ) -> None: ...
 def attend_patches(
     qkv: Tensor, table: Tensor | None, curve: Tensor, bounds: Tensor, patch_size: int, scale: float,

@@ -25,7 +25,7 @@ from .._serialization import curve_numbers
 from .v3_layers import Block, BlockSettings, MakeNorm, Pooling, Unpooling
 from .v3_layout import STEM_KERNEL_SIZE, Layout, Plan, Stage, lay_out
 
-_MAX_STRIDE = 2**10
+_MAX_STRIDE = 2**16  # of all the stages together
 
 
 def _integers(
@@ -166,6 +166,8 @@ class PointTransformerV3(nn.Module):
         strides = _integers("stride", stride, None, most=_MAX_STRIDE)
         if version == "v3m1" and any(step.bit_count() != 1 for step in strides):
             raise ValueError(f"stride: expected powers of two in v3m1, got {strides}")
+        if math.prod(strides) > _MAX_STRIDE:
+            raise ValueError(f"stride: expected a product of at most {_MAX_STRIDE}, got {strides}")
         stages = len(strides) + 1
         encoder = _Side("enc", stages, enc_depths, enc_channels, enc_num_head, enc_patch_size)
         decoder = _Side("dec", 0, (), (), (), ())

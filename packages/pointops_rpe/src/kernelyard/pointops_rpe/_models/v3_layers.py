@@ -18,6 +18,7 @@ from .._runtime import unhooked_layers
 from .._segments import segment_reduce
 
 MakeNorm = Callable[[int], nn.Module]
+_WEIGHTED = SubmanifoldConv, nn.Linear, nn.LayerNorm
 
 
 class BlockSettings(NamedTuple):
@@ -111,49 +112,44 @@ class Block(nn.Module):
             return None
         return dropout(features.new_ones(2, features.shape[0]), self.drop_path)
 
-    def _fused_arguments(self, features: Tensor, patches: Patches) -> list[Any] | None:
-        """The parameters and settings for `run_block`, or None if the layers must be called.
+    def _fusable_parameters(self, features: Tensor) -> list[Any] | None:
+        """The parameters in `run_block`'s order, or None if the layers must be called one by one.
 
         They must if any has been hooked or replaced, as pruning and low-rank adapters do.
         """
         layers = unhooked_layers(self)
         if not layers or [*map(type, layers)] != self._kinds:
             return None
-        _cpe, _norm1, ls1, attention, _norm2, ls2, _mlp, *inner = layers
-        convolution, cpe, cpe_norm, norm1, qkv, proj, *others, fc1, fc2 = (
-            layer for layer in inner if type(layer) is not LayerScale
-        )
-        norm2, settings, heads = others[-2], attention.settings, attention.heads
-        parameters = [
-            tensor
-            for layer in (convolution, cpe, cpe_norm, norm1, qkv, proj, norm2, fc1, fc2)
-            for tensor in (layer.weight, layer.bias)
-        ]
-        table = others[0].rpe_table if settings.enable_rpe else None
-        channels = features.shape[1]
+        # `layers` has these in the order in which they run, and is far quicker than their names.
+        weighted = [layer for layer in layers if type(layer) in _WEIGHTED]
+        scales = [layer.gamma for layer in layers if type(layer) is LayerScale]
+        parameters = [tensor for layer in weighted for tensor in (layer.weight, layer.bias)]
+        attention, channels = self.attn, features.shape[1]
+        table = attention.rpe.rpe_table if attention.rpe is not None else None
         if (
-            (self.training and (settings.attn_drop or settings.proj_drop))
+            (self.training and (attention.settings.attn_drop or attention.settings.proj_drop))
             or parameters[0].dtype is not torch.float32
             or channels > MAX_CHANNELS
-            or channels // heads not in HEAD_SIZES
-            or fc1.out_features % channel_step(features)
+            or channels // attention.heads not in HEAD_SIZES
+            or weighted[-1].in_features % channel_step(features)
             or (table is not None and len(table) > MAX_TABLE_ROWS)
         ):
             return None
-        gammas = [None, None] if settings.layer_scale is None else [ls1[0].gamma, ls2[0].gamma]
-        scale = (channels // heads) ** -0.5 if settings.qk_scale is None else settings.qk_scale
-        epsilons = [cpe_norm.eps, norm1.eps, norm2.eps]
-        return [*parameters, *gammas, table, heads, patches._longest, scale, epsilons]
+        return [*parameters, *(scales or [None, None]), table]
 
     def _run_fused(
         self, features: Tensor, convolved: Tensor, table: NeighbourTable, patches: Patches
     ) -> tuple[Tensor, Tensor] | None:
-        arguments = self._fused_arguments(features, patches)
-        if arguments is None:
+        if (parameters := self._fusable_parameters(features)) is None:
             return None
         geometry = [table._neighbours, table._order, patches._curve, patches._bounds]
-        arguments.insert(-4, geometry if table._owners is None else [*geometry, table._owners])
+        if table._owners is not None:
+            geometry.append(table._owners)
+        heads, scale = self.attn.heads, self.attn.settings.qk_scale
+        scale = (features.shape[1] // heads) ** -0.5 if scale is None else scale
+        epsilons = [[*norms][-1].eps for norms in (self.cpe, self.norm1, self.norm2)]
         features, convolved = features.float(), as_operand("features", convolved)
+        arguments: list[Any] = [*parameters, geometry, heads, patches._longest, scale, epsilons]
         return run_block(features, convolved, self._kept(features), *arguments)[:2]
 
     def forward(

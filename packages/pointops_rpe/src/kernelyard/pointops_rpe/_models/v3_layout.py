@@ -70,12 +70,20 @@ def _nested_keys(cells: Tensor, strides: Sequence[int], depth: int) -> Tensor:
     return within.add_(keys, alpha=coarsest**3)
 
 
-def _depths(plan: Plan, largest: int) -> list[int]:
-    """The depth of each stage's curves. v3m1 shortens the first stage's, and v3m2 starts afresh."""
-    scales = accumulate(plan.strides, mul, initial=1)
-    if plan.version == "v3m1":
-        return [max(default_depth(largest) - scale.bit_length() + 1, 0) for scale in scales]
-    return [default_depth(largest // scale) for scale in scales]
+def _strides_and_depths(plan: Plan, largest: int) -> tuple[list[int], list[int]]:
+    """The strides that a batch gets, and the depth of each stage's curves.
+
+    v3m2 works out each depth afresh. v3m1 shortens the one before, and skips a stride that is
+    longer than what is left of it.
+    """
+    strides, depths = [], [default_depth(largest)]
+    for wanted in plan.strides:
+        stride = 1 if plan.version == "v3m1" and wanted > 2 ** depths[-1] else wanted
+        largest //= stride
+        shortened = depths[-1] - (stride.bit_length() - 1)
+        strides.append(stride)
+        depths.append(shortened if plan.version == "v3m1" else default_depth(largest))
+    return strides, depths
 
 
 def _neighbour_table(cells: Tensor, size: int, shares_cells: bool) -> NeighbourTable:
@@ -105,13 +113,14 @@ def lay_out(cells: Tensor, offset: Tensor, plan: Plan) -> Layout:
     """Waits for the GPU twice, and once more if `offset` lies there."""
     cells, largest = as_cells(cells, 0, 2**MAX_DEPTH - 1)
     input_ends, device = cloud_ends(offset, len(cells)), cells.device
-    scales, depths = list(accumulate(plan.strides, mul, initial=1)), _depths(plan, largest)
+    strides, depths = _strides_and_depths(plan, largest)
+    scales = list(accumulate(strides, mul, initial=1))
     key_depth = (largest // scales[-1]).bit_length()
     require_codes_fit(max(depths[0], key_depth + (scales[-1] - 1).bit_length()), len(input_ends))
 
     divisors = upload([[[1, scale, scale, scale]] for scale in scales], device)
     at_scales = with_clouds(cells, input_ends) // divisors
-    keys, order = _nested_keys(at_scales, plan.strides, key_depth).sort(stable=True)
+    keys, order = _nested_keys(at_scales, strides, key_depth).sort(stable=True)
     names = keys // upload([[scale**3] for scale in scales], device, torch.int64)
     is_first = pad(names[:, 1:] != names[:, :-1], (min(len(cells), 1), 0), value=True)
     # For each stage and each place in the order, how many clusters start before it.

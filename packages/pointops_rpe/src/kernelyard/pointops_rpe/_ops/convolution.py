@@ -7,7 +7,6 @@ features are, and the kernel rounds them itself. Channel counts are multiples of
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .. import _C
@@ -40,13 +39,13 @@ def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     (features, weight), (neighbours, order) = ctx.saved_tensors, ctx.table
     of_features, of_weight, of_bias = ctx.needs_input_grad[:3]
-    grad_features, grad_weight = convolve_backward(
-        grad_out, features, weight, neighbours, order, [of_features, of_weight]
+    grad_features, grad_weight, grad_bias = convolve_backward(
+        grad_out, features, weight, neighbours, order, [of_features, of_weight or of_bias]
     )
     return (
         grad_features if of_features else None,
         grad_weight if of_weight else None,
-        grad_out.sum(0, dtype=torch.float32) if of_bias else None,
+        grad_bias if of_bias else None,
         None,
         None,
     )
@@ -64,29 +63,32 @@ convolve = operators.define(
 
 def _empty_gradients(
     features: Tensor, weight: Tensor, wanted: Sequence[bool], **_: object
-) -> tuple[Tensor, Tensor]:
-    """Those of the features and the weight. One that is not `wanted` is an empty tensor."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Those of the features, and of the weight and the bias. What is not `wanted` is empty."""
     return (
         empty_like(features) if wanted[0] else features.new_empty(0),
         empty_like(weight) if wanted[1] else weight.new_empty(0),
+        weight.new_empty(weight.shape[0] if wanted[1] else 0),
     )
 
 
 def _convolve_backward(
     grad_out: Tensor, features: Tensor, weight: Tensor, neighbours: Tensor, order: Tensor,
     wanted: Sequence[bool],
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    grad_features, grad_weight = _empty_gradients(features, weight, wanted)
+) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+    grad_features, grad_weight, grad_bias = _empty_gradients(features, weight, wanted)
     if wanted[0]:
         _C.convolve(grad_out, weight, None, neighbours, order, True, grad_features)
     if wanted[1]:
-        _C.convolution_weight_gradient(features, grad_out, neighbours, order, grad_weight)
-    return grad_features, grad_weight
+        _C.convolution_weight_gradient(
+            features, grad_out, neighbours, order, grad_weight, grad_bias
+        )
+    return grad_features, grad_weight, grad_bias
 
 
 convolve_backward = operators.define(
     "_convolve_backward(Tensor grad_out, Tensor features, Tensor weight, Tensor neighbours,"
-    " Tensor order, bool[2] wanted) -> (Tensor, Tensor)",
+    " Tensor order, bool[2] wanted) -> (Tensor, Tensor, Tensor)",
     kernel=_convolve_backward,
     fake=_empty_gradients,
 )
