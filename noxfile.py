@@ -268,9 +268,11 @@ def sanitize(session: nox.Session, plugin: str) -> None:
     # Python is not instrumented, so ASan must load first, with the library whose throws it hooks.
     first = [ask(*cxx.split(), f"-print-file-name=lib{name}.so") for name in ("asan", "stdc++")]
     flags = {"CXXFLAGS": f"{SANITIZERS} -O1 -g1", "LDFLAGS": SANITIZERS, "KERNELYARD_CUDA": "0"}
+    tests = sorted(Path("packages", plugin, "tests").glob("test_*.py"))
+    files = [str(file) for file in tests if "@for_each_case" in file.read_text()]
     env.module(
-        *("pytest", "-q", "--capture=sys", f"packages/{plugin}/tests/test_properties.py"),
-        *("-k", "not cuda", *session.posargs),
+        *("pytest", "-q", "--capture=sys", *files),
+        *("-k", "(test_properties or damaged) and not cuda", *session.posargs),
         PYTHONPATH=str(env.variant("sanitized", plugin, **flags)),
         LD_PRELOAD=" ".join(first),
         ASAN_OPTIONS="detect_leaks=0",
