@@ -19,6 +19,8 @@ HEAD_SIZE = 16
 CLASSES = 6
 _HALF_TOLERANCE = 3e-2
 
+_Pairs = tuple[Tensor, Tensor, list[int]]  # points, their neighbours, and how many each tap has
+
 
 class Survey(NamedTuple):
     cells: Tensor
@@ -138,15 +140,14 @@ def _gathered_at_once(features: Tensor, weight: Tensor, indices: Tensor) -> Tens
     return gathered.flatten(1) @ weight.flatten(1).T
 
 
-def _gathered_by_tap(
-    features: Tensor, weight: Tensor, pairs: list[tuple[Tensor, Tensor]]
-) -> Tensor:
+def _gathered_by_tap(features: Tensor, weight: Tensor, pairs: _Pairs) -> Tensor:
+    """Multiplies only the pairs that exist, with one gather and one scatter for all the taps."""
+    points, neighbours, counts = pairs
     matrices = weight.flatten(1, 3).to(features.dtype).unbind(1)
-    out = (features @ matrices[len(pairs) // 2].T).float()
-    for tap, (points, neighbours) in enumerate(pairs):
-        if tap != len(pairs) // 2:
-            out = out.index_add(0, points, (features[neighbours] @ matrices[tap].T).float())
-    return out.to(features.dtype)
+    rows = features.index_select(0, neighbours).split(counts)
+    products = torch.cat([x @ matrix.T for x, matrix in zip(rows, matrices, strict=True)])
+    sums = products.new_zeros(features.shape[0], weight.shape[0], dtype=torch.float32)
+    return sums.index_add(0, points, products.float()).to(features.dtype)
 
 
 def _convolution_cases(survey: Survey) -> Iterator[Case]:
@@ -154,9 +155,13 @@ def _convolution_cases(survey: Survey) -> Iterator[Case]:
     build = partial(NeighbourTable.from_cells, survey.cells, batch=survey.clouds)
     table = build()
     indices = table.indices()
+    exists = indices >= 0
     forms: dict[str, tuple[Any, Any]] = {
         "all taps at once": (_gathered_at_once, indices.T.contiguous()),
-        "tap by tap": (_gathered_by_tap, [((x >= 0).nonzero()[:, 0], x[x >= 0]) for x in indices]),
+        "tap by tap": (
+            _gathered_by_tap,
+            (exists.nonzero()[:, 1], indices[exists], exists.sum(1).tolist()),
+        ),
     }
 
     def peer(form: str, inputs: list[Tensor], grad: Tensor) -> Run:
