@@ -58,8 +58,13 @@ def test_properties(draw):
         draw.poison(tensors[0])  # torch's own attention has other rules for a NaN
     scale = draw.choice([None, None, 0.0, -0.3])
     tolerance = TOLERANCES.get(draw.dtype, 2e-5) if draw.device.type == "cuda" else 2e-5
-    dense = definition(order, ends, size, cells, scale=scale)
-    draw.compare(attention(patches, scale=scale), dense, tensors, tolerance)
+    functions = attention(patches, scale=scale), definition(order, ends, size, cells, scale=scale)
+    if tolerance > 2e-5 and len(tensors) == 2:
+        # A table's gradient sums thousands of rounded terms, and where all cells are alike they
+        # cancel to 0. So its error is judged in units of such a sum's usual size.
+        tensors[1] *= 32
+        functions = [lambda qkv, table, call=call: call(qkv, table / 32) for call in functions]
+    draw.compare(*functions, tensors, tolerance)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)

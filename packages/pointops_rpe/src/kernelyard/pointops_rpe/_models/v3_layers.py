@@ -122,7 +122,7 @@ class Block(nn.Module):
             return None
         # `layers` has these in the order in which they run, and is far quicker than their names.
         weighted = [layer for layer in layers if type(layer) in _WEIGHTED]
-        scales = [layer.gamma for layer in layers if type(layer) is LayerScale]
+        scales: list[Any] = [layer.gamma for layer in layers if type(layer) is LayerScale]
         parameters = [tensor for layer in weighted for tensor in (layer.weight, layer.bias)]
         attention, channels = self.attn, features.shape[1]
         table = attention.rpe.rpe_table if attention.rpe is not None else None
