@@ -24,7 +24,7 @@ from .eager import eager, eagerly
 from .indices import IndexGuard, as_int32, first_outside
 from .loading import allow_loading
 from .native import Native
-from .operators import Operators
+from .operators import Operators, is_plain_call
 from .programs.commands import Command
 from .programs.devices import usable_device
 from .programs.failures import blaming, is_out_of_memory
@@ -33,7 +33,13 @@ from .programs.libraries import require_libraries
 from .programs.outputs import require_apart, require_writable
 from .programs.ranks import Group, Ranks, launched
 from .programs.signals import Interrupts, uninterrupted
-from .torch_internals import float64_norms, multiply_each, unhooked_layers
+from .torch_internals import (
+    direct_apply,
+    float64_norms,
+    multiply_each,
+    only_runs_forward,
+    unhooked_layers,
+)
 from .wrong_types import names_wrong_types
 
 __all__ = [
@@ -54,6 +60,7 @@ __all__ = [
     "as_number",
     "as_path",
     "blaming",
+    "direct_apply",
     "dtype_name",
     "eager",
     "eagerly",
@@ -61,10 +68,12 @@ __all__ = [
     "first_outside",
     "float64_norms",
     "is_out_of_memory",
+    "is_plain_call",
     "launched",
     "multiply_each",
     "names_wrong_types",
     "not_among",
+    "only_runs_forward",
     "preparing",
     "publishing",
     "replacing",

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,7 +14,13 @@ from torch.nn import Parameter
 
 from .arguments import require_same_device
 from .eager import eager
-from .torch_internals import direct_apply, is_torch_watching
+from .torch_internals import (
+    direct_apply,
+    is_torch_intercepting,
+    is_torch_watching,
+    may_be_transforming,
+)
+from .transforms import BatchingRule, transformable
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
@@ -62,6 +69,17 @@ def _are_plain(arguments: Sequence[Any], positions: Sequence[int]) -> bool:
     except RuntimeError:  # a tensor has no storage
         return False
     return True
+
+
+def is_plain_call(*tensors: Tensor | None) -> bool:
+    """Whether a kernel that is no registered operator may take these tensors."""
+    if is_dynamo_compiling() or is_torch_intercepting():
+        return False
+    return _are_plain(tensors, range(len(tensors)))
+
+
+def _is_exporting_onnx() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()  # importing it is slow
 
 
 def _require_flags(declared: Sequence[re.Match[str]], arguments: Sequence[Any]) -> None:
@@ -117,6 +135,8 @@ class Operators:
         backward: Gradient | None = None,
         waits: bool = False,
         dynamic_size: bool = False,
+        batching_rule: BatchingRule | None = None,
+        for_onnx: Callable[..., Any] | None = None,
     ) -> Callable[P, Result]:
         """Registers an operator, and returns a function that calls it.
 
@@ -131,6 +151,9 @@ class Operators:
             waits: whether every call waits for the GPU, so that no CUDA graph can hold it.
             dynamic_size: whether a result's size can depend on values. The fake tells which calls
                 have such a result, and the compiler leaves just those out of its CUDA graphs.
+            batching_rule: the `vmap` of an autograd function, for eager calls. With one,
+                `torch.func.grad` works too, if the operators that `backward` calls also have one.
+            for_onnx: the same in torch's own operators, which `torch.onnx.export` gets instead.
 
         Returns:
             A function with the kernel's signature. Keywords cost a few microseconds more.
@@ -165,7 +188,13 @@ class Operators:
         tensors_at = [i for i, each in enumerate(declared) if each["type"] in ("Tensor", "Tensor?")]
         count = len(declared)
 
+        transformed = batching_rule and transformable(operator, setup, gradient, batching_rule)
+
         def dispatch(*arguments: Any) -> Any:
+            if for_onnx and _is_exporting_onnx():
+                return for_onnx(*arguments)
+            if transformed and may_be_transforming():
+                return transformed(*arguments)
             _refuse_tangents(qualified, arguments)
             return operator(*arguments)
 

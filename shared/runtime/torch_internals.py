@@ -6,6 +6,7 @@ The private names only save time. A torch that lacks one gives the same results,
 import sys
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -45,6 +46,23 @@ def is_torch_watching() -> object:
         or _profiling()
         or _forward_ad._current_level >= 0
     )
+
+
+def is_torch_intercepting() -> object:
+    """The same, but for the profiler, which changes nothing."""
+    return (
+        not _CAN_TELL
+        or _dispatch_modes()
+        or _function_mode()
+        or _transforming()
+        or _tracing()
+        or _forward_ad._current_level >= 0
+    )
+
+
+def may_be_transforming() -> object:
+    """False if no transform of `torch.func` is at work."""
+    return not _transforming or _transforming()
 
 
 # --- Autograd nodes ---
@@ -141,6 +159,14 @@ _global_hooks = [
     _private("nn.modules.module._global_backward_hooks"),
     _private("nn.modules.module._global_backward_pre_hooks"),
 ]
+_HOOKS_ARE_KNOWN = None not in _global_hooks and set(_HOOKS) <= set(vars(torch.nn.Module()))
+_own_hooks = itemgetter(*_HOOKS)
+
+
+def only_runs_forward(module: torch.nn.Module) -> bool:
+    """True if calling the module is known to run its class's `forward`, and no hook."""
+    own = vars(module)
+    return _HOOKS_ARE_KNOWN and not (any(_global_hooks) or any(_own_hooks(own)) or "forward" in own)
 
 
 def unhooked_layers(module: torch.nn.Module) -> list[Any]:
