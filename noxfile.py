@@ -33,6 +33,8 @@ TEST_TOOLS = [
     "laspy[lazrs]",
     "matplotlib",
     "numpy",
+    "onnxruntime",
+    "onnxscript",
     "pillow>=10.1",
     "playwright",
     "pycolmap>=4.2",

@@ -1,29 +1,27 @@
-"""Each pass of single layers, and a training step of ResNet-20."""
+"""Each pass of single layers. The other workloads' cases come from the modules beside this."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
-from kernelyard.addernet import Adder2d, QuantizedAdder, adder2d, models, reference
-
-# The single gradients have no public function. Through torch.ops they would pay for the
-# dispatcher, which a layer's backward pass skips and which takes longer than the smallest kernels.
-from kernelyard.addernet._ops import backward_input, backward_weight
+from kernelyard.addernet import Adder2d, QuantizedAdder, adder2d, reference
 
 from ..harness import Case, Run, Work, find_record, graphed, size_of
-from . import peers
-from .workloads import LAYERS, OTHER_LAYERS, RESNET_LAYERS, SMALL_LAYERS
+from . import distances, network, peers
+from .workloads import DISTANCES, LAYERS, OTHER_LAYERS, RESNET_LAYERS, SMALL_LAYERS
 
 METHOD = (
-    "The peer is `torch.compile` of the reference, and the weight gradient is the raw one. In 8"
-    " bits the peer is our float32, and for the network it is one of float32 convolutions."
+    "The peer is `torch.compile` of the reference, and the weight gradient is the raw one. For"
+    " `cdist` the peer is torch's, in 8 bits it is our float32, and for the network it is one of"
+    " convolutions, with torch's TF32."
 )
 
-GPU_WORKLOADS = [*RESNET_LAYERS, *OTHER_LAYERS, "tiny", "ResNet-20"]
-CPU_WORKLOADS = [*SMALL_LAYERS, "ResNet-20"]
+GPU_WORKLOADS = [*DISTANCES, "ResNet-20", *RESNET_LAYERS, *OTHER_LAYERS, "tiny"]
+CPU_WORKLOADS = [*DISTANCES, "ResNet-20", *SMALL_LAYERS]
 
 Window = tuple[list[int], list[int], list[int], int]
 
@@ -43,32 +41,21 @@ def _training_step(x: Tensor, w: Tensor, g: Tensor, stride: int, padding: int, w
     return Case("forward + backward", partial(step, adder2d), make_peer, work)
 
 
-def _network_step(device: torch.device, adders: bool) -> Run:
-    model = models.resnet20()
-    if not adders:
-        peers.swap_adders_for_convolutions(model)
-    optimizer = torch.optim.SGD(model.to(device).parameters(), 0.1, 0.9, weight_decay=5e-4)
-    images, labels = torch.randn(256, 3, 32, 32, device=device), torch.randint(10, [256]).to(device)
+def _gradient(
+    x: Tensor, w: Tensor, g: Tensor, window: Window, of_input: bool, **options: Any
+) -> Run:
+    """One gradient, from the layer's own autograd node.
 
-    def step() -> None:
-        optimizer.zero_grad()
-        torch.autograd.backward(nn.functional.cross_entropy(model(images), labels))
-        optimizer.step()
+    The engine is left out, because it takes longer than the smallest kernels do.
+    """
+    x, w = x.detach().requires_grad_(of_input), w.detach().requires_grad_(not of_input)
+    output: Any = adder2d(x, w, None, *window, **options)
 
-    return peers.in_float32(step)
+    @torch.no_grad()
+    def run() -> Tensor:
+        return output.grad_fn.apply(g)[0 if of_input else 1]
 
-
-def _network_cases(device: torch.device) -> Iterator[Case]:
-    ours, peer = (partial(_network_step, device, adders) for adders in (True, False))
-    work = Work(0, 5 * 1.03e10)
-    record = partial(find_record, "addernet", "ResNet-20")
-    name = "a training step"
-    yield Case(name, ours(), peer, work, record(name), tolerance=None)
-    if device.type == "cuda":
-        name = "the same, a CUDA graph"
-        yield Case(
-            name, graphed(ours()), lambda: graphed(peer()), work, record(name), tolerance=None
-        )
+    return run
 
 
 def _in_8_bits(x: Tensor, w: Tensor, window: Window, work: Work) -> Case:
@@ -80,13 +67,13 @@ def _in_8_bits(x: Tensor, w: Tensor, window: Window, work: Work) -> Case:
 
 def _beside_cudnn(x: Tensor, w: Tensor, g: Tensor, window: Window, work: Work) -> Case:
     """Ours with its correction and rescaling, and cuDNN's deterministic one without."""
-    ours = graphed(partial(backward_weight, g, x, w, *window, 0.2))
+    ours = graphed(_gradient(x, w, g, window, of_input=False))
     plain = partial(conv2d_weight, x, w.shape, g, *window)
     name = "weight gradient beside cuDNN, graphs"
     return Case(
         name,
         ours,
-        lambda: graphed(peers.in_float32(plain, deterministic=True)),
+        lambda: graphed(peers.with_cudnn(plain, tf32=False, deterministic=True)),
         work,
         tolerance=None,
     )
@@ -94,7 +81,10 @@ def _beside_cudnn(x: Tensor, w: Tensor, g: Tensor, window: Window, work: Work) -
 
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
     if workload == "ResNet-20":
-        yield from _network_cases(device)
+        yield from network.cases(device)
+        return
+    if workload in DISTANCES:
+        yield from distances.cases(DISTANCES[workload], device)
         return
     batch, channels, side, filters, kernel, stride, groups, dtype = LAYERS[workload]
     padding = kernel // 2
@@ -119,14 +109,14 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
     )
     yield Case(
         "input gradient",
-        partial(backward_input, g, x, w, *window),
+        _gradient(x, w, g, window, of_input=True),
         peers.compiled_call(reference.input_gradient, g, x, w, *options),
         Work(moved + size_of(x), 2 * terms),
         record("input gradient"),
     )
     yield Case(
         "weight gradient",
-        partial(backward_weight, g, x, w, *window, None),
+        _gradient(x, w, g, window, of_input=False, eta=None),
         peers.compiled_call(reference.weight_gradient, g, x, w, *options, eta=None),
         Work(moved, terms),
         record("weight gradient"),

@@ -38,10 +38,10 @@ def compiled_layer(x: Tensor, w: Tensor, stride: int, padding: int) -> Callable[
     return Layer.apply
 
 
-def in_float32(run: Run, deterministic: bool = False) -> Run:
-    """Turns cuDNN's TF32 off. The setting outlasts the call, so that it costs no time."""
+def with_cudnn(run: Run, *, tf32: bool, deterministic: bool = False) -> Run:
+    """Has cuDNN try its algorithms. The settings outlast the call, so that they cost no time."""
     cudnn = torch.backends.cudnn
-    cudnn.allow_tf32, cudnn.benchmark, cudnn.deterministic = False, True, deterministic
+    cudnn.allow_tf32, cudnn.benchmark, cudnn.deterministic = tf32, True, deterministic
     return run
 
 
@@ -52,3 +52,13 @@ def swap_adders_for_convolutions(model: nn.Module) -> None:
             parent, _, child = name.rpartition(".")
             plain = nn.Conv2d(layer.in_channels, layer.out_channels, *window, bias=False)
             model.get_submodule(parent).add_module(child, plain)
+
+
+class _TorchBatchNorm(nn.BatchNorm2d):
+    """The residual blocks call a subclass as it is, so it gets torch's own kernels."""
+
+
+def use_torchs_batch_norm(model: nn.Module) -> None:
+    for module in model.modules():
+        if type(module) is nn.BatchNorm2d:
+            module.__class__ = _TorchBatchNorm

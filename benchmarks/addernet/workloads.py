@@ -1,4 +1,4 @@
-"""The layers of ResNet-20 (c1 to c7) and of ResNet-18 and 50 (i1 to i7), and a few others."""
+"""The layers of ResNet-20 (c1 to c7) and of ResNet-18 and 50 (i1 to i7), and other workloads."""
 
 from typing import NamedTuple
 
@@ -43,3 +43,15 @@ OTHER_LAYERS = {
     "c3 in float64": RESNET_LAYERS["c3"]._replace(dtype=torch.float64),
 }
 LAYERS = RESNET_LAYERS | SMALL_LAYERS | OTHER_LAYERS
+
+
+class Distances(NamedTuple):
+    rows: int
+    other_rows: int
+    features: int
+
+
+DISTANCES = {
+    "cdist 512x14541x200": Distances(512, 14541, 200),  # a batch of TransE on FB15k-237
+    "cdist 2048x4096x128": Distances(2048, 4096, 128),
+}

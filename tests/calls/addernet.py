@@ -21,7 +21,10 @@ def arguments(name, folder):
         torch.randn(2, 2, 3, 3),
     )
     inputs = {"Adder1d.forward": images[0], "AdderLinear.forward": images[0].mT}
-    convolutional = nn.Sequential(nn.Conv2d(4, 2, 3), nn.BatchNorm2d(2))
+    models = {
+        "convert": lambda: nn.Sequential(nn.Conv2d(4, 2, 3), nn.BatchNorm2d(2)),
+        "save_quantized": lambda: addernet.quantize(model(), images),
+    }
     return {
         **dict.fromkeys(["in_channels", "in_features", "input_channel"], 4),
         **dict.fromkeys(["out_channels", "out_features", "output_channel", "num_classes"], 2),
@@ -34,7 +37,10 @@ def arguments(name, folder):
         "input": inputs.get(name, images),
         "grad_in": torch.zeros_like(images),
         "grad_weight": torch.zeros_like(weight),
-        "model": convolutional if name == "convert" else model(),
+        "model": models.get(name, model)(),
+        **dict.fromkeys(["x1", "x2"], images),
+        **dict.fromkeys(["additions", "multiplications"], 1),
+        "path": folder / "model.npz",
         "layer": model()[0],
         "low": -1.0,
         "high": 1.0,

@@ -89,10 +89,11 @@ struct Pixel {
 // taps and over the source channels of its group. Outside the source, values are zero.
 //   forward:  source = input,       term = -|source - weight|
 //   backward: source = grad_output, term = source * clamp(weight - input, -1, 1)
-template <class T, bool kBackward>
+// With kSigns, the backward term has sign(weight - input) in place of the clamp.
+template <class T, bool kBackward, bool kSigns = false>
 struct Gather {
   static constexpr bool kPacked = std::is_integral_v<T>;  // see PackedGather
-  static constexpr bool kIsBackward = kBackward;
+  static constexpr bool kIsBackward = kBackward, kTakesSigns = kSigns;
   using Value = T;
   using Real = std::conditional_t<kPacked, float, T>;
 
@@ -226,10 +227,10 @@ struct WeightGradient {
   }
 };
 
-template <Isa kIsa, class T, bool kBackward>
-void run(const Cpu<kIsa>& cpu, const Gather<T, kBackward>& job);
-template <class T, bool kBackward>
-void run(const Cuda& cuda, const Gather<T, kBackward>& job);
+template <Isa kIsa, class T, bool kBackward, bool kSigns>
+void run(const Cpu<kIsa>& cpu, const Gather<T, kBackward, kSigns>& job);
+template <class T, bool kBackward, bool kSigns>
+void run(const Cuda& cuda, const Gather<T, kBackward, kSigns>& job);
 
 template <Isa kIsa>
 void run(const Cpu<kIsa>& cpu, const QuantizedForward& job);

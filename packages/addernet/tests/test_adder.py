@@ -1,8 +1,11 @@
+import io
 import sys
+import types
 from unittest.mock import patch
 
 import pytest
 import torch
+from torch import nn
 
 from kernelyard.addernet import compat, quantize, reference
 from kernelyard.addernet.compat.adder import Adder2D, adder2d, adder2d_function
@@ -66,3 +69,52 @@ def test_install():
 
     assert (package.adder2d, adder.Adder2D) == (adder2d, Adder2D)
     assert adder_cuda.forward is compat.adder_cuda.forward
+
+
+def loaded_on_compat(kind, parameters, **attributes):
+    """Saves a whole model as upstream's `main.py` does, with a class that has only these."""
+    upstream = types.ModuleType("adder")
+    setattr(upstream, kind, type(kind, (nn.Module,), {"__module__": "adder"}))
+    layer = getattr(upstream, kind)()
+    for name, tensor in parameters.items():
+        layer.register_parameter(name, nn.Parameter(tensor))
+    vars(layer).update(attributes)
+    with patch.dict(sys.modules, adder=upstream):
+        torch.save(nn.Sequential(layer), file := io.BytesIO())
+        compat.install()
+        return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+SIZES = {"input_channel": 8, "output_channel": 6, "kernel_size": 3, "stride": 2, "padding": 1}
+
+
+@pytest.mark.parametrize(
+    ("kind", "bias_name", "attributes"),
+    [
+        ("adder2d", None, {"bias": False}),
+        ("adder2d", "b", {"bias": True}),
+        ("Adder2D", "b", {"bias": True, "eta": 0.5, "quantize": False, "sparsity": 0}),
+        ("Adder2D", "bias", {"eta": 0.1, "groups": 2}),
+    ],
+    ids=["AdderNet", "AdderNet with a bias", "ShiftAddNet", "a fork with groups"],
+)
+def test_a_whole_model_that_upstream_pickled_runs_and_trains(device, kind, bias_name, attributes):
+    groups = attributes.get("groups", 1)
+    weight, bias = torch.randn(6, 8 // groups, 3, 3), torch.randn(6) if bias_name else None
+    parameters = {"adder": weight} | ({bias_name: bias} if bias_name else {})
+    model = loaded_on_compat(kind, parameters, **SIZES, **attributes).to(device)
+    x = torch.randn(2, 8, 5, 5)
+    y = model(x.to(device))
+    assert_near(y, reference.adder2d(x, weight, bias, 2, 1, groups=groups))
+    y.square().sum().backward()
+    eta = attributes.get("eta", 0.2)
+    assert model[0].adder.grad.square().mean().sqrt().item() == pytest.approx(eta, 1e-5)
+    assert list(model.state_dict()) == ["0.adder", "0.b"][: len(parameters)]
+    assert_near(quantize(model, x)(x.to(device)), y, 1e-2)
+
+
+def test_a_pickled_layer_that_we_cannot_run_is_refused():
+    with pytest.raises(NotImplementedError, match="fake quantisation"):
+        loaded_on_compat("Adder2D", {"adder": torch.ones(6, 8, 3, 3)}, **SIZES, quantize=True)
+    with pytest.raises(ValueError, match="a 4-D parameter named 'adder'"):
+        loaded_on_compat("adder2d", {"kernel": torch.ones(6, 8, 3, 3)}, **SIZES)

@@ -7,7 +7,14 @@ import pytest
 import torch
 
 from kernelyard.addernet import adder2d, reference
-from kernelyard_testing import assert_all_near, assert_near, for_reference, golden, with_gradients
+from kernelyard_testing import (
+    assert_all_near,
+    assert_near,
+    for_reference,
+    golden,
+    needs_gpu,
+    with_gradients,
+)
 from kernelyard_testing.contract import Case, OperatorContract
 
 TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-12}
@@ -104,6 +111,36 @@ def test_1x1_layers(backend, seed):
     channels, filters = (groups * draw.choice(n) for n in ([4, 12, 72, 320], [3, 9, 70, 330]))
     window = {"stride": draw.choice([1, 1, 2, (1, 3)]), "groups": groups}
     check(backend, draw.choice([1, 5]), channels, filters, size, (1, 1), **window)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "size", "kernel", "stride"),
+    [
+        pytest.param(9, 20, (7, 9), 3, 1, id="one band"),
+        pytest.param(9, 20, (14, 5), 3, 1, id="two bands"),
+        pytest.param(9, 20, (8, 10), 3, 2, id="strided pairs"),
+        pytest.param(9, 20, (8, 9), 3, 2, id="strided, of odd width"),
+        pytest.param(44, 70, (6, 8), 1, 2, id="halving"),
+    ],
+)
+def test_the_input_gradients_own_shapes(device, channels, filters, size, kernel, stride):
+    check(device, 3, channels, filters, size, (kernel, kernel), stride=stride, padding=kernel // 2)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("channels", "filters"), [(124, 20), (60, 124), (124, 70)])
+def test_a_block_of_a_large_1x1_layer_makes_several_passes(channels, filters):
+    """Each image is one block's pixels, and the images fill the GPU evenly."""
+    copies = 4 * torch.cuda.get_device_properties(0).multi_processor_count
+    x, w = torch.randn(1, channels, 8, 16).cuda(), torch.randn(filters, channels, 1, 1).cuda()
+    g = torch.randn(1, filters, 8, 16).cuda()
+
+    def results(copies):
+        images = x.repeat(copies, 1, 1, 1).requires_grad_()
+        y = adder2d(images, w)
+        return y, *torch.autograd.grad(y, images, g.expand_as(y))
+
+    assert_all_near(results(copies), [t.expand(copies, -1, -1, -1) for t in results(1)])
 
 
 @pytest.mark.parametrize("stride", [1, 2])

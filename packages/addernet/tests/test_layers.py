@@ -93,66 +93,6 @@ def test_bad_arguments(make, message):
         make()
 
 
-class Net(nn.Module):
-    """Its modules are declared in another order than they run in."""
-
-    def __init__(self):
-        super().__init__()
-        self.bare = nn.Conv2d(4, 4, 1)
-        self.norm = nn.BatchNorm2d(4)
-        self.stem = nn.Conv2d(3, 4, 3, 2, 1, bias=False, padding_mode="reflect")
-        self.alias = self.stem
-        self.head = nn.Sequential(nn.Flatten(), nn.Linear(16, 5), nn.BatchNorm1d(5))
-
-    def forward(self, x):
-        x = self.norm(nn.functional.max_pool2d(self.stem(x), 2))
-        return self.head(self.bare(x).relu())
-
-
-def test_convert_keeps_shapes_and_names_what_is_not_normalised(device):
-    model, x = Net().to(device).double().eval(), torch.randn(2, 3, 8, 8, device=device).double()
-    before = copy.deepcopy(model)
-    with pytest.warns(UserWarning, match=r"no normalisation follows bare\. "):
-        assert convert(model, linear=True) is model
-    assert [type(m) for m in (model.stem, model.head[1])] == [Adder2d, AdderLinear]
-    assert model.alias is model.stem
-    assert (model.stem.padding_mode, model.stem.training) == ("reflect", False)
-    assert model(x).shape == before(x).shape
-    assert model.state_dict().keys() == before.state_dict().keys()
-    assert vars(model).keys() == vars(before).keys()
-
-
-@pytest.mark.filterwarnings("error")
-def test_convert_skips_by_name():
-    model = convert(Net(), skip=["bare", "head"], linear=True)
-    assert [type(m) for m in (model.stem, model.bare, model.head[1])] == [
-        Adder2d,
-        nn.Conv2d,
-        nn.Linear,
-    ]
-
-
-def test_convert_goes_by_order_where_it_cannot_trace():
-    class Branching(nn.Sequential):
-        def forward(self, x):
-            return super().forward(x) if x.sum() > 0 else x
-
-    layers = nn.Conv1d(2, 2, 1), nn.GroupNorm(1, 2), nn.Conv1d(2, 2, 1), nn.ReLU()
-    with pytest.warns(UserWarning, match=r"no normalisation follows 2\. "):
-        convert(Branching(*layers))
-
-
-def test_convert_names_what_it_leaves():
-    class Padded(nn.Conv2d):
-        pass
-
-    model = nn.Sequential(Padded(1, 1, 1), nn.ConvTranspose2d(1, 1, 1))
-    with pytest.warns(UserWarning, match="no adder can stand in for 0, 1"):
-        convert(model)
-    with pytest.warns(UserWarning, match="no normalisation follows the model"):
-        assert type(convert(nn.Conv1d(1, 1, 1))) is Adder1d
-
-
 @pytest.mark.parametrize(
     "changes",
     [

@@ -122,7 +122,7 @@ def test_what_cannot_work_is_refused():
         quantize(network(), [x * math.nan, x])
     with pytest.raises(ValueError, match="model: it has no adder layer"):
         quantize(network(), x, skip=["3", "6"])
-    with pytest.raises(TypeError, match="step: expected dtype float32, got bfloat16"):
-        quantize(network(), x).bfloat16()[6](torch.ones(16))
+    with pytest.raises(TypeError, match="step: expected dtype float32, got float64"):
+        quantize(network(), x).double()[6](torch.ones(16))
     with pytest.raises(RuntimeError, match="has no gradient"):
         quantize(network(), x)(x.requires_grad_()).sum().backward()

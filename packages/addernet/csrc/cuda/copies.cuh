@@ -32,6 +32,11 @@ __device__ __forceinline__ void start_copy_or_zero(T* to, const void* from, unsi
 #endif
 }
 
+// Asks the L2 cache for what a later load will read.
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Waits for the copies that any thread of the block has started.
 __device__ __forceinline__ void finish_copies() {
 #if __CUDA_ARCH__ >= 800

@@ -140,5 +140,6 @@ bool try_depthwise(const Cuda& cuda, const WeightGradient<float>& job) {
 
 template bool try_depthwise(const Cuda&, const Output&);
 template bool try_depthwise(const Cuda&, const InputGradient&);
+template bool try_depthwise(const Cuda&, const SignGradient&);
 
 }  // namespace kernelyard::addernet

@@ -7,9 +7,11 @@ namespace {
 
 constexpr int kRows = 4, kWideChannels = 4;
 
-template <int kChannels, class T, bool kBackward>
+template <int kChannels, class Job>
 __global__ void __launch_bounds__(256, 2)
-    direct_kernel(Gather<T, kBackward> job, int bands, int columns, int tiles) {
+    direct_kernel(Job job, int bands, int columns, int tiles) {
+  using T = typename Job::Value;
+  constexpr bool kBackward = Job::kIsBackward;
   const Layer& layer = job.layer;
   const Pixel at(thread_index(), bands, columns);
   const Pixel phase(at.image, job.phases(layer.y), job.phases(layer.x));
@@ -59,7 +61,7 @@ __global__ void __launch_bounds__(256, 2)
           const T w = weights[job.weight_offset(0, 0, lesser(c, channels - 1))];
 #pragma unroll
           for (int p = 0; p < kRows; ++p) {
-            sums[p][c] += exact_term<decltype(job)>(s[p], w, inputs[p][c]);
+            sums[p][c] += exact_term<Job>(s[p], w, inputs[p][c]);
           }
         }
         shift += job.source_plane(), weights += job.weight_offset(0, 1, 0);
@@ -76,20 +78,21 @@ void run_channels(const Cuda& cuda, const Job& job) {
   const int bands = ceil_div(job.sweep(layer.y, 0).count, kRows);
   const int columns = job.sweep(layer.x, 0).count, tiles = ceil_div(job.width(), kChannels);
   const Grid grid = thread_per(layer.batch * layer.groups * tiles * job.phases() * bands * columns);
-  launch(cuda, direct_kernel<kChannels, typename Job::Value, Job::kIsBackward>, grid, job, bands,
-         columns, tiles);
+  launch(cuda, direct_kernel<kChannels, Job>, grid, job, bands, columns, tiles);
 }
 
 }  // namespace
 
-template <class T, bool kBackward>
-void run_direct(const Cuda& cuda, const Gather<T, kBackward>& job) {
+template <class Job>
+void run_direct(const Cuda& cuda, const Job& job) {
   job.width() == 1 ? run_channels<1>(cuda, job) : run_channels<kWideChannels>(cuda, job);
 }
 
 template void run_direct(const Cuda&, const Gather<float, false>&);
 template void run_direct(const Cuda&, const Gather<float, true>&);
+template void run_direct(const Cuda&, const Gather<float, true, true>&);
 template void run_direct(const Cuda&, const Gather<double, false>&);
 template void run_direct(const Cuda&, const Gather<double, true>&);
+template void run_direct(const Cuda&, const Gather<double, true, true>&);
 
 }  // namespace kernelyard::addernet

@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
       const float* from = job.input + offset + first_channel * plane;
 #pragma unroll
       for (int c = 0; c < kThreadChannels; ++c, from += plane) {
-        if (c < available) input_terms[p][c] = input_term_of(__ldg(from));
+        if (c < available) input_terms[p][c] = input_term_of<Job::kTakesSigns>(__ldg(from));
       }
     }
   }
@@ -175,7 +175,12 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResidentBlocks)
         for (int p = 0; p < kThreadPixels; ++p) {
 #pragma unroll
           for (int c = 0; c < kThreadChannels; ++c) {
-            add_term<Job>(sums[p][c], source[p].at[k], weight[c / 4].at[c % 4], input_terms[p][c]);
+            const Value s = source[p].at[k], w = weight[c / 4].at[c % 4];
+            if constexpr (kBackward) {
+              sums[p][c] += s * slope_of<Job::kTakesSigns>(w, input_terms[p][c]);
+            } else {
+              add_term<Job>(sums[p][c], s, w);
+            }
           }
         }
       }
@@ -230,7 +235,7 @@ void run_shape(const Cuda& cuda, const Job& job) {
   const double steps = double(plan.chunks) * layer.taps() / job.phases();
   plan.splits =
       choose_splits(cuda, {tiles, Shape::kThreads / kWarp, steps, kStepTerms, job.results()});
-  in_splits(cuda, job, plan.splits, [&](float* partials) {
+  in_splits(cuda, job.result, job.results(), plan.splits, [&](float* partials) {
     launch(cuda, tiled_kernel<Shape, Job>, {tiles * plan.splits, Shape::kThreads}, job, plan,
            partials);
   });
@@ -247,6 +252,7 @@ void run_tiled(const Cuda& cuda, const Job& job) {
 
 template void run_tiled(const Cuda&, const Output&);
 template void run_tiled(const Cuda&, const InputGradient&);
+template void run_tiled(const Cuda&, const SignGradient&);
 template void run_tiled(const Cuda&, const PackedOutput&);
 
 }  // namespace kernelyard::addernet

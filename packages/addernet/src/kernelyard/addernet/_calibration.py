@@ -77,7 +77,7 @@ def remove_mean_errors(
 
     def correct(layer: Windowed, input: Tensor, output: Tensor) -> None:
         channel_axis = -1 - layer._axes
-        errors = (output - quantized[layer](input)).movedim(channel_axis, -1)
+        errors = (output.float() - quantized[layer](input)).movedim(channel_axis, -1)
         if errors.numel() >= _LEAST_SAMPLES * layer.out_channels > 0:
             quantized[layer].offset += errors.flatten(0, -2).mean(0)
 

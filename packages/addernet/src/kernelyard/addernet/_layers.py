@@ -1,17 +1,36 @@
 """The trainable layers."""
 
+import math
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 from . import _ops
-from ._functional import as_eta
+from ._functional import Gradient, adder2d, as_eta
+from ._ops.adder import require_gradient
 from ._ops.window import Window
-from ._runtime import as_float, names_wrong_types
-from ._windowed import Size, Windowed
+from ._runtime import as_float, dtype_name, names_wrong_types
+from ._windowed import HALVES, Size, Windowed
 
 Device = torch.device | str | None
+
+
+def _warn_if_rounding_hides_the_signal(weight: Tensor, like: Tensor) -> None:
+    """Outputs lie near -sum(abs(weight)), and vary by about half the square root of the fan-in."""
+    if weight.is_meta or not weight.numel():
+        return
+    offset = float(weight.detach().flatten(1).abs().sum(1, dtype=torch.float32).max())
+    limits = torch.finfo(like.dtype)
+    if offset > limits.max or offset * limits.eps > math.sqrt(weight[0].numel()):
+        warnings.warn(
+            f"an adder layer's outputs lie so far from zero that {dtype_name(like)} loses much of"
+            " how they vary. To keep the model's accuracy, leave it in float32 and use autocast",
+            stacklevel=1,  # so that a model's many layers warn once
+        )
 
 
 class Trainable(Windowed):
@@ -24,13 +43,21 @@ class Trainable(Windowed):
     _WEIGHT_NAMES = ("weight", "adder")
     _BIAS_NAMES = ("bias", "b")
     _rescaled_later = False  # whether a StepRescaler rescales the weight's gradient
+    gradient: Gradient = "surrogate"  # for layers that were pickled without one
 
     def _create(
-        self, bias: bool, eta: float | None, device: Device = None, dtype: torch.dtype | None = None
+        self,
+        bias: bool,
+        eta: float | None,
+        gradient: Gradient = "surrogate",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
-        self.eta = as_eta(eta)
+        require_gradient(gradient)
+        self.eta, self.gradient = as_eta(eta), gradient
         shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
         weight = torch.empty(shape, device=device, dtype=dtype)
+        self.rounds_output = weight.dtype in HALVES
         self.register_parameter(self._WEIGHT_NAMES[0], nn.Parameter(weight))
         offsets = nn.Parameter(weight.new_empty(self.out_channels)) if bias else None
         self.register_parameter(self._BIAS_NAMES[0], offsets)
@@ -45,7 +72,8 @@ class Trainable(Windowed):
     def extra_repr(self) -> str:
         _, bias = self._operands()
         unbiased = ", bias=False" if bias is None else ""
-        return f"{super().extra_repr()}{unbiased}, eta={self.eta}"
+        gradient = "" if self.gradient == "surrogate" else f", gradient={self.gradient!r}"
+        return f"{super().extra_repr()}{unbiased}, eta={self.eta}{gradient}"
 
     def _operands(self) -> tuple[Tensor, Tensor | None]:
         """The weight and the bias, whatever this class calls them."""
@@ -54,13 +82,32 @@ class Trainable(Windowed):
     def _on_images(self, images: Tensor, window: Window) -> Tensor:
         weight, bias = self._operands()
         eta = None if self._rescaled_later else self.eta
+        if isinstance(images, Proxy):
+            for _ in range(2 - self._axes):
+                weight = weight.unsqueeze(2)
+            return adder2d(images, weight, bias, *window, eta=eta, gradient=self.gradient)
         return _ops.adder2d(
             as_float("input", images),
             as_float("weight", weight if self._axes == 2 else self._as_images(weight)),
             None if bias is None else as_float("bias", bias),
             *window,
             eta if type(eta) is float else as_eta(eta),  # the operator checks a float's range
+            self.gradient,
         )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Follows `half()`, `bfloat16()` and `to(dtype)`."""
+        before = next(self.parameters(), None)
+        if before is None or self._feeds_float32:
+            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call, unused-ignore]
+        dtype = before.dtype
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call, unused-ignore]
+        after = next(self.parameters())
+        if after.dtype != dtype:
+            self.rounds_output = after.dtype in HALVES
+            if self.rounds_output:
+                _warn_if_rounding_hides_the_signal(self._operands()[0], after)
+        return self
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         for own, foreign in (self._WEIGHT_NAMES, self._BIAS_NAMES):
@@ -98,12 +145,13 @@ class _Convolution(Trainable):
         dtype: torch.dtype | None = None,
         *,
         eta: float | None = 0.2,
+        gradient: Gradient = "surrogate",
     ) -> None:
         super().__init__(
             self._AXES, in_channels, out_channels, kernel_size, stride, padding, dilation, groups,
             padding_mode,
         )  # fmt: skip
-        self._create(bias, eta, device, dtype)
+        self._create(bias, eta, gradient, device, dtype)
 
 
 class Adder1d(_Convolution):
@@ -134,7 +182,8 @@ class AdderLinear(Trainable):
         dtype: torch.dtype | None = None,
         *,
         eta: float | None = 0.2,
+        gradient: Gradient = "surrogate",
     ) -> None:
         super().__init__(0, in_features, out_features)
         self.in_features, self.out_features = self.in_channels, self.out_channels
-        self._create(bias, eta, device, dtype)
+        self._create(bias, eta, gradient, device, dtype)

@@ -8,11 +8,12 @@ constant for each filter.
 import copy
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain, islice
 from typing import Any
 
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 from . import _ops
 from ._calibration import input_ranges, remove_mean_errors
@@ -20,10 +21,17 @@ from ._layers import Trainable
 from ._ops.window import Window
 from ._runtime import as_float, names_wrong_types
 from ._surgery import listed, modules_outside, replaced
-from ._windowed import Windowed
+from ._symbolic import recorded
+from ._windowed import Windowed, is_half_after, sparing_float32
 
 _LEAST_CHANNELS = 4  # of a group; fewer do not fill an instruction, and are faster in float32
 _LEAST_STEP = 1e-30  # keeps 1 / step finite in float32 when every input is zero
+
+
+def _in_8_bits(images: Tensor, *buffers_and_window: Any) -> Tensor:
+    if isinstance(images, Proxy):
+        return recorded(_in_8_bits, images, *buffers_and_window)
+    return _ops.quantized_adder2d(as_float("input", images), *buffers_and_window)
 
 
 class QuantizedAdder(Windowed):
@@ -48,6 +56,7 @@ class QuantizedAdder(Windowed):
             layer._axes, layer.in_channels, layer.out_channels, layer.kernel_size, layer.stride,
             layer.padding, layer.dilation, layer.groups, layer.padding_mode,
         )  # fmt: skip
+        self.rounds_output = layer.rounds_output
         low, high = min(low, 0), max(high, 0)  # padding is zero, so zero lies on the grid
         step = max((high - low) / 255, _LEAST_STEP)
         zero_point = round(-low / step)
@@ -64,7 +73,13 @@ class QuantizedAdder(Windowed):
 
     def _on_images(self, images: Tensor, window: Window) -> Tensor:
         buffers = self.weight, self.step, self.zero_point, self.offset
-        return _ops.quantized_adder2d(as_float("input", images), *buffers, *window)
+        return _in_8_bits(images, *buffers, *window)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Follows `half()`, `bfloat16()` and `to(dtype)`, but keeps its own float32."""
+        if not self._feeds_float32:
+            self.rounds_output = is_half_after(fn, self.step, self.rounds_output)
+        return super()._apply(sparing_float32(fn), recurse)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def quantize(

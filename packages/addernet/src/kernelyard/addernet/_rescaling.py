@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ._layers import Trainable
+from ._ops.gradients import LEAST_NORM
 from ._runtime import float64_norms, multiply_each
 from ._surgery import require_module
-
-_LEAST_NORM = 1e-12  # so that a gradient of zeros stays zero
 
 
 class StepRescaler:
@@ -71,7 +70,7 @@ class StepRescaler:
             norms = torch.stack(list(float64_norms(grads)))
             if loss_scale is not None:
                 norms /= loss_scale.to(device)
-            factors = norms.clamp_(min=_LEAST_NORM).reciprocal_().unbind()
+            factors = norms.clamp_(min=LEAST_NORM).reciprocal_().unbind()
             multiply_each(factors, list(wanted.values()))
             multiply_each(grads, factors)
 

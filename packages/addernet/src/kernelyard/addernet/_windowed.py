@@ -1,18 +1,22 @@
 """What the float and the 8-bit layers share: `torch.nn`'s options, and inputs seen as images."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 from ._ops.window import Window
 from ._runtime import as_int, require_choice, require_tensors
+from ._symbolic import recorded_layer
 
 Size = int | Sequence[int]
+HALVES = (torch.float16, torch.bfloat16)
 
 # The attributes from which a layer's window follows.
-_WINDOW_OPTIONS = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
+WINDOW_OPTIONS = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
 # For a layer with 0, 1 or 2 spatial axes.
 _INPUT_SHAPES = ("[..., {channels}]", "[N, {channels}, L]", "[N, {channels}, H, W]")
 
@@ -61,11 +65,34 @@ def _window_for(
     return window, beforehand if any(beforehand) else None
 
 
+def is_half_after(cast: Callable[[Tensor], Tensor], like: Tensor, was_half: bool) -> bool:
+    """Whether a module is in half precision after `Module._apply(cast)`, which may only move it."""
+    before = like.new_empty(0, dtype=torch.float16 if was_half else torch.float32)
+    return cast(before).dtype in HALVES
+
+
+def sparing_float32(cast: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """The cast, except that a tensor which it would round to half precision is only moved."""
+
+    def spare(tensor: Tensor) -> Tensor:
+        result = cast(tensor)
+        return tensor.to(result.device) if result.dtype in HALVES else result
+
+    return spare
+
+
 class Windowed(nn.Module):
     """A layer over 2, 1 or no spatial axes. With none it is linear, and its channels come last.
 
     Its window is checked and worked out when an option is set, which keeps that out of each call.
     """
+
+    rounds_output = False
+    """Whether the output gets the input's dtype, as the rest of a half-precision model needs.
+
+    Casting the layer sets it. While it is false, half-precision inputs give float32.
+    """
+    _feeds_float32 = False  # whether its owner keeps the normalisation that follows in float32
 
     def __init__(
         self, axes: int, in_channels: int, out_channels: int, kernel_size: Size = 1,
@@ -92,13 +119,12 @@ class Windowed(nn.Module):
             )
 
     def forward(self, input: Tensor) -> Tensor:
+        if isinstance(input, Proxy):
+            return self._traced(input)
         leading_axes = self._leading_axes(input)
         is_image_batch = leading_axes == 1 and self._axes == 2
         images = input if is_image_batch else self._as_images(input)
-        if self._extra_padding is not None:
-            mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
-            images = nn.functional.pad(images, self._extra_padding, mode)
-        output = self._on_images(images, self._window)
+        output = self._slide(images)
         if is_image_batch:
             return output
         sides = output.shape[4 - self._axes :]
@@ -122,7 +148,7 @@ class Windowed(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Users change a finished layer's options too, as they do those of `nn.Conv2d`."""
-        if name in _WINDOW_OPTIONS and "_window" in vars(self):
+        if name in WINDOW_OPTIONS and "_window" in vars(self):
             if isinstance(value, Iterable) and not isinstance(value, str):
                 value = tuple(value)  # a list or an array could be changed in place, unseen
             self._update_window(**{name: value})
@@ -139,8 +165,26 @@ class Windowed(nn.Module):
         self._update_window()
 
     def _update_window(self, **changes: Any) -> None:
-        options = {name: getattr(self, name) for name in _WINDOW_OPTIONS} | changes
+        options = {name: getattr(self, name) for name in WINDOW_OPTIONS} | changes
         self._window, self._extra_padding = _window_for(self._axes, **options)
+
+    def _slide(self, images: Tensor) -> Tensor:
+        if self._extra_padding is not None:
+            mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
+            images = nn.functional.pad(images, self._extra_padding, mode)
+        output = self._on_images(images, self._window)
+        return output.to(images.dtype) if self.rounds_output else output
+
+    def _traced(self, input: Any) -> Any:
+        """`forward` for `torch.fx`, which does not know how many axes the input has."""
+        if (call := recorded_layer(self, Windowed.forward, input)) is not None:
+            return call
+        axes = self._axes
+        # Proxies of shapes can be added, but not unpacked.
+        image_shape = (-1, self.in_channels, *(1,) * (2 - axes))
+        output = self._slide(input.reshape(image_shape + input.shape[input.dim() - axes :]))
+        leading = input.shape[: -1 - axes] + (self.out_channels,)  # noqa: RUF005
+        return output.reshape(leading + output.shape[4 - axes :])
 
     def _on_images(self, images: Tensor, window: Window) -> Tensor:
         """The layer itself, from [N, C, H, W] to [N, M, OH, OW]."""

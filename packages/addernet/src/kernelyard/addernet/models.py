@@ -1,13 +1,16 @@
 """AdderNet's residual networks. Their first and last layers are ordinary convolutions."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from ._layers import Adder2d
-from ._runtime import as_int
+from ._ops import normalised
+from ._runtime import as_int, is_plain_call, only_runs_forward
+from ._windowed import Windowed, is_half_after, sparing_float32
 
 __all__ = ["resnet18", "resnet20", "resnet50"]
 
@@ -28,6 +31,9 @@ class _Block(nn.Module):
 
     Its modules are `conv1`, `bn1`, `conv2` and so on, as in the authors' checkpoints.
     """
+
+    conv1: nn.Module
+    rounds_output = False  # whether it returns half precision for half precision
 
     def __init__(self, channels: int, width: int, stride: int, bottleneck: bool) -> None:
         super().__init__()
@@ -53,14 +59,44 @@ class _Block(nn.Module):
             self.downsample.extend([shortcut, nn.BatchNorm2d(self.filters)])
 
     def forward(self, input: Tensor) -> Tensor:
-        x = input
-        for number in range(1, self.depth + 1):
-            if number > 1:
-                x = x.relu_()
-            x = getattr(self, f"conv{number}")(x)
-            x = getattr(self, f"bn{number}")(x)
-        x += self.downsample(input)
-        return x.relu_()
+        x = self.conv1(input)
+        for number in range(1, self.depth):
+            x = normalised(getattr(self, f"bn{number}"), x, relu=True)
+            x = getattr(self, f"conv{number + 1}")(x)
+        output = normalised(getattr(self, f"bn{self.depth}"), x, self._shortcut(input), relu=True)
+        return output.to(input.dtype) if self.rounds_output else output
+
+    def _shortcut(self, input: Tensor) -> Tensor:
+        path = self.downsample
+        is_pair = type(path) is nn.Sequential and len(path) == 2
+        if not (is_pair and is_plain_call(input) and only_runs_forward(path)):
+            return path(input)
+        adder, norm = path
+        return normalised(norm, adder(input), relu=False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """In half precision, the normalisations and what the adders give them stay in float32.
+
+        A trained adder's outputs are a small signal on a large offset, which bfloat16 cannot hold.
+        """
+        self.rounds_output = is_half_after(
+            fn, next(self.buffers(), torch.empty(0)), self.rounds_output
+        )
+        spared: set[int] = set()
+        for module in self.modules():
+            if isinstance(module, Windowed):
+                module._feeds_float32, module.rounds_output = self.rounds_output, False
+            elif isinstance(module, (nn.BatchNorm2d, nn.SyncBatchNorm, nn.GroupNorm)):
+                parameters = list(module.parameters())
+                spared.update(
+                    map(id, [*parameters, *(x.grad for x in parameters), *module.buffers()])
+                )
+        sparing = sparing_float32(fn)
+
+        def cast(tensor: Tensor) -> Tensor:
+            return sparing(tensor) if id(tensor) in spared else fn(tensor)
+
+        return super()._apply(cast, recurse)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 class _ResNet(nn.Sequential):

@@ -12,11 +12,50 @@ from .._windowed import Size
 
 __all__ = ["Adder2D", "adder2d", "adder2d_function"]
 
+_NO_FAKE_QUANTISATION = (
+    "quantize: training with fake quantisation is not supported. For 8-bit inference,"
+    " see kernelyard.addernet.quantize"
+)
+
 
 @names_wrong_types
 def adder2d_function(X: Tensor, W: Tensor, stride: Size = 1, padding: Size = 0) -> Tensor:
     """AdderNet's function of an input X and a weight W."""
     return _functional.adder2d(X, W, None, stride, padding)
+
+
+def _from_upstream(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of our layer, from those of AdderNet's, ShiftAddNet's or a fork's."""
+    if state.get("quantize"):
+        raise NotImplementedError(_NO_FAKE_QUANTISATION)
+    parameters = dict(state["_parameters"])
+    for own, foreign in (_Upstream._WEIGHT_NAMES, _Upstream._BIAS_NAMES):
+        parameters[own] = parameters.pop(own, parameters.pop(foreign, None))
+    weight = parameters["adder"]
+    if weight is None or weight.dim() != 4 or not {"stride", "padding"} <= state.keys():
+        raise ValueError(
+            "the pickled adder layer lacks a stride, a padding, or a 4-D parameter named 'adder'"
+        )
+    groups = state.get("groups", 1)
+    channels, filters = weight.shape[1] * groups, len(weight)
+    defaults = {
+        "input_channel": channels,
+        "output_channel": filters,
+        "kernel_size": tuple(weight.shape[2:]),
+        "dilation": (1, 1),
+        "groups": 1,
+        "padding_mode": "zeros",
+        "eta": 0.2,
+        "sparsity": 0,
+    }
+    own_attributes = {
+        "_axes": 2,
+        "_parameters": parameters,
+        "in_channels": channels,
+        "out_channels": filters,
+        "bias": parameters["b"] is not None,
+    }
+    return defaults | state | own_attributes
 
 
 class _Upstream(Trainable):
@@ -42,6 +81,10 @@ class _Upstream(Trainable):
         for name, size in sizes.items():
             if isinstance(size, int):
                 setattr(self, name, size)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Takes a layer that upstream's own class pickled, too."""
+        super().__setstate__(state if "_axes" in state else _from_upstream(state))
 
 
 class adder2d(_Upstream):
@@ -85,10 +128,7 @@ class Adder2D(_Upstream):
                 " place; give it here as groups="
             )
         if quantize:
-            raise NotImplementedError(
-                "quantize: training with fake quantisation is not supported. For 8-bit inference,"
-                " see kernelyard.addernet.quantize"
-            )
+            raise NotImplementedError(_NO_FAKE_QUANTISATION)
         if not 0 <= as_number("sparsity", sparsity) <= 1:
             raise ValueError(f"sparsity: expected a number from 0 to 1, got {sparsity}")
         super().__init__(

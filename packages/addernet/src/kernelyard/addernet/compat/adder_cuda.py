@@ -39,7 +39,7 @@ def forward(
     """Writes the layer's output."""
     require_tensors(input=input, weight=weight)
     window = _window(weight, KW, KH, SW, SH, PW, PH, GW)
-    write_into(("output", output, _ops.adder2d(input, weight, None, *window, None)))
+    write_into(("output", output, _ops.adder2d(input, weight, None, *window, None, "surrogate")))
     return 1
 
 

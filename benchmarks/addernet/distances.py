@@ -1,0 +1,38 @@
+"""`cdist` beside torch's."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kernelyard.addernet import cdist
+
+from ..harness import Case, Work, size_of
+from .workloads import Distances
+
+
+def cases(shape: Distances, device: torch.device) -> Iterator[Case]:
+    x1 = torch.randn(shape.rows, shape.features, device=device)
+    x2 = torch.randn(shape.other_rows, shape.features, device=device)
+    grad = torch.randn(shape.rows, shape.other_rows, device=device)
+    terms, moved = grad.numel() * shape.features, size_of(x1, x2, grad)
+    yield Case(
+        "forward",
+        partial(cdist, x1, x2),
+        lambda: partial(torch.cdist, x1, x2, p=1),
+        Work(moved, 2 * terms),
+    )
+
+    inputs = [x.detach().requires_grad_() for x in (x1, x2)]
+
+    def both_passes(function: Callable[..., Tensor]) -> tuple[Tensor, ...]:
+        distances = function(*inputs, p=1)
+        return distances, *torch.autograd.grad(distances, inputs, grad)
+
+    yield Case(
+        "forward + backward",
+        partial(both_passes, cdist),
+        lambda: partial(both_passes, torch.cdist),
+        Work(3 * moved, (2 + 3 + 3) * terms),
+    )
