@@ -236,6 +236,8 @@ def test_voxel_grid(device):
         [[0.0, 0, 0], [2.5, 0, 0], [0, 1.5, 0], [0, 0, 1], [0.9, 0.9, 0.9]], device=device
     )
     assert voxel_grid(pos, 1).tolist() == [0, 2, 3, 6, 0]
+    sides = pos.new_tensor([1, 2, 4])
+    assert voxel_grid((pos - pos.amin(0)) * sides, sides, start=0).tolist() == [0, 2, 3, 6, 0]
     assert voxel_grid(pos, 1, torch.tensor([0, 0, 0, 0, 1], device=device)).tolist() == [
         0,
         2,

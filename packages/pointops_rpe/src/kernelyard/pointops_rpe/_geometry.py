@@ -4,6 +4,7 @@ A batch is its clouds one after another. `offset` [B] holds where each ends, wit
 Indices count through the whole batch, and nothing crosses from one cloud to another.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -27,6 +28,8 @@ from ._runtime import (
     require_shape,
     require_tensors,
 )
+
+PerAxis = float | Sequence[float] | Tensor
 
 _MAX_VOXELS = 2**62  # their numbers must fit in int64
 
@@ -112,26 +115,45 @@ def ball_query(
 
 
 @names_wrong_types
-def voxel_grid(
-    pos: Tensor, size: float, batch: Tensor | None = None, *, start: Tensor | None = None
-) -> Tensor:
-    """An int64 for each point [N, 3], equal for those of one cloud and one cube of the grid.
+def _for_each_axis(name: str, given: PerAxis, pos: Tensor) -> Tensor:
+    try:
+        values = torch.as_tensor(given, dtype=pos.dtype, device=pos.device)
+    except (TypeError, ValueError, RuntimeError):
+        raise TypeError(f"{name}: expected one number or three, got {given!r:.40}") from None
+    if values.shape not in ((), (1,)):
+        require_shape(name, values, 3)
+    require_finite(name, values)
+    return values.detach()
 
-    The grid starts at `start` [3], by default the least of each coordinate. `batch` [N] numbers
-    each point's cloud. The numbers are those of PyTorch Geometric: x varies fastest.
+
+def voxel_grid(
+    pos: Tensor, size: PerAxis, batch: Tensor | None = None, *, start: PerAxis | None = None
+) -> Tensor:
+    """An int64 for each point [N, 3], equal for those of one cloud and one box of the grid.
+
+    `size` and `start` are one number, or one for each axis. The grid starts by default at the least
+    of each coordinate. `batch` [N] numbers each point's cloud. The numbers are those of PyTorch
+    Geometric: x varies fastest.
     """
     require_points("pos", pos)
-    require_same_device(pos=pos, batch=batch, start=start)
+    require_same_device(pos=pos, batch=batch)
     require_finite("pos", pos)
-    if start is not None:
-        require_shape("start", start, 3)
-        require_finite("start", start)
+    pos = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))
+    if isinstance(start, Tensor):  # one in float64 keeps its digits
+        require_same_device(pos=pos, start=start)
+        precise = torch.promote_types(pos.dtype, start.dtype)
+        start = _for_each_axis("start", start, pos.new_empty(0, dtype=precise))
+    elif start is not None:
+        start = _for_each_axis("start", start, pos)
     if not len(pos):
         return pos.new_empty(0, dtype=torch.int64)
-    pos = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))
     from_start = pos - (pos.amin(0) if start is None else start)
+    is_per_axis = isinstance(size, Tensor | list | tuple)
+    sides = _for_each_axis("size", size if is_per_axis else as_positive("size", size), from_start)
+    if not (sides > 0).all():
+        raise ValueError(f"size: expected positive numbers, got {sides.tolist()}")
     # A GPU would multiply by the reciprocal of a Python number, which moves points on a face.
-    cells = from_start / from_start.new_tensor(as_positive("size", size))
+    cells = from_start / sides
     if cells.min() <= -1:
         raise ValueError("start: expected a corner that no point lies before")
     if batch is not None and batch.shape != pos.shape[:1]:
