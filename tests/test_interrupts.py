@@ -24,7 +24,8 @@ def announce_first_call(module, name):
 for plugin in (addernet, fastblend, pointops_rpe, splat_raster):
     stubs = pathlib.Path(plugin.__file__).with_name("_C.pyi").read_text()
     for name in re.findall("^def ([a-z_]+)", stubs, re.MULTILINE):
-        announce_first_call(plugin._C, name)
+        if name != "copy_rows":  # a trainer calls it before it has a step to save
+            announce_first_call(plugin._C, name)
 def on_start(event, details):
     if event == "subprocess.Popen" and "reconstruction" in str(details[1]):
         threading.Timer(1, print, ["working"], {"flush": True}).start()

@@ -1,4 +1,4 @@
-"""`kernelyard-points` on real surveys: how well it labels, and how fast. Needs the extra `lidar`."""
+"""`kernelyard-points` on real surveys: how well it labels, and how fast. It needs `[lidar]`."""
 
 import math
 import multiprocessing

@@ -67,7 +67,8 @@ def _random(device: torch.device, *shape: int) -> Tensor:
 
 def _dense_patches(order: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """The points [patches, size] of every patch, and where each point's result lies among them."""
-    places, results, begin = [], [], 0
+    places: list[Tensor] = []
+    results, begin = [], 0
     for end in offset.tolist():
         for first in range(begin, end, size):
             stop = min(first + size, end)
@@ -100,7 +101,7 @@ def _attention_cases(size: int, survey: Survey) -> Iterator[Case]:
         weights = ((HEAD_SIZE**-0.5 * q) @ k.mT + bias).softmax(3)
         return (weights @ v).transpose(1, 2).flatten(0, 1)[results]
 
-    def flash(qkv: Tensor) -> Tensor:
+    def flash(*qkv: Tensor) -> Tensor:
         """On patches that are gathered already, so that this is torch's kernels alone."""
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
             return torch.nn.functional.scaled_dot_product_attention(*qkv)
@@ -110,7 +111,7 @@ def _attention_cases(size: int, survey: Survey) -> Iterator[Case]:
 
     def flash_peer(qkv: Tensor, grad: Tensor) -> Run:
         parts = [x.contiguous().transpose(1, 2) for x in qkv[members].unbind(2)]
-        return _step(lambda *parts: flash(parts), parts, grad[members].transpose(1, 2))
+        return _step(flash, parts, grad[members].transpose(1, 2))
 
     for heads in (2, 4):
         qkv, grad = (

@@ -97,7 +97,7 @@ class Budgeted(Strategy):
         return 1 if self.from_scene else int(self._FIRST_SHRINK ** self._growth_left(step))
 
     def begin(self, values: Fields) -> Fields:
-        """A view sees runs of neighbours, and a GPU passes quickly over the runs that it does not."""
+        """Neighbours are seen together, so a GPU can pass over whole runs of unseen rows."""
         return values.rows(morton_order(values.means))
 
     def plan(self, step: int, cloud: Cloud, make_generator: MakeGenerator) -> None:
