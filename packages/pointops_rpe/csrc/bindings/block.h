@@ -54,22 +54,35 @@ struct BlockAxes {
             affine("fc2", {channels, hidden}),
             optional("ls1", {channels}),
             optional("ls2", {channels}),
- optional("rpe_table", {table_rows, heads})};
+            optional("rpe_table", {table_rows, heads})};
   }
 
   BlockState state(const BlockSaved& saved, int heads) {
-    auto* operands = static_cast<char*>(get_floats(call, precision, saved[0], "saved", {points, BlockState::operands(channels, hidden)}));
-    float* floats = call.get<float>(saved[1], "saved", {points, BlockState::floats(channels, heads)});
+    auto* operands = static_cast<char*>(get_floats(
+        call, precision, saved[0], "saved", {points, BlockState::operands(channels, hidden)}));
+    float* floats =
+        call.get<float>(saved[1], "saved", {points, BlockState::floats(channels, heads)});
     const auto take = [&](int64_t width) {
       return std::exchange(operands, operands + points * width * (saved[0].dtype.bits / 8));
     };
-    return {take(channels), take(channels), take(channels), take(3 * channels), take(channels),
-            take(channels), take(channels), take(hidden), take(hidden), take(channels),
-            floats, floats + points * channels, floats + 2 * points * channels};
+    return {take(channels),
+            take(channels),
+            take(channels),
+            take(3 * channels),
+            take(channels),
+            take(channels),
+            take(channels),
+            take(hidden),
+            take(hidden),
+            take(channels),
+            floats,
+            floats + points * channels,
+            floats + 2 * points * channels};
   }
 
   Block block(const Tensor& convolved, const MaybeTensor& kept, const BlockTensors& tensors,
-              const BlockGeometry& geometry, const BlockSettings& settings, const BlockSaved& saved) {
+              const BlockGeometry& geometry, const BlockSettings& settings,
+              const BlockSaved& saved) {
     const auto& [heads, patch_size, scale, epsilon] = settings;
     Block job{};
     job.convolved = operand(convolved, "convolved");
@@ -80,10 +93,16 @@ struct BlockAxes {
     }
     if (geometry.size() != 4 && geometry.size() != 5) fail("layout: expected 4 or 5 tensors");
     job.points = points, job.channels = channels, job.hidden = hidden, job.precision = precision;
-    job.table = {call.get<int>(geometry[0], "layout", {27, points}), call.get<int>(geometry[1], "layout", {points}),
-                 job.points, 27, job.channels, job.channels, precision};
+    job.table = {call.get<int>(geometry[0], "layout", {27, points}),
+                 call.get<int>(geometry[1], "layout", {points}),
+                 job.points,
+                 27,
+                 job.channels,
+                 job.channels,
+                 precision};
     if (geometry.size() == 5) job.owners = call.get<int>(geometry[4], "layout", {points});
-    job.attention = patch_geometry(call, geometry[2], geometry[3], patch_size, points, job.parameters.table ? table_rows : 3);
+    job.attention = patch_geometry(call, geometry[2], geometry[3], patch_size, points,
+                                   job.parameters.table ? table_rows : 3);
     job.attention.heads = heads, job.attention.head_size = channels / heads;
     job.attention.scale = scale, job.attention.precision = precision;
     std::copy(epsilon.begin(), epsilon.end(), job.epsilon);
@@ -98,15 +117,16 @@ inline void run_block(const Call& call, const Tensor& features, const Tensor& co
                       const BlockGeometry& geometry, const BlockSettings& settings,
                       const BlockSaved& saved, const Tensor& out, const Tensor& rounded) {
   BlockAxes axes(call, convolved);
-  call.submit_on_gpu(BlockForward{axes.block(convolved, kept, parameters, geometry, settings, saved),
-                                  call.get<float>(features, "features", {axes.points, axes.channels}),
-                                  call.get<float>(out, "out", {axes.points, axes.channels}),
-                                  axes.operand(rounded, "rounded")});
+  call.submit_on_gpu(BlockForward{
+      axes.block(convolved, kept, parameters, geometry, settings, saved),
+      call.get<float>(features, "features", {axes.points, axes.channels}),
+      call.get<float>(out, "out", {axes.points, axes.channels}), axes.operand(rounded, "rounded")});
 }
 
 // The given parameters' gradients lie in `flat`, one after another. Only the table's size may not
 // be a multiple of four, so it comes last, and all start aligned.
-inline BlockParameters cut_gradients(const Call& call, const BlockTensors& parameters, const Tensor& flat) {
+inline BlockParameters cut_gradients(const Call& call, const BlockTensors& parameters,
+                                     const Tensor& flat) {
   int64_t starts[kBlockParameters], total = 0;
   for (int i = 0; i < kBlockParameters; ++i) {
     starts[i] = total;

@@ -33,7 +33,8 @@ __global__ void __launch_bounds__(kThreads)
   for (int skip = 0; skip < kPackSide; skip += kThreads / kPackSide) {
     const int line = first_line + skip;
     const int row = job.transposed ? lane : line, column = job.transposed ? line : lane;
-    square[row][column] = inside(row, column) ? job.weight_at(first_output + row, tap, first_input + column) : 0;
+    square[row][column] =
+        inside(row, column) ? job.weight_at(first_output + row, tap, first_input + column) : 0;
   }
   __syncthreads();
 #pragma unroll
@@ -84,7 +85,8 @@ std::vector<Product> pack_weights(const Cuda& cuda, const std::vector<Convolve>&
     T* next = std::get<0>(cuda.scratch<T>(total));
     TaskList<Packing, kMaxLayers> list;
     for (const Convolve& layer : layers) {
-      const int64_t squares = ceil_div(layer.inputs, kPackSide) * ceil_div(layer.outputs, kPackSide);
+      const int64_t squares =
+          ceil_div(layer.inputs, kPackSide) * ceil_div(layer.outputs, kPackSide);
       list.add({layer, next}, layer.taps * squares);
       products.push_back({layer, next});
       next += weights_of(layer);

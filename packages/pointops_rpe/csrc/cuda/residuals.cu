@@ -1,6 +1,6 @@
 // Residual sums with their layer norms. Up to a warp of lanes owns a row and holds it in registers,
-// so a narrow layer's warp takes several rows at once. The backward pass works out the rows' moments
-// again, and each of its blocks leaves a share of the parameters' gradients.
+// so a narrow layer's warp takes several rows at once. The backward pass works out the rows'
+// moments again, and each of its blocks leaves a share of the parameters' gradients.
 #include "residuals.cuh"
 #include "tensor_cores.cuh"
 
@@ -19,7 +19,9 @@ struct Lanes {
   }
 
   __host__ __device__ int rows_per_block() const { return kThreads / count; }
-  __device__ int channel(int pack) const { return 4 * (pack * count + (threadIdx.x & (count - 1))); }
+  __device__ int channel(int pack) const {
+    return 4 * (pack * count + (threadIdx.x & (count - 1)));
+  }
   __device__ float mean(float sum) const { return warp_sum(sum, count) / channels; }
 };
 
@@ -36,7 +38,8 @@ struct Row {
 #pragma unroll
     for (int pack = 0; pack < kPacks; ++pack) {
       if (!values || lanes.channel(pack) >= lanes.channels) continue;
-      const auto four = load_pack<4>(static_cast<const T*>(values) + row * lanes.channels + lanes.channel(pack));
+      const auto four =
+          load_pack<4>(static_cast<const T*>(values) + row * lanes.channels + lanes.channel(pack));
 #pragma unroll
       for (int i = 0; i < 4; ++i) loaded.at[4 * pack + i] = float(four.at[i]);
     }
@@ -50,7 +53,8 @@ struct Row {
       if (lanes.channel(pack) >= lanes.channels) continue;
       const float* four = at + 4 * pack;
       T* target = static_cast<T*>(values) + row * lanes.channels + lanes.channel(pack);
-      *reinterpret_cast<Pack<Two<T>, 2>*>(target) = {{two_of<T>(four[0], four[1]), two_of<T>(four[2], four[3])}};
+      *reinterpret_cast<Pack<Two<T>, 2>*>(target) = {
+          {two_of<T>(four[0], four[1]), two_of<T>(four[2], four[3])}};
     }
   }
 
@@ -110,14 +114,16 @@ struct MapGradients {
 
 // Adds up the block's rows of `sums`, into its own row of `shares` unless that is null.
 template <int kPacks>
-__device__ __forceinline__ void write_share(const Lanes& lanes, const Row<kPacks>& sums, float* shares) {
+__device__ __forceinline__ void write_share(const Lanes& lanes, const Row<kPacks>& sums,
+                                            float* shares) {
   __shared__ alignas(16) float rows[kThreads * Row<kPacks>::kValues];
   if (!shares) return;
   sums.template store<float>(lanes, rows, threadIdx.x / lanes.count);
   __syncthreads();
   for (int channel = threadIdx.x; channel < lanes.channels; channel += kThreads) {
     float total = 0;
-    for (int row = 0; row < lanes.rows_per_block(); ++row) total += rows[row * lanes.channels + channel];
+    for (int row = 0; row < lanes.rows_per_block(); ++row)
+      total += rows[row * lanes.channels + channel];
     shares[int64_t(blockIdx.x) * lanes.channels + channel] = total;
   }
   __syncthreads();
@@ -186,7 +192,8 @@ void with_row_type(const Residual& job, Body&& body) {
 void add_residual(const Cuda& cuda, const Residual& job, const float* features, void* rounded) {
   with_row_type(job, [&](auto zero, auto packs, Lanes lanes) {
     launch(cuda, add_residual_kernel<decltype(zero), decltype(packs)::value>,
-           {ceil_div(int64_t(job.points), lanes.rows_per_block()), kThreads}, job, lanes, features, rounded);
+           {ceil_div(int64_t(job.points), lanes.rows_per_block()), kThreads}, job, lanes, features,
+           rounded);
   });
 }
 
@@ -197,7 +204,8 @@ void differentiate_residual(const Cuda& cuda, const Residual& job, ResidualGradi
     const int blocks = lesser<int64_t>(ceil_div(int64_t(job.points), lanes.rows_per_block()),
                                        kBlocksPerMultiprocessor * multiprocessors(cuda));
     float* next = nullptr;
-    for (float** result : {&grads.of_before.weight, &grads.of_before.bias, &grads.of_after.weight, &grads.of_after.bias}) {
+    for (float** result : {&grads.of_before.weight, &grads.of_before.bias, &grads.of_after.weight,
+                           &grads.of_after.bias}) {
       if (!*result) continue;
       if (!next) next = std::get<0>(cuda.scratch<float>(4 * blocks * job.channels));
       shares.add(next, blocks, job.channels, *result);
