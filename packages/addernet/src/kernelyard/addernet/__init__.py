@@ -8,6 +8,7 @@ from ._layers import Adder1d, Adder2d, AdderLinear
 from ._plugin import backend
 from ._quantize import QuantizedAdder, quantize
 from ._rescaling import StepRescaler
+from ._runtime import allow_loading as _allow_loading
 
 __all__ = [
     "Adder1d",
@@ -27,3 +28,5 @@ __all__ = [
     "reference",
     "save_quantized",
 ]
+
+_allow_loading(Operations)
