@@ -101,10 +101,10 @@ def _attention_cases(size: int, survey: Survey) -> Iterator[Case]:
         weights = ((HEAD_SIZE**-0.5 * q) @ k.mT + bias).softmax(3)
         return (weights @ v).transpose(1, 2).flatten(0, 1)[results]
 
-    def flash(*qkv: Tensor) -> Tensor:
+    def flash(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """On patches that are gathered already, so that this is torch's kernels alone."""
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            return torch.nn.functional.scaled_dot_product_attention(*qkv)
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v)
 
     def dense_peer(inputs: list[Tensor], grad: Tensor) -> Run:
         return _step(partial(dense, table_rows()), inputs, grad)

@@ -114,7 +114,6 @@ def ball_query(
     return Neighbours(indices, torch.where(indices < 0, -1, squares.abs().sqrt()))
 
 
-@names_wrong_types
 def _for_each_axis(name: str, given: PerAxis, pos: Tensor) -> Tensor:
     try:
         values = torch.as_tensor(given, dtype=pos.dtype, device=pos.device)
@@ -126,6 +125,7 @@ def _for_each_axis(name: str, given: PerAxis, pos: Tensor) -> Tensor:
     return values.detach()
 
 
+@names_wrong_types
 def voxel_grid(
     pos: Tensor, size: PerAxis, batch: Tensor | None = None, *, start: PerAxis | None = None
 ) -> Tensor:
@@ -148,8 +148,9 @@ def voxel_grid(
     if not len(pos):
         return pos.new_empty(0, dtype=torch.int64)
     from_start = pos - (pos.amin(0) if start is None else start)
-    is_per_axis = isinstance(size, Tensor | list | tuple)
-    sides = _for_each_axis("size", size if is_per_axis else as_positive("size", size), from_start)
+    if not isinstance(size, Tensor | Sequence):
+        size = as_positive("size", size)
+    sides = _for_each_axis("size", size, from_start)
     if not (sides > 0).all():
         raise ValueError(f"size: expected positive numbers, got {sides.tolist()}")
     # A GPU would multiply by the reciprocal of a Python number, which moves points on a face.
