@@ -19,9 +19,7 @@ struct Extents {
 // Makes the lists, and leaves them in the operands' scene.
 inline void make_lists(Operands& in, const Extents& extents, std::optional<int> capacity,
                        const ListResults& results, std::function<void()> while_counting = {}) {
-  if (capacity && (*capacity < 0 || *capacity > kMaxRows)) {
-    fail("capacity: expected 0 to ", kMaxRows, ", got ", *capacity);
-  }
+  require_capacity(capacity);
   const auto& [ranges, allocate_indices, entries] = results;
   const Scene& scene = in.scene;
   BinTiles job{};

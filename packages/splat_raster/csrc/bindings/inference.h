@@ -26,14 +26,10 @@ inline void infer(const Call& call, const GaussianTensors& gaussians, const Tens
   if (!(max_alpha > 0 && max_alpha < 1)) {
     fail("max_alpha: expected a number between 0 and 1, got ", max_alpha);
   }
-  if (capacity && (*capacity < 0 || *capacity > kMaxRows)) {
-    fail("capacity: expected 0 to ", kMaxRows, ", got ", *capacity);
-  }
+  require_capacity(capacity);
 
   Infer job{stage, max_alpha, {}, capacity.value_or(BinTiles::kExact), call.flag(), {}};
-  job.background = background && background->ndim <= 1
-                       ? Columns{call.get<float>(background, "background", {3}), 0}
-                       : Columns{call.get<float>(background, "background", in.images, {3}), 3};
+  job.background = background_of(call, background, in.images, 3);
   job.allocate = [&]() -> Infer::Results {
     const auto [colors, alphas, depths, entries] = allocate();
     return {call.get<float>(colors, "colors", in.images, {height, width, 3}),

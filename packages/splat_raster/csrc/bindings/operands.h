@@ -124,10 +124,7 @@ struct Operands {
   }
 
   void background(const MaybeTensor& tensor) {
-    scene.background =
-        tensor && tensor->ndim <= 1
-            ? Columns{call.get<float>(tensor, "background", {channels}), 0}
-            : Columns{call.get<float>(tensor, "background", images, {channels}), int(channels)};
+    scene.background = background_of(call, tensor, images, channels);
   }
 
   float* absgrad(const MaybeTensor& tensor) {

@@ -1,4 +1,4 @@
-// The limits that every stage shares.
+// The limits and the checks that the stages share.
 #pragma once
 
 #include "../tiles.h"
@@ -32,6 +32,21 @@ inline int count_rows(const char* name, const Batch& sets, int64_t count) {
     fail(name, ": expected at most ", kMaxRows, " Gaussians in all the images together");
   }
   return sets.size() * count;
+}
+
+inline void require_capacity(std::optional<int> capacity) {
+  if (capacity && (*capacity < 0 || *capacity > kMaxRows)) {
+    fail("capacity: expected 0 to ", kMaxRows, ", got ", *capacity);
+  }
+}
+
+// One colour for all the images, or one for each. `channels` is a Dim or a number.
+template <class Channels>
+Columns background_of(const Call& call, const MaybeTensor& tensor, Batch& images,
+                      Channels&& channels) {
+  return tensor && tensor->ndim <= 1
+             ? Columns{call.get<float>(tensor, "background", {channels}), 0}
+             : Columns{call.get<float>(tensor, "background", images, {channels}), int(channels)};
 }
 
 }  // namespace kernelyard::splats

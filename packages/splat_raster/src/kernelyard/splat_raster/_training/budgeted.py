@@ -111,10 +111,8 @@ class Budgeted(Strategy):
         mean_pulls = pull_sums / view_counts.clamp(min=1) / self.recipe.grow_gradient
         # The largest of blames over exponential variates are a draw in proportion to blame.
         variates = torch.empty_like(blames).exponential_(generator=make_generator(blames.device))
-        draws, candidates = (
-            blames / variates,
-            alive & (mean_pulls >= self._WEAK_PULL) & (blames > 0),
-        )
+        draws = blames / variates
+        candidates = alive & (mean_pulls >= self._WEAK_PULL) & (blames > 0)
         keys = draws.where(mean_pulls >= self._STRONG_PULL, -1 / draws)  # the order stays the same
         ranking = keys.where(candidates, -math.inf).argsort(descending=True, stable=True)
         counts = torch.stack([alive, candidates]).sum(1).to("cpu", non_blocking=True)
