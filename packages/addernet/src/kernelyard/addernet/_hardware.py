@@ -21,7 +21,12 @@ _MANIFEST = "manifest"
 
 
 class Operations(NamedTuple):
-    """The arithmetic of one forward pass. A subtraction counts as an addition."""
+    """The arithmetic of one forward pass.
+
+    Attributes:
+        additions: subtractions count too, so an adder's term is two.
+        multiplications: one for each term of a convolution or a matrix product.
+    """
 
     additions: int
     multiplications: int

@@ -23,12 +23,15 @@ from ._settings import DEFAULTS, Settings, as_weight, patch_sizes, require_setti
 
 
 class Match(NamedTuple):
-    """The result of `match`."""
+    """The result of `match`.
+
+    Attributes:
+        nnf: [B, H, W, 2] int32: for each target pixel, the row and column of its source patch.
+        style: [B, H, W, C] float32: the source's style, pulled through that field.
+    """
 
     nnf: Tensor
-    """[B, H, W, 2] int32: for each target pixel, the row and column of its source patch."""
     style: Tensor
-    """[B, H, W, C] float32: the source's style, pulled through that field."""
 
 
 ExtraGuide = tuple[Tensor, Tensor, float]  # the source's, the target's, and their weight

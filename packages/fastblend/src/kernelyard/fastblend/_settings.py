@@ -32,36 +32,44 @@ def require_flag(name: str, value: object) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How frames are matched and blended. `Settings.fastblend()` gives FastBlend's own."""
+    """How frames are matched and blended. `Settings.fastblend()` gives FastBlend's own.
+
+    Attributes:
+        patch_size: the width of a patch, in pixels. An even one warns and acts as the odd one
+            below.
+        iterations: how often each level of the pyramid votes a style and improves its matches.
+        guide_weight: how much a difference between guides counts in a patch's error. The style's
+            counts 1.
+        search: the order of the candidates. FastBlend's search also starts each level with a patch
+            that is 2 * (iterations - 1) wider, and narrows it.
+        vote: a sharp vote favours good matches and, in deflickering, restores the detail that
+            blending loses. FastBlend takes plain means.
+        tracking: each item of a batch also tries the matches of this many items before and after
+            it.
+        initialize: the first field of the coarsest level.
+        seed: seeds the random steps. One seed gives one result on one device.
+        temporal_weight: how much paint holds to the frame before it, as a guide of one channel.
+            With 0, each frame is painted alone, and deflickering gives back detail even where it
+            boils.
+        level_exposure: whether frames are brought to one exposure before they are compared.
+        premultiply: whether the last of two or four channels is alpha, which weights the others'
+            averages.
+    """
 
     patch_size: int = 5
-    """The width of a patch, in pixels. An even one warns and acts as the odd one below."""
     iterations: int = 2
-    """How often each level of the pyramid votes a style and improves its matches."""
     guide_weight: float = 10.0
-    """How much a difference between guides counts in a patch's error. The style's counts 1."""
     search: Literal["quick", "fastblend"] = "quick"
-    """The order of the candidates. FastBlend's search also starts each level with a patch that is
-    2 * (iterations - 1) wider, and narrows it."""
     vote: Literal["sharp", "mean"] = "sharp"
-    """A sharp vote favours good matches and, in deflickering, restores the detail that blending
-    loses. FastBlend takes plain means."""
     tracking: int = 0
-    """Each item of a batch also tries the matches of this many items before and after it."""
     initialize: Literal["identity", "random"] = "identity"
-    """The first field of the coarsest level."""
     seed: int = 0
-    """Seeds the random steps. One seed gives one result on one device."""
 
     # The fields above are also arguments of the operator `_match`. Those below are for videos.
 
     temporal_weight: float = 1.0
-    """How much paint holds to the frame before it, as a guide of one channel. With 0, each frame is
-    painted alone, and deflickering gives back detail even where it boils."""
     level_exposure: bool = True
-    """Whether frames are brought to one exposure before they are compared."""
     premultiply: bool = True
-    """Whether the last of two or four channels is alpha, which weights the others' averages."""
 
     def __post_init__(self) -> None:
         require_choice("search", self.search, "quick", "fastblend")

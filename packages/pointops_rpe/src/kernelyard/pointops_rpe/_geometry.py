@@ -35,12 +35,15 @@ _MAX_VOXELS = 2**62  # their numbers must fit in int64
 
 
 class Neighbours(NamedTuple):
-    """The k neighbours of each of M points."""
+    """The k neighbours of each of M points.
+
+    Attributes:
+        indices: [M, k] int32 rows of the points that were searched.
+        distances: [M, k] Euclidean, not squared.
+    """
 
     indices: Tensor
-    """[M, k] int32"""
     distances: Tensor
-    """[M, k] Euclidean, not squared."""
 
 
 def search(

@@ -30,6 +30,10 @@ class PairPlan:
 
     Build one with `from_windows` or `from_pairs`, and share it between layers and steps. After
     `torch.load` onto a GPU, keep the result of `to(device)`; or else each call sorts it again.
+
+    Attributes:
+        num_keys: how many rows `k` and `v` must have.
+        table_lengths: for each axis, the fewest rows that a table must have.
     """
 
     # These names are in users' pickles. The first three are as in `SortedPairs`.
@@ -39,7 +43,6 @@ class PairPlan:
     _order: Tensor  # [Nq] the order in which kernels take the queries
     num_keys: int
     table_lengths: tuple[int, ...]
-    """For each axis, the fewest rows that a table must have."""
     # On a GPU, the two results of the `arrange` operator, which are what the kernels read. The four
     # tensors above are then views of these.
     _arranged: tuple[Tensor, Tensor] | None = None

@@ -14,9 +14,17 @@ MAX_DEPTH = 21
 
 
 class Serialization(NamedTuple):
-    codes: Tensor  # [curves, N] in int64: cloud << 3 * depth | the cell's place on the curve
-    orders: Tensor  # [curves, N] in int64: the points by rising code, and ties by index
-    depth: int  # the curves fill a cube of side 2 ** depth
+    """The places of N points along some space-filling curves.
+
+    Attributes:
+        codes: [curves, N] int64: `cloud << 3 * depth | place`, with the cell's place on the curve.
+        orders: [curves, N] int64: the points by rising code, and ties by index.
+        depth: the curves fill a cube of side `2 ** depth`.
+    """
+
+    codes: Tensor
+    orders: Tensor
+    depth: int
 
 
 def curve_numbers(name: str, curves: str | Sequence[str]) -> list[int]:

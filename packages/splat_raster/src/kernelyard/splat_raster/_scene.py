@@ -41,28 +41,31 @@ class Gaussians(NamedTuple):
 
     Give either `quats` and `scales`, or `covars`; and `colors`, `sh` or neither. Colours of either
     kind may have a camera axis before N.
+
+    Attributes:
+        means: [..., N, 3] centres.
+        quats: [..., N, 4] as (w, x, y, z), of any length but 0.
+        scales: [..., N, 3] standard deviations.
+        opacities: [..., N]; all 1 if None.
+        colors: [..., N, D], in any number of channels.
+        sh: [..., N, K, 3] spherical harmonics. The colour is their sum plus 0.5, and at least 0.
+        sh_rest: [..., N, K', 3] further coefficients, for trainers that keep the first apart.
+        covars: [..., N, 3, 3], of which the upper triangle is read, or that triangle as [..., N,
+            6].
+        log_scales: whether `scales` are natural logarithms.
+        logit_opacity: whether `opacities` are logits.
     """
 
     means: Tensor
-    """[..., N, 3]"""
     quats: Tensor | None = None
-    """[..., N, 4] as (w, x, y, z), of any length but 0."""
     scales: Tensor | None = None
-    """[..., N, 3] standard deviations."""
     opacities: Tensor | None = None
-    """[..., N]; all 1 if None."""
     colors: Tensor | None = None
-    """[..., N, D], in any number of channels."""
     sh: Tensor | None = None
-    """[..., N, K, 3] spherical harmonics. The colour is their sum plus 0.5, and at least 0."""
     sh_rest: Tensor | None = None
-    """[..., N, K', 3] further coefficients, for trainers that keep the first apart."""
     covars: Tensor | None = None
-    """[..., N, 3, 3], of which the upper triangle is read, or that triangle as [..., N, 6]."""
     log_scales: bool = False
-    """Whether `scales` are natural logarithms."""
     logit_opacity: bool = False
-    """Whether `opacities` are logits."""
 
     @property
     def antialiased(self) -> bool:
@@ -116,18 +119,23 @@ class Cameras(NamedTuple):
     """C cameras for each scene, with x to the right, y down and z forward.
 
     Without the axis C there is one camera, and the results have no such axis either.
+
+    Attributes:
+        viewmats: [..., C, 4, 4] from the world to the camera.
+        Ks: [..., C, 3, 3], of which fx, fy, cx and cy are read. Pixel (0, 0) lies at (0.5, 0.5).
+        width: of every image, in pixels.
+        height: of every image, in pixels.
+        model: the lens. The fisheye is equidistant.
+        near: a Gaussian whose centre is nearer is culled.
+        far: a Gaussian whose centre is further is culled.
     """
 
     viewmats: Tensor
-    """[..., C, 4, 4] from the world to the camera."""
     Ks: Tensor
-    """[..., C, 3, 3], of which fx, fy, cx and cy are read. Pixel (0, 0) lies at (0.5, 0.5)."""
     width: int
     height: int
     model: Literal["pinhole", "ortho", "fisheye"] = "pinhole"
-    """The fisheye is equidistant."""
     near: float = 0.01
-    """Gaussians whose centres are nearer than this, or further than `far`, are culled."""
     far: float = 1e10
 
     @names_wrong_types

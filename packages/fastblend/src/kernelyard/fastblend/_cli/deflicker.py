@@ -20,7 +20,13 @@ def add_options(parser: ArgumentParser) -> None:
         help="what flickers; without it, GUIDE is steadied itself",
     )
     style.required = False  # with nargs="?", no option could stand between the two clips
-    add("--mode", choices=list(MODES), default="fast", type=str.lower)
+    add(
+        "--mode",
+        choices=list(MODES),
+        default="fast",
+        type=str.lower,
+        help="how the frames of a window are matched (fast)",
+    )
     add("--window", type=int, default=15, metavar="N", help="frames on each side (15)")
     add_shared_options(parser)
 

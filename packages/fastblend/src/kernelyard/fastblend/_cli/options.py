@@ -53,8 +53,18 @@ def add_shared_options(parser: ArgumentParser) -> None:
         metavar="CLIP[:WEIGHT]",
         help="a further guide, such as depth or edges; GUIDE has the weight 1",
     )
-    add("--cuts", type=cuts, default="detect", help="detect, none, or frames such as 40,95")
-    add("--vote", choices=["sharp", "mean"], default=DEFAULTS.vote, help="mean is FastBlend's")
+    add(
+        "--cuts",
+        type=cuts,
+        default="detect",
+        help="where scenes start: detect, none, or frames such as 40,95",
+    )
+    add(
+        "--vote",
+        choices=["sharp", "mean"],
+        default=DEFAULTS.vote,
+        help="sharp keeps detail, and mean is FastBlend's (%(default)s)",
+    )
     add(
         "--patch-size",
         type=int,
@@ -81,7 +91,7 @@ def add_shared_options(parser: ArgumentParser) -> None:
         default=True,
         help="weight colours by their alpha",
     )
-    add("--seed", type=int, default=DEFAULTS.seed)
+    add("--seed", type=int, default=DEFAULTS.seed, help="of the random search (%(default)s)")
     add("--fps", help="in place of the input's own; pictures get 30")
     add(
         "--format",

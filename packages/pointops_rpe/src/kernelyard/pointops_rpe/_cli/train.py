@@ -16,13 +16,24 @@ def add_options(parser: ArgumentParser) -> None:
     add_common(parser)
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help="the file to write")
-    add("--steps", type=int, default=settings.STEPS, help="(%(default)s)")
+    add("--steps", type=int, default=settings.STEPS, help="to train for (%(default)s)")
     add("--batch", type=int, help=f"crops a step ({settings.BATCH}, or one for each process)")
-    add("--voxel", type=float, default=settings.VOXEL, help="in metres (%(default)s)")
+    add(
+        "--voxel",
+        type=float,
+        default=settings.VOXEL,
+        help="the finest spacing, in metres (%(default)s)",
+    )
     add_rules(parser)
-    add("--seed", type=int, default=0, help="(%(default)s)")
+    add("--seed", type=int, default=0, help="of the random choices (%(default)s)")
     seconds = settings.CHECKPOINT_SECONDS
-    add("--checkpoint-seconds", type=float, default=seconds, metavar="S", help="(%(default)s)")
+    add(
+        "--checkpoint-seconds",
+        type=float,
+        default=seconds,
+        metavar="S",
+        help="between checkpoints (%(default)s)",
+    )
 
 
 def run(options: Namespace) -> None:

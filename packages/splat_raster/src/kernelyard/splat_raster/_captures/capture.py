@@ -11,24 +11,27 @@ from .._scene import NO_ORIGIN, Cameras, Origin
 class _ViewFields(NamedTuple):
     name: str
     image: Tensor
-    """[height, width, 3] uint8"""
     camera: Cameras
-    """One camera, with no leading axes."""
 
 
 class View(_ViewFields):
     """A photograph, and the camera that sees it.
 
     It unpacks as (name, image, camera). The other attributes are given by keyword.
+
+    Attributes:
+        name: what messages and records call it, such as its file's name.
+        image: [height, width, 3] uint8.
+        camera: one camera, with no leading axes.
+        alpha: [height, width] uint8: how much of each pixel the subject covers. The rest is empty
+            space, where `image` shows the capture's background.
+        mask: [height, width] bool: the pixels that count. Training and scores ignore the others.
+        origin: the point of the capture's world that the camera's pose is measured from.
     """
 
     alpha: Tensor | None = None
-    """[height, width] uint8: how much of each pixel the subject covers. The rest is empty space,
-    where `image` shows the capture's background."""
     mask: Tensor | None = None
-    """[height, width] bool: the pixels that count. Training and scores ignore the others."""
     origin: Origin = NO_ORIGIN
-    """The point of the capture's world that the camera's pose is measured from."""
     # Reads the whole capture again by the rules of format 1 checkpoints. `load_capture` sets it.
     _read_as_format_1: "Callable[[], Capture] | None" = None
     # Set where the pixels are mapped from a file.
@@ -78,14 +81,18 @@ def pictures_of(view: View) -> dict[str, Tensor]:
 
 
 class Capture(NamedTuple):
-    """Photographs of one scene."""
+    """Photographs of one scene.
+
+    Attributes:
+        train: the views that are trained on.
+        test: the views that are held out from training.
+        points: [P, 3] to start from, measured from the views' `origin`.
+        colors: [P, 3] of those points, in 0..1.
+        background: what is drawn behind the Gaussians, in 0..1.
+    """
 
     train: Sequence[View]
     test: Sequence[View] = ()
-    """Held out from training."""
     points: Tensor | None = None
-    """[P, 3] to start from, measured from the views' `origin`."""
     colors: Tensor | None = None
-    """[P, 3] of those points, in 0..1."""
     background: tuple[float, float, float] = (0, 0, 0)
-    """What is drawn behind the Gaussians, in 0..1."""

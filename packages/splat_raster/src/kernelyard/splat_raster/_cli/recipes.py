@@ -16,18 +16,34 @@ from .._training.run import recipe_for
 def add_recipe_options(parser: ArgumentParser) -> None:
     """All but `--quality` are named as the fields of Recipe, and are None unless they are given."""
     add = parser.add_argument_group("the recipe").add_argument
-    add("--quality", choices=list(QUALITIES), type=str.lower, help="(normal)")
-    add("--steps", type=int, metavar="N", help="(to suit the capture and the quality)")
-    add("--max-gaussians", type=int, metavar="N", help="(likewise)")
+    add(
+        "--quality",
+        choices=list(QUALITIES),
+        type=str.lower,
+        help="how long to train, and with how many Gaussians (normal)",
+    )
+    add("--steps", type=int, metavar="N", help="to train for (to suit the capture and the quality)")
+    add(
+        "--max-gaussians",
+        type=int,
+        metavar="N",
+        help="the budget (to suit the capture and the quality)",
+    )
     add(
         "--strategy",
         choices=list(STRATEGY_NAMES),
         type=str.lower,
-        help=f"(budgeted); the others take {DEFAULTS.steps} steps, and mcmc a million Gaussians",
+        help=f"how Gaussians are added (budgeted); the others take {DEFAULTS.steps} steps, and mcmc"
+        " a million Gaussians",
     )
-    add("--sh-degree", type=int, metavar="N", help=f"0 to 4 ({DEFAULTS.sh_degree})")
+    add(
+        "--sh-degree",
+        type=int,
+        metavar="N",
+        help=f"of the harmonics, 0 to 4 ({DEFAULTS.sh_degree})",
+    )
     add("--batch", type=int, metavar="N", help="views a step (one for each process)")
-    add("--seed", type=int, help=f"({DEFAULTS.seed})")
+    add("--seed", type=int, help=f"of the random choices ({DEFAULTS.seed})")
     for flag, purpose in [
         ("--exposure", "learn each photograph's exposure and white balance"),
         ("--refine-poses", "learn a small correction of each photograph's pose"),

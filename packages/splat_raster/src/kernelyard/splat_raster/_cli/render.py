@@ -65,7 +65,7 @@ def add_options(parser: ArgumentParser) -> None:
     add_cameras("--capture", type=Path, help=f"whose cameras to use: {CAPTURE_HELP}")
     paths = "follow the cameras of a transforms.json, or of nerfstudio's camera_path.json"
     add_cameras("--path", type=Path, metavar="FILE", help=paths)
-    sizes = f"(the cameras' own; for an orbit, {_DEFAULT_LONG_SIDE} on the longer side)"
+    sizes = f"of a frame (the cameras' own; for an orbit, {_DEFAULT_LONG_SIDE} on the longer side)"
     add("--size", type=size, metavar="WxH", help=sizes)
     add("--frames", type=int, default=120, metavar="N", help="of an orbit (%(default)s)")
     add("--turn", type=float, default=0, metavar="DEGREES", help="where on the orbit a picture is")

@@ -20,7 +20,7 @@ _MAX_PORT = 65535
 def add_server_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", help="an address to listen on, for other machines; by default only this one's")
-    add("--port", type=int, metavar="N", help="(8080, or the next that is free)")
+    add("--port", type=int, metavar="N", help="to listen on (8080, or the next that is free)")
 
 
 def check_server_options(options: Namespace) -> None:

@@ -48,7 +48,7 @@ def add_options(parser: ArgumentParser) -> None:
         type=float,
         default=CHECKPOINT_SECONDS,
         metavar="S",
-        help="(%(default)s)",
+        help="between checkpoints (%(default)s)",
     )
     add("--deterministic", action="store_true", help="repeat to the bit on a GPU too; slower")
     add("--view", action="store_true", help="show the scene in a browser while it is trained")

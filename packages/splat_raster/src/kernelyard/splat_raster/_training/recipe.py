@@ -18,6 +18,27 @@ class Recipe:
     """How a scene is trained. `for_capture` makes a recipe that suits a capture.
 
     The defaults are those of gsplat's reference trainer.
+
+    Attributes:
+        steps: how many times the scene is updated.
+        strategy: how Gaussians are added and removed. "default" clones and splits where gradients
+            are large. "mcmc" moves transparent Gaussians onto opaque ones, and grows to
+            `max_gaussians`. "budgeted" splits where the error is, up to `max_gaussians`, and fits
+            all its schedules to `steps`.
+        max_gaussians: the most that the scene may have. If it is None, the default strategy has no
+            limit, and the others stop at a million.
+        sh_degree: the degree of the harmonics, from 0 to 4. It is reached by one degree each 1,000
+            steps, or sooner in a short budgeted run.
+        ssim_weight: the share of the loss that is 1 - SSIM. The rest is L1.
+        grow_gradient: the mean gradient on the screen above which the default strategy clones or
+            splits. The budgeted one's threshold is in proportion.
+        batch: the views of a step. The learning rates grow with its square root.
+        seed: every random choice of the run follows from it.
+        exposure: whether to learn each photograph's exposure and white balance. The scene gets
+            their mean.
+        refine_poses: whether to learn a small correction of each photograph's pose.
+        antialiased: whether to train for rendering at other sizes too. The scene is marked as
+            antialiased.
     """
 
     # Checkpoints and pickles from earlier releases lack any newer field, and so take its default.
@@ -25,26 +46,15 @@ class Recipe:
 
     steps: int = 30_000
     strategy: Literal["default", "mcmc", "budgeted"] = "default"
-    """The default clones and splits where gradients are large. MCMC moves transparent Gaussians
-    onto opaque ones, and grows to `max_gaussians`. The budgeted one splits where the error is,
-    up to `max_gaussians`, and fits all its schedules to `steps`."""
     max_gaussians: int | None = None
-    """If it is None, the default strategy has no limit, and the others stop at a million."""
     sh_degree: int = 3
-    """Reached by one degree each 1,000 steps, or sooner in a short budgeted run."""
     ssim_weight: float = 0.2
     grow_gradient: float = 2e-4
-    """The mean gradient on the screen above which the default strategy clones or splits. The
-    budgeted one's threshold is in proportion."""
     batch: int = 1
-    """The views of a step. The learning rates grow with its square root."""
     seed: int = 0
     exposure: bool = False
-    """Whether to learn each photograph's exposure and white balance. The scene gets their mean."""
     refine_poses: bool = False
-    """Whether to learn a small correction of each photograph's pose."""
     antialiased: bool = False
-    """Whether to train for rendering at other sizes too. The scene is marked as antialiased."""
 
     @classmethod
     def for_capture(cls, capture: Capture, quality: Quality = "normal") -> "Recipe":

@@ -16,7 +16,12 @@ _UPLOADS = 4  # at once; one thread cannot copy pictures as fast as a GPU takes 
 
 
 class Scores(NamedTuple):  # pickles name it by this module
-    """How close renderings are to photographs, as means over the views. The PSNR is in dB."""
+    """How close renderings are to photographs, as means over the views.
+
+    Attributes:
+        psnr: the peak signal-to-noise ratio, in dB.
+        ssim: the structural similarity, which is 1 for equal pictures.
+    """
 
     psnr: float
     ssim: float

@@ -35,7 +35,24 @@ _NAMES = {
 
 
 class GaussianRasterizationSettings(NamedTuple):
-    """Both matrices act on row vectors. `prefiltered` and `debug` change nothing."""
+    """The camera and the options of a rendering. Both matrices act on row vectors.
+
+    Attributes:
+        image_height: in pixels.
+        image_width: in pixels.
+        tanfovx: the tangent of half the horizontal field of view.
+        tanfovy: the tangent of half the vertical one.
+        bg: [3], the background's colour.
+        scale_modifier: multiplies every scale.
+        viewmatrix: [4, 4] from the world to the camera.
+        projmatrix: [4, 4] from the world to clip space.
+        sh_degree: the degree up to which harmonics are summed.
+        campos: [3], the camera's position in the world.
+        prefiltered: changes nothing.
+        debug: changes nothing.
+        antialiasing: giving it, even as False, selects the 2024 revision, which also returns
+            inverse depths.
+    """
 
     image_height: int
     image_width: int
@@ -50,7 +67,6 @@ class GaussianRasterizationSettings(NamedTuple):
     prefiltered: bool
     debug: bool
     antialiasing: bool | None = None
-    """Giving it, even as False, selects the 2024 revision, which also returns inverse depths."""
 
 
 class _ReportGradient(torch.autograd.Function):
