@@ -1,4 +1,4 @@
-"""Prints Markdown tables of times. docs/benchmarks.md explains the columns."""
+"""Prints Markdown tables of times. docs/benchmarks/index.md explains the columns."""
 
 import argparse
 import importlib
@@ -9,8 +9,9 @@ from types import ModuleType
 import torch
 
 from . import host
-from .harness import default_device, print_tables
+from .harness import Unavailable, default_device, print_table, save_results
 from .harness.kernels import Options, print_kernel_tables
+from .harness.results import machine_of
 
 # Beside "kernels", each plugin's suites are the whole jobs that its jobs.py has tables for.
 JOBS = {
@@ -32,6 +33,7 @@ JOBS = {
     ],
     "addernet": [],
 }
+_CPU_JOBS = {"loading", "cpu"}  # on any machine
 _HOST_HELP = "host: tiny calls beside torch's own, which shows what a call costs; it takes --cpu"
 
 
@@ -52,6 +54,9 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--save", action="store_true", help="store the rows in benchmarks/results/, for the manual"
+    )
     add = parser.add_argument_group("for the suite kernels").add_argument
     add("--cpu", action="store_true", help="use the CPU even if there is a GPU")
     add("--only", default="", metavar="REGEX", help="workloads to run")
@@ -69,12 +74,30 @@ def _device(arguments: argparse.Namespace) -> torch.device:
 def _run_kernels(plugins: list[str], arguments: argparse.Namespace) -> None:
     options = Options(_device(arguments), arguments.only, arguments.peers, arguments.profile)
     warnings.filterwarnings("ignore", ".*Profiler clears events")
-    print_kernel_tables({plugin: _module(plugin, "kernels") for plugin in plugins}, options)
+    suites = {plugin: _module(plugin, "kernels") for plugin in plugins}
+    for plugin, table in print_kernel_tables(suites, options).items():
+        if arguments.save:
+            save_results(f"{plugin}/kernels", table, options.device)
 
 
 def _run_jobs(plugin: str, jobs: list[str], arguments: argparse.Namespace) -> None:
     tables = _module(plugin, "jobs").tables(arguments)
-    print_tables(tables[job]() for job in jobs)
+    for job in jobs:
+        try:
+            table = print_table(tables[job]())
+        except Unavailable as reason:
+            raise SystemExit(f"Skipped: {reason}.") from None
+        if arguments.save:
+            device = torch.device("cpu") if job in _CPU_JOBS else default_device()
+            save_results(f"{plugin}/{job}", table, device)
+
+
+def _run_host(arguments: argparse.Namespace) -> None:
+    device = _device(arguments)
+    print(f"{machine_of(device)}, torch {torch.__version__}. {host.METHOD}")
+    table = print_table(host.table(device))
+    if arguments.save:
+        save_results("host", table, device)
 
 
 def main() -> None:
@@ -82,8 +105,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if limits := os.environ.get("KERNELYARD_GPU_LIMITS"):
         print(f"Our kernels, and no others, run under KERNELYARD_GPU_LIMITS={limits}.")
+    if arguments.save and (limits or not arguments.peers):
+        parser.error("--save stores whole rows, so it needs the peers and no KERNELYARD_GPU_LIMITS")
     if arguments.names == ["host"]:
-        host.print_table(_device(arguments))
+        _run_host(arguments)
         return
     plugin, *rest = names = arguments.names or list(JOBS)
     if plugin not in JOBS:

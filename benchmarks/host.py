@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .harness import print_tables
+from .harness import Row
 
 Step = Callable[[], object]
 
@@ -122,22 +122,19 @@ def microseconds(steps: dict[str, Step], device: torch.device) -> dict[str, floa
     return {name: statistics.median(each[1:]) for name, each in times.items()}  # one warms up
 
 
-def print_table(device: torch.device) -> None:
+def table(device: torch.device) -> list[Row]:
     torch.manual_seed(0)
     steps = {name: make(device) for name, make in STEPS.items()}
     usual = microseconds(steps, device)
     # For a GPU, autograd hands the backward pass to a thread of its own. This shows that cost.
     with torch.autograd.set_multithreading_enabled(False):
         one_thread = microseconds(steps, device)
-    rows: list[list[object]] = [
-        ["call", "beside", "µs", "its µs", "ratio", "µs, one thread", "its µs", "ratio"]
-    ]
+    columns = ["µs", "its µs", "ratio"]
+    rows: list[Row] = [["call", "beside", *columns, *(f"{name}, one thread" for name in columns)]]
     for ours, built_in in COMPARISONS:
-        row: list[object] = [ours, built_in]
+        row: Row = [ours, built_in]
         for times in (usual, one_thread):
             ratio = times[ours] / times[built_in]
             row += [f"{times[ours]:.0f}", f"{times[built_in]:.0f}", f"{ratio:.2f}"]
         rows.append(row)
-    where = torch.cuda.get_device_name() if device.type == "cuda" else "The CPU"
-    print(f"{where}, torch {torch.__version__}. {METHOD}")
-    print_tables([rows])
+    return rows

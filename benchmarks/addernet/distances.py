@@ -9,7 +9,12 @@ from torch import Tensor
 from kernelyard.addernet import cdist
 
 from ..harness import Case, Work, size_of
+from .peers import compiled_call
 from .workloads import Distances
+
+
+def _broadcast(x1: Tensor, x2: Tensor) -> Tensor:
+    return (x1[:, None] - x2).abs().sum(2)
 
 
 def cases(shape: Distances, device: torch.device) -> Iterator[Case]:
@@ -21,6 +26,12 @@ def cases(shape: Distances, device: torch.device) -> Iterator[Case]:
         "forward",
         partial(cdist, x1, x2),
         lambda: partial(torch.cdist, x1, x2, p=1),
+        Work(moved, 2 * terms),
+    )
+    yield Case(
+        "the same, beside torch.compile",
+        partial(cdist, x1, x2),
+        compiled_call(_broadcast, x1, x2),
         Work(moved, 2 * terms),
     )
 

@@ -23,6 +23,10 @@ METHOD = (
 GPU_WORKLOADS = [*DISTANCES, "ResNet-20", *RESNET_LAYERS, *OTHER_LAYERS, "tiny"]
 CPU_WORKLOADS = [*DISTANCES, "ResNet-20", *SMALL_LAYERS]
 
+# In instructions. A term of the weight gradient costs two TF32 products, and the tensor cores of a
+# data centre's GPU do eight of those for each instruction that it can issue.
+_TENSOR_CORE_TERM = 2 / 8
+
 Window = tuple[list[int], list[int], list[int], int]
 
 
@@ -65,18 +69,13 @@ def _in_8_bits(x: Tensor, w: Tensor, window: Window, work: Work) -> Case:
     return Case("8-bit forward", partial(small, x), lambda: partial(layer, x), work, tolerance=5e-3)
 
 
-def _beside_cudnn(x: Tensor, w: Tensor, g: Tensor, window: Window, work: Work) -> Case:
-    """Ours with its correction and rescaling, and cuDNN's deterministic one without."""
-    ours = graphed(_gradient(x, w, g, window, of_input=False))
+def _beside_cudnn(x: Tensor, w: Tensor, g: Tensor, window: Window, *, exact: bool) -> Run:
+    """cuDNN's weight gradient, which lacks our correction and rescaling.
+
+    It is `exact` if it is as precise and as repeatable as ours. By default it is neither.
+    """
     plain = partial(conv2d_weight, x, w.shape, g, *window)
-    name = "weight gradient beside cuDNN, graphs"
-    return Case(
-        name,
-        ours,
-        lambda: graphed(peers.with_cudnn(plain, tf32=False, deterministic=True)),
-        work,
-        tolerance=None,
-    )
+    return graphed(peers.with_cudnn(plain, tf32=not exact, deterministic=exact))
 
 
 def cases(workload: str, device: torch.device) -> Iterator[Case]:
@@ -114,14 +113,19 @@ def cases(workload: str, device: torch.device) -> Iterator[Case]:
         Work(moved + size_of(x), 2 * terms),
         record("input gradient"),
     )
+    products = Work(moved, terms * (_TENSOR_CORE_TERM if dtype == torch.float32 else 1))
     yield Case(
         "weight gradient",
         _gradient(x, w, g, window, of_input=False, eta=None),
         peers.compiled_call(reference.weight_gradient, g, x, w, *options, eta=None),
-        Work(moved, terms),
+        products,
         record("weight gradient"),
     )
     if device.type == "cuda":
-        yield _beside_cudnn(x, w, g, window, Work(moved, terms))
+        ours = graphed(_gradient(x, w, g, window, of_input=False))
+        for name, exact in [("cuDNN's default", False), ("cuDNN's deterministic float32", True)]:
+            operation = f"weight gradient beside {name}"
+            peer = partial(_beside_cudnn, x, w, g, window, exact=exact)
+            yield Case(operation, ours, peer, products, record(operation), tolerance=None)
     if groups == 1 and dtype == torch.float32:  # an instruction takes four terms, at half the rate
         yield _in_8_bits(x, w, window, Work(moved, terms / 2))

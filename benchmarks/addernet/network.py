@@ -8,7 +8,7 @@ from torch import nn
 
 from kernelyard.addernet import models
 
-from ..harness import Case, Run, Work, graphed
+from ..harness import Case, Run, Work, find_record, graphed
 from . import peers
 
 _WORK = Work(0, 5 * 1.03e10)
@@ -44,11 +44,13 @@ def cases(device: torch.device) -> Iterator[Case]:
     for name, (our_norm, peers_norm) in _NORMS.items():
         for in_graph in (False, True) if on_gpu else (False,):
             step = partial(_step, device, in_graph=in_graph)
+            operation = f"{name}, a CUDA graph" if in_graph else name
             yield Case(
-                f"{name}, a CUDA graph" if in_graph else name,
+                operation,
                 step(adders=True, our_norm=our_norm),
                 partial(step, adders=False, our_norm=peers_norm),
                 _WORK,
+                find_record("addernet", "ResNet-20", operation),
                 tolerance=None,
             )
         if not on_gpu:  # the CPU always has torch's batch normalisation

@@ -26,7 +26,8 @@ def paint_table() -> Iterator[Row]:
         raise Unavailable("PyAV or OpenCV is not installed")
     case = runpy.run_path(str(shared_file("cases/fastblend/quality.py")))
     fine, warp = case["fine"], case["warperr"]
-    yield ["clip", "temporal weight", "pop (fine)", "EbSynth's pop", "boiling left (fine)"]
+    boiling = "boiling left", "its fine"
+    yield ["clip", "temporal weight", "pop", "fine", "EbSynth's recorded pop", *boiling]
     for name, step, peers_pop in case["CLIPS"]:
         path = str(shared_file(f"data/fastblend/{name}"))
         guide = case["video"](path, (144, 144), 0, 10 * step, step)
@@ -37,11 +38,9 @@ def paint_table() -> Iterator[Row]:
             painted = interpolate(guide, {0: style[0]}, cuts=[], settings=settings).numpy()
             steady = deflicker(guide[:9], style, cuts=[], settings=settings).numpy()
             left = np.mean(warp(steady, flows)) / np.mean(warp(style, flows))
-            one_key = (
-                f"{case['pop'](painted, flows):.2f} ({fine(painted[-1]) / fine(style[0]):.2f})"
-            )
-            boiling = f"{left:.2f} ({fine(steady[4]) / fine(style[4]):.2f})"
-            yield [name.partition("_")[0], weight, one_key, peers_pop, boiling]
+            one_key = case["pop"](painted, flows), fine(painted[-1]) / fine(style[0])
+            figures = *one_key, peers_pop, left, fine(steady[4]) / fine(style[4])
+            yield [name.partition("_")[0], weight, *(f"{figure:.2f}" for figure in figures)]
 
 
 def depths_table() -> Iterator[Row]:

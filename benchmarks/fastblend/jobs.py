@@ -33,14 +33,15 @@ from .workloads import Video, clip, flickering, in_full_hd, scores, stylised, wr
 CLIPS = ("cockatoo", "bunny")
 SEEDS = (0, 1, 2)
 DEVICE = default_device()
+_VERSUS: Row = ["peer ms", "recorded ms", "ratio"]
 
 
 def _versus(ours: float, theirs: float | None, workload: str, operation: str) -> Row:
-    """Our time, the peer's and their ratio, which uses the peer's record if that is faster."""
-    shown = f"{theirs:.0f}" if theirs else "-"
-    if record := faster_record(find_record("fastblend", workload, operation), theirs, DEVICE):
-        theirs, shown = record.ms, f"{shown} ({record.ms:.0f})"
-    return [f"{ours:.2f}", shown, f"{theirs / ours:.0f}x" if theirs else "-"]
+    """Our time, and then the cells of `_VERSUS`. The ratio uses a record that is faster."""
+    record = faster_record(find_record("fastblend", workload, operation), theirs, DEVICE)
+    times = [f"{ms:.0f}" if ms else "-" for ms in (theirs, record.ms if record else None)]
+    fastest = record.ms if record else theirs
+    return [f"{ours:.2f}", *times, f"{fastest / ours:.0f}x" if fastest else "-"]
 
 
 def _match_inputs(name: str) -> list[Tensor]:
@@ -76,7 +77,7 @@ def _match_rows(name: str) -> Iterator[Row]:
 
 
 def matcher_table() -> Iterator[Row]:
-    yield ["pairs", "settings", "ms", "peer ms", "ratio", "patch error", "peer's"]
+    yield ["pairs", "settings", "ms", *_VERSUS, "patch error", "peer patch error"]
     for name in (*CLIPS, "1080p"):
         yield from _match_rows(name)
 
@@ -94,15 +95,15 @@ def _mode_row(name: str, kind: str, mode: str, peer_seeds: int) -> Row:
     parts = clip(name, DEVICE)
     guide, style, truth = parts["guide"], parts[kind], parts["truth"]
 
-    def measured(run: Callable[[int], Tensor], seeds: range) -> tuple[float | None, str]:
+    def measured(run: Callable[[int], Tensor], seeds: range) -> tuple[float | None, list[str]]:
         """Milliseconds a frame, and the scores' means."""
         runs = [timed(partial(run, seed)) for seed in seeds]
         if not runs:
-            return None, "-"
+            return None, ["-"] * 3
         each = zip(*(scores(result.to(DEVICE), truth) for result, _ in runs), strict=True)
         psnr, flick, sharp = map(statistics.mean, each)
         milliseconds = 1e3 * statistics.median(seconds for _, seconds in runs) / len(guide)
-        return milliseconds, f"{psnr:.2f} / {flick:.2f} / {sharp:.3f}"
+        return milliseconds, [f"{psnr:.2f}", f"{flick:.2f}", f"{sharp:.3f}"]
 
     def run_peer(seed: int) -> Tensor:
         peers.seed_peer(seed)
@@ -111,20 +112,12 @@ def _mode_row(name: str, kind: str, mode: str, peer_seeds: int) -> Row:
     ours, own_scores = measured(partial(_ours, mode, guide, style), range(len(SEEDS)))
     theirs, their_scores = measured(run_peer, range(peer_seeds if peers.runs_on(DEVICE) else 0))
     times = _versus(ours or 0, theirs, name, mode)
-    return [name, "-" if kind == "truth" else kind, mode, *times, own_scores, their_scores]
+    return [name, "-" if kind == "truth" else kind, mode, *times, *own_scores, *their_scores]
 
 
 def modes_table(peer_seeds: int) -> Iterator[Row]:
-    yield [
-        "clip",
-        "flicker",
-        "mode",
-        "ms a frame",
-        "peer's",
-        "ratio",
-        "psnr / flick / sharp",
-        "peer's",
-    ]
+    scored = ["psnr", "flick", "sharp", "peer psnr", "peer flick", "peer sharp"]
+    yield ["clip", "flicker", "mode", "ms a frame", *_VERSUS, *scored]
     for name in CLIPS:
         for mode in peers.MODES:
             for kind in ["truth"] if mode in peers.KEYS else ["smooth", "per-pixel"]:
@@ -133,7 +126,7 @@ def modes_table(peer_seeds: int) -> Iterator[Row]:
 
 def files_table() -> Iterator[Row]:
     """FastBlend's keyframes must come as pictures, so there both sides read a folder."""
-    yield ["mode", "ms a frame", "peer's", "ratio"]
+    yield ["mode", "ms a frame", *_VERSUS]
     video, parts = Video("cockatoo_512"), clip("cockatoo", DEVICE)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

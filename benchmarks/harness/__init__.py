@@ -4,7 +4,8 @@ from .cases import Case
 from .inputs import Unavailable, shared_file
 from .limits import Work, size_of
 from .records import Record, faster_record, find_record
-from .tables import Row, Table, print_row, print_tables
+from .results import save_results
+from .tables import Row, Table, print_table
 from .timing import Run, compiled, default_device, graphed, measure, timed
 
 __all__ = [
@@ -21,8 +22,8 @@ __all__ = [
     "find_record",
     "graphed",
     "measure",
-    "print_row",
-    "print_tables",
+    "print_table",
+    "save_results",
     "shared_file",
     "size_of",
     "timed",

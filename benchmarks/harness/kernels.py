@@ -6,6 +6,7 @@ Such a module has `METHOD`, `GPU_WORKLOADS`, `CPU_WORKLOADS` and `cases(workload
 import importlib
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -15,11 +16,15 @@ from .cases import Case, disagreement
 from .inputs import Unavailable
 from .limits import limit_ms
 from .records import faster_record
-from .tables import print_row
+from .results import machine_of
+from .tables import Row, print_table
 from .timing import BATCH, Run, Timing, kernel_times, measure
 
-COLUMNS = ["workload", "operation", "ms", "peer ms", "ratio"]
-GPU_COLUMNS = ["GPU ms", "peer GPU ms", "of limit", "MiB", "peer MiB"]
+CPU_COLUMNS: Row = ["workload", "operation", "ms", "peer ms", "ratio"]
+GPU_COLUMNS: Row = [
+    *("workload", "operation", "ms", "peer ms", "recorded ms", "ratio"),
+    *("GPU ms", "peer GPU ms", "of limit", "MiB", "peer MiB"),
+]
 
 
 @dataclass(frozen=True)
@@ -78,56 +83,59 @@ def show(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
 
 
-def print_result(result: Result, options: Options, notes: set[str]) -> None:
-    case, ours, peer = result.case, result.ours, result.peer
-    on_gpu = options.device.type == "cuda"
-    peer_ms = peer.call_ms if peer else None
-    peer_cell = show(peer_ms)
-    if record := faster_record(case.record, peer_ms, options.device):
-        peer_ms, peer_cell = record.ms, f"{peer_cell} ({record.ms:g})"
-        notes.add(
-            f"In brackets: the peer's recorded {record.card} time, where that is faster."
-            " The ratio uses it."
-        )
-    cells = [result.workload, case.operation, show(ours.call_ms), peer_cell]
-    cells.append(f"{peer_ms / ours.call_ms:.1f}x" if peer_ms else "-")
-    if not on_gpu:
-        print_row(cells)
-        return
-    kernels = kernel_times(case.ours)
-    gpu_ms = sum(kernels.values()) or None
-    peer_gpu_ms = sum(kernel_times(result.run_peer).values()) if result.run_peer else None
-    cells += [
-        show(gpu_ms),
-        show(peer_gpu_ms),
-        show(gpu_ms and limit_ms(case.work) / gpu_ms, ".0%"),
-    ]
-    print_row([*cells, show(ours.peak_mib, ".0f"), show(peer.peak_mib if peer else None, ".0f")])
-    if not options.profile:
-        return
+def _ratio(peer_ms: float | None, ms: float) -> str:
+    return f"{peer_ms / ms:.1f}x" if peer_ms else "-"
+
+
+def _cpu_rows(results: list[Result]) -> Iterator[Row]:
+    yield CPU_COLUMNS
+    for result in results:
+        ms, peer_ms = result.ours.call_ms, result.peer.call_ms if result.peer else None
+        yield [result.workload, result.case.operation, show(ms), show(peer_ms), _ratio(peer_ms, ms)]
+
+
+def _gpu_rows(results: list[Result], options: Options) -> Iterator[Row]:
+    yield GPU_COLUMNS
+    for result in results:
+        case, ours, peer = result.case, result.ours, result.peer
+        peer_ms = peer.call_ms if peer else None
+        record = faster_record(case.record, peer_ms, options.device)
+        kernels = kernel_times(case.ours)
+        gpu_ms = sum(kernels.values()) or None
+        yield [
+            result.workload,
+            case.operation,
+            show(ours.call_ms),
+            show(peer_ms),
+            show(record.ms if record else None, "g"),
+            _ratio(record.ms if record else peer_ms, ours.call_ms),
+            show(gpu_ms),
+            show(sum(kernel_times(result.run_peer).values()) if result.run_peer else None),
+            show(gpu_ms and limit_ms(case.work) / gpu_ms, ".0%"),
+            show(ours.peak_mib, ".0f"),
+            show(peer.peak_mib if peer else None, ".0f"),
+        ]
+        if options.profile:
+            _print_profile(kernels)
+
+
+def _print_profile(kernels: dict[str, float]) -> None:
     for name, milliseconds in kernels.items():
-        short = (
-            re.sub(r"void |\(anonymous namespace\)::|\w+::", "", name)
-            .replace("(Form)", "")
-            .split("(")[0]
-        )
+        short = re.sub(r"void |\(anonymous namespace\)::|\w+::|\(Form\)", "", name).split("(")[0]
         print(f"    {1e3 * milliseconds:8.1f} us  {short[:70]}")
 
 
-def print_kernel_tables(suites: dict[str, ModuleType], options: Options) -> None:
-    """`suites` has each plugin's kernels.py under the plugin's name."""
+def print_kernel_tables(suites: dict[str, ModuleType], options: Options) -> dict[str, list[Row]]:
+    """From each plugin's kernels.py to its table, both under the plugin's name."""
     # All timing comes first, because printing a result starts the profiler.
     timed = {plugin: time_suite(suite, options) for plugin, suite in suites.items()}
-    on_gpu = options.device.type == "cuda"
-    where = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} threads"
-    columns = COLUMNS + GPU_COLUMNS if on_gpu else COLUMNS
+    device, tables = options.device, {}
     for plugin, (results, notes) in timed.items():
-        backend = importlib.import_module(f"kernelyard.{plugin}").backend(options.device)
-        print(f"\n### {plugin}\n\n{backend}, {where}, torch {torch.__version__}.")
-        print(f"{suites[plugin].METHOD}\n")
-        print_row(columns)
-        print_row(["---"] * len(columns))
-        for result in results:
-            print_result(result, options, notes)
+        backend = importlib.import_module(f"kernelyard.{plugin}").backend(device)
+        print(f"\n### {plugin}\n\n{backend}, {machine_of(device)}, torch {torch.__version__}.")
+        print(suites[plugin].METHOD)
+        rows = _gpu_rows(results, options) if device.type == "cuda" else _cpu_rows(results)
+        tables[plugin] = print_table(rows)
         for note in sorted(notes):
             print(f"\n{note}")
+    return tables

@@ -13,20 +13,22 @@ _FOLDER = Path(__file__).resolve().parents[1] / "recorded"
 class Record(NamedTuple):
     ms: float
     card: str
+    peer: str
 
 
 @functools.cache
-def _records_of(plugin: str) -> dict[tuple[str, str], Record]:
-    return {
-        (workload, operation): Record(ms, peer["card"])
+def all_records(plugin: str, workload: str, operation: str) -> tuple[Record, ...]:
+    """In the file's order, which begins with the peer that the suite itself runs."""
+    return tuple(
+        Record(ms, peer["card"], peer["peer"])
         for peer in json.loads((_FOLDER / f"{plugin}.json").read_text())
-        for workload, operations in peer["ms"].items()
-        for operation, ms in operations.items()
-    }
+        if (ms := peer["ms"].get(workload, {}).get(operation))
+    )
 
 
 def find_record(plugin: str, workload: str, operation: str) -> Record | None:
-    return _records_of(plugin).get((workload, operation))
+    """That of the suite's own peer."""
+    return next(iter(all_records(plugin, workload, operation)), None)
 
 
 def faster_record(

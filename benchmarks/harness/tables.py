@@ -2,24 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from .inputs import Unavailable
-
 Row = list[object]
 Table = Callable[[], Iterator[Row]]  # measures as it yields its heading and then its rows
 
 
-def print_row(cells: Iterable[str]) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
+def markdown_row(cells: Iterable[object]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
 
 
-def print_tables(tables: Iterable[Iterable[Row]]) -> None:
-    """The first row of each table is its heading."""
-    try:
-        for table in tables:
-            print()
-            for number, row in enumerate(table):
-                print_row(map(str, row))
-                if not number:
-                    print_row(["---"] * len(row))
-    except Unavailable as reason:
-        raise SystemExit(f"Skipped: {reason}.") from None
+def print_table(table: Iterable[Row]) -> list[Row]:
+    """Prints the heading and then each row as it comes, and returns them all."""
+    rows: list[Row] = []
+    print()
+    for row in table:
+        print(markdown_row(row), flush=True)
+        if not rows:
+            print(markdown_row(["---"] * len(row)))
+        rows.append(row)
+    return rows

@@ -92,8 +92,9 @@ def score_rows(model: Any) -> Iterator[Row]:
 def scores_table() -> Iterator[Row]:
     device = default_device()
     model, seconds = trained(**CPU_SETTINGS if device.type == "cpu" else {})
-    print(f"Trained on {device} in {seconds:.0f} s.\n")
-    yield from score_rows(model)
+    heading, *rows = score_rows(model)
+    yield [*heading, "s of training"]
+    yield from ([*row, f"{seconds:.0f}"] for row in rows)
 
 
 def write_large_tile(path: Path, points: int) -> None:

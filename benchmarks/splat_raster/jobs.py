@@ -24,7 +24,7 @@ from kernelyard.splat_raster import (
     save,
 )
 
-from ..harness import Row, Table, default_device, faster_record, find_record, shared_file, timed
+from ..harness import Row, Table, default_device, shared_file, timed
 from . import peers, showing
 from .memory import memory_table
 from .qualities import qualities_table, untidy_table
@@ -58,21 +58,19 @@ def training_table(name: str) -> Iterator[Row]:
     folder, downscale, steps = RUNS[name]
     root = shared_file(f"data/splat_raster/{folder}/sparse/0/cameras.bin").parents[2]
     capture = load_capture(root, downscale=downscale)
-    yield [f"{name}, {steps} steps", "s", "PSNR", "SSIM", "Gaussians", "ratio"]
+    yield ["trainer", "steps", "s", "PSNR", "SSIM", "Gaussians", "ratio"]
 
     def measured(fit: Callable[[Capture, int], Gaussians]) -> tuple[float, Row]:
         fit(capture, WARM_UP_STEPS)
         gaussians, seconds = timed(partial(fit, capture, steps))
         psnr, ssim = evaluate(gaussians, capture.test)
-        return seconds, [f"{seconds:.1f}", f"{psnr:.2f}", f"{ssim:.3f}", len(gaussians.means)]
+        scores = f"{psnr:.2f}", f"{ssim:.3f}"
+        return seconds, [steps, f"{seconds:.1f}", *scores, len(gaussians.means)]
 
     ours = [measured(partial(_ours, seed=seed)) for seed in SEEDS]
     yield from ([f"ours, seed {seed}", *row, "-"] for seed, (_, row) in enumerate(ours))
-    if peers.runs_on(DEVICE):
+    if peers.trains_on(DEVICE):
         seconds, row = measured(partial(peers.train_with_gsplat, device=DEVICE))
-        record = find_record("splat_raster", name, "training")
-        if faster := faster_record(record, 1e3 * seconds, DEVICE):
-            seconds = faster.ms / 1e3
         yield ["gsplat", *row, f"{seconds / statistics.median(own for own, _ in ours):.1f}x"]
 
 

@@ -20,13 +20,12 @@ from kernelyard.splat_raster import (
     render,
 )
 
-from ..harness import Case, Run, Work, find_record, graphed, size_of
+from ..harness import Case, Run, Unavailable, Work, find_record, graphed, size_of
 from .peers import import_gsplat
 from .workloads import BLENDED_PAIRS, scene_and_camera
 
 METHOD = "The peer is gsplat 1.5.3, unpacked. Each call is timed alone, from an idle GPU."
 BATCH = 1
-
 
 GPU_WORKLOADS = [*BLENDED_PAIRS, "tiny", "G2.5M", "G10M", "G20M"]
 CPU_WORKLOADS = ["S100k", "S1M", "Guitar"]
@@ -79,6 +78,10 @@ def _inline(case: Case) -> Case:
     )
 
 
+def _no_graph() -> Run:
+    raise Unavailable("gsplat waits for the length of its lists, so no CUDA graph can hold it")
+
+
 def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterator[Case]:
     assert scene.sh is not None
     device, degree = scene.means.device, math.isqrt(scene.sh.shape[1]) - 1
@@ -123,7 +126,7 @@ def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterato
         yield both("the same, deterministic", partial(_within, _deterministic, usual.ours))
         yield _inline(usual)
         yield both("the same, compat.gsplat", _both(through(compat.gsplat), leaves, grad))
-        yield both("the same, a CUDA graph", graphed(_both(roomy, leaves, grad)))
+        yield Case("the same, a CUDA graph", graphed(_both(roomy, leaves, grad)), _no_graph, work)
 
 
 def _stage_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterator[Case]:

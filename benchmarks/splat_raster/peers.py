@@ -13,8 +13,8 @@ from kernelyard.splat_raster import Capture, Gaussians, Trainer, View
 from ..harness import Unavailable
 
 
-def runs_on(device: torch.device) -> bool:
-    return device.type == "cuda" and bool(importlib.util.find_spec("gsplat"))
+def trains_on(device: torch.device) -> bool:
+    return device.type == "cuda" and all(map(importlib.util.find_spec, ("gsplat", "fused_ssim")))
 
 
 def import_gsplat(device: torch.device) -> Any:
@@ -25,16 +25,11 @@ def import_gsplat(device: torch.device) -> Any:
     return importlib.import_module("gsplat")
 
 
-def _plain_loss(image: Tensor, target: Tensor, bell: Tensor) -> Tensor:
-    """L1 and SSIM with separable convolutions, which is the quickest way in plain PyTorch."""
-    x, y = image.movedim(2, 0), target.movedim(2, 0)
-    maps = torch.cat([x, y, x * x + y * y, x * y])[None]
-    for shape in ((11, 1), (1, 11)):
-        maps = torch.conv2d(maps, bell.view(shape).expand(12, 1, *shape), groups=12)
-    a, b, squares, product = maps[0].chunk(4)
-    light = (2 * a * b + 1e-4) / (a * a + b * b + 1e-4)
-    ssim = light * (2 * (product - a * b) + 9e-4) / (squares - a * a - b * b + 9e-4)
-    return 0.8 * (image - target).abs().mean() + 0.2 * (1 - ssim.mean())
+def _loss(image: Tensor, target: Tensor) -> Tensor:
+    """L1 and the fused SSIM, as gsplat's own trainer has them."""
+    fused_ssim = importlib.import_module("fused_ssim").fused_ssim
+    ssim = fused_ssim(image.movedim(2, 0)[None], target.movedim(2, 0)[None], padding="valid")
+    return 0.8 * (image - target).abs().mean() + 0.2 * (1 - ssim)
 
 
 def _extent(capture: Capture) -> float:
@@ -72,7 +67,6 @@ def train_with_gsplat(capture: Capture, steps: int, device: torch.device) -> Gau
     means_rate = optimizers["means"].defaults["lr"]
     strategy = gsplat.DefaultStrategy()
     state = strategy.initialize_state(extent)
-    bell = (-((torch.arange(11, device=device) - 5) ** 2) / 4.5).softmax(0)
     views = _shuffled_views(capture, device)
     for step in range(steps):
         _, image, camera = next(views)
@@ -83,7 +77,7 @@ def train_with_gsplat(capture: Capture, steps: int, device: torch.device) -> Gau
             sh_degree=min(step // 1000, 3), packed=False,
         )  # fmt: skip
         strategy.step_pre_backward(tensors, optimizers, state, step, meta)
-        torch.autograd.backward(_plain_loss(drawn[0], image / 255, bell))
+        torch.autograd.backward(_loss(drawn[0], image / 255))
         optimizers["means"].param_groups[0]["lr"] = means_rate * 0.01 ** (step / steps)
         for optimizer in optimizers.values():
             optimizer.step()

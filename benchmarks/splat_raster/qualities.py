@@ -50,14 +50,15 @@ def _means(capture: Capture, recipe: Recipe, *, fit: bool = False) -> list[float
 
 
 def qualities_table() -> Iterator[Row]:
-    yield [f"1/{DOWNSCALE} size", "quality", "steps", "PSNR", "Gaussians", "s"]
+    yield ["capture", "quality", "downscale", "seeds", "steps", "Gaussians", "PSNR", "s"]
     for name in FILES:
         capture = _capture(name, DOWNSCALE)
         train(capture, Recipe(steps=WARM_UP_STEPS, strategy="budgeted"), progress=False)
         for quality in QUALITIES:
             recipe = Recipe.for_capture(capture, quality)
             psnr, _, count, seconds = _means(capture, recipe)
-            yield [name, quality, recipe.steps, f"{psnr:.2f}", f"{count:,.0f}", f"{seconds:.1f}"]
+            run = name, quality, DOWNSCALE, len(SEEDS), recipe.steps
+            yield [*run, round(count), f"{psnr:.2f}", f"{seconds:.2f}"]
 
 
 def _with_pose(view: View, viewmat: torch.Tensor) -> View:
@@ -116,7 +117,8 @@ def _misposed(view: View, extent: float) -> View:
 
 def untidy_table() -> Iterator[Row]:
     """The fox's training views are spoilt. Its held-out ones are left as they are."""
-    tidy = _capture("fox", max(DOWNSCALE, 2))
+    downscale = max(DOWNSCALE, 2)
+    tidy = _capture("fox", downscale)
     recipe = Recipe.for_capture(tidy)
     eyes = torch.stack([view.camera.viewmats.inverse()[:3, 3] for view in tidy.train])
     extent = 1.1 * float((eyes - eyes.mean(0)).norm(dim=1).max())
@@ -135,14 +137,15 @@ def untidy_table() -> Iterator[Row]:
         "black points": (tidy._replace(colors=0 * tidy.colors), recipe),
         "no points": (tidy._replace(points=None, colors=None), recipe),
         "a masked occluder": (spoilt(_occluded), recipe),
+        "as it is, with `exposure`": (tidy, replace(recipe, exposure=True)),
         "exposure varies by 25%": (exposed, recipe),
-        "the same, with `exposure`": (exposed, replace(recipe, exposure=True)),
+        "exposure varies, with `exposure`": (exposed, replace(recipe, exposure=True)),
         "poses off by 0.3 degrees": (misposed, recipe),
-        "the same, with `refine_poses`": (misposed, replace(recipe, refine_poses=True)),
+        "poses off, with `refine_poses`": (misposed, replace(recipe, refine_poses=True)),
     }
     warnings.filterwarnings("ignore", ".*far from the rest")
-    yield [f"fox, 1/{max(DOWNSCALE, 2)} size", "PSNR", "with colours and poses fitted"]
+    yield ["the fox", "downscale", "PSNR", "with colours and poses fitted"]
     for label, run in runs.items():
         fit = label == "as it is" or "exposure" in label or "poses" in label
         psnr, fitted, _, _ = _means(*run, fit=fit)
-        yield [label, f"{psnr:.2f}", f"{fitted:.2f}" if fit else ""]
+        yield [label, downscale, f"{psnr:.2f}", f"{fitted:.2f}" if fit else "-"]

@@ -25,7 +25,16 @@ from torch import Tensor
 from kernelyard.splat_raster import Trainer, evaluate, load, load_capture, render, save, train
 from kernelyard.splat_raster.__main__ import main
 
-from ..harness import Row, Unavailable, default_device, find_record, measure, shared_file, timed
+from ..harness import (
+    Row,
+    Unavailable,
+    default_device,
+    faster_record,
+    find_record,
+    measure,
+    shared_file,
+    timed,
+)
 from . import visitor
 from .workloads import BLENDED_PAIRS, scene_and_camera
 
@@ -45,16 +54,16 @@ def _require_viser() -> None:
 
 def inference_table() -> Iterator[Row]:
     """Each call is timed alone, from an idle GPU, as HiGS's were."""
-    yield ["workload", "exact ms", "inference ms", "dB", "HiGS's recorded ms", "ratio"]
+    yield ["workload", "exact ms", "inference ms", "dB", "recorded ms", "ratio"]
     for name in BLENDED_PAIRS:
         exact = partial(render, *scene_and_camera(name, DEVICE))
         inference = partial(exact, inference=True)
         error = (inference().colors - exact().colors).square().mean()
         exact_ms, ms = (measure(run, DEVICE, batch=1).call_ms for run in (exact, inference))
-        record = find_record("splat_raster", name, "inference")
-        assert record
+        record = faster_record(find_record("splat_raster", name, "inference"), None, DEVICE)
+        higs = (record.ms, f"{record.ms / ms:.2f}x") if record else ("-", "-")
         ours = f"{exact_ms:.3f}", f"{ms:.3f}", f"{-10 * error.log10():.1f}"
-        yield [name, *ours, f"{record.ms} ({record.card})", f"{record.ms / ms:.2f}x"]
+        yield [name, *ours, *higs]
 
 
 @contextmanager
@@ -139,7 +148,7 @@ def watching_table() -> Iterator[Row]:
 def sog_table() -> Iterator[Row]:
     capture = load_capture(_bonsai())
     scene = train(capture, device=DEVICE, progress=False)
-    yield [f"bonsai, {len(scene.means):,} Gaussians", "MB", "times smaller", "held-out dB", "s"]
+    yield ["bonsai as", "Gaussians", "MB", "times smaller", "held-out dB", "s"]
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, "scene" + ending) for ending in (".ply", ".sog")]
         for path in paths:
@@ -148,6 +157,7 @@ def sog_table() -> Iterator[Row]:
             shrunk = paths[0].stat().st_size / size
             yield [
                 path.suffix,
+                len(scene.means),
                 f"{size / 1e6:.1f}",
                 f"{shrunk:.1f}",
                 f"{psnr:.2f}",
