@@ -1,4 +1,4 @@
-"""Every task of the project. Plain `nox` lints, type-checks and tests; `nox -l` lists the rest.
+"""Every task of the project. Plain `nox` runs those that CI does, and `nox -l` lists them all.
 
 The sessions share one environment under .nox/, so that torch is installed at most once. They
 share one folder of objects too, so that each C++ or CUDA file is compiled only when it changes.
@@ -19,7 +19,7 @@ from pathlib import Path
 import nox
 
 nox.options.default_venv_backend = "none"
-nox.options.sessions = ["head_start", "lint", "typecheck", "test", "integration"]
+nox.options.sessions = ["head_start", "lint", "typecheck", "test", "integration", "docs"]
 
 PLUGINS = sorted(path.parent.name for path in Path("packages").glob("*/pyproject.toml"))
 each_plugin = nox.parametrize("plugin", PLUGINS, ids=PLUGINS)
@@ -50,6 +50,8 @@ ARM_TEST_TOOLS = ["pytest>=8.4", "numpy", "pillow>=10.1", "scipy"]
 TORCH_REQUIREMENTS = ["filelock", "fsspec", "jinja2", "networkx", "sympy", "typing-extensions"]
 BUILD_TOOLS = ["build", "setuptools>=77", "ninja", "pybind11>=3,<4", "apache-tvm-ffi>=0.1.15,<0.2"]
 DEMO_LIBRARIES = ["laspy[lazrs]", "matplotlib", "mlxtend", "scikit-image", "tqdm"]
+COG = "cogapp>=3.5"
+DOCS_TOOLS = [COG, "mkdocs>=1.6,<2", "mkdocstrings-python>=2"]
 BUILD_SETTINGS = ["KERNELYARD_CUDA", "CUDA_HOME", "CXX", "CXXFLAGS", "LDFLAGS"]
 OBJECTS = Path(os.environ.get("KERNELYARD_BUILD_DIR") or ".nox/objects").resolve()
 MOST_TEST_WORKERS = 4
@@ -205,7 +207,7 @@ def typecheck(session: nox.Session) -> None:
     )
     # By path: by name, mypy would pass over these in favour of the copies that tests install.
     packages = [f"packages/{plugin}/src/kernelyard/{plugin}" for plugin in PLUGINS]
-    env.module("mypy", *packages, "benchmarks", "examples", "noxfile.py", "shared/tools")
+    env.module("mypy", *packages, "benchmarks", "examples", "manual", "noxfile.py", "shared/tools")
 
 
 @nox.session(venv_backend="venv")
@@ -251,8 +253,16 @@ def test(session: nox.Session, plugin: str) -> None:
 @nox.session
 def integration(session: nox.Session) -> None:
     """Test the plugins together, their wheels, released files, the demo and the benchmark."""
-    env = Environment(session, *TEST_TOOLS, *BUILD_TOOLS, *DEMO_LIBRARIES, "nox")
+    env = Environment(session, *TEST_TOOLS, *BUILD_TOOLS, *DEMO_LIBRARIES, COG, "nox")
     env.with_plugins(*PLUGINS).pytest_in_parallel("tests")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/. `-- --update` first rewrites its tables and plots."""
+    env = Environment(session, *TEST_TOOLS, *DOCS_TOOLS).with_plugins(*PLUGINS)
+    env.module("manual", *session.posargs)
+    env.module("mkdocs", "build")
 
 
 @nox.session

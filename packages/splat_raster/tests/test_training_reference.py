@@ -1,4 +1,4 @@
-"""The trainer against the recipe of docs/splat-training.md, written again in plain float64 PyTorch.
+"""The trainer against the recipe that the manual gives, written again in plain float64 PyTorch.
 
 The reference shares no code, constant or random number with the trainer. Where the trainer draws
 something at random, the reference works out what was drawn, and the tests check its distribution.

@@ -1,6 +1,6 @@
 """The formats of a trainer's state, their migrations, and the scene that a state holds.
 
-docs/splat-training.md lists the keys. A state has only tensors and plain values, so that
+docs/reference/splat-training.md lists the keys. A state has only tensors and plain values, so that
 `weights_only=True` loads it. A new field of Recipe needs no new format. Any other change gets the
 next number, and a function in `_MIGRATIONS` that brings the format before it up to date.
 """

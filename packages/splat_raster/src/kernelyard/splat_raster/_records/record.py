@@ -1,4 +1,7 @@
-"""A scene's record of its training, and its file. docs/splat-captures.md gives the format."""
+"""A scene's record of its training, and its file.
+
+docs/reference/splat-captures.md gives the format.
+"""
 
 import json
 import math

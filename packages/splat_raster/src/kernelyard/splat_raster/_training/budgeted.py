@@ -44,7 +44,7 @@ class _Plan(NamedTuple):
 class Budgeted(Strategy):
     """Grows to `max_gaussians` by splitting the Gaussians that are most to blame for the error.
 
-    docs/splat-training.md gives the whole recipe, and the papers that its parts come from.
+    docs/reference/splat-training.md gives the whole recipe, and the papers behind it.
     """
 
     DEFAULT_MAX_GAUSSIANS = 1_000_000
