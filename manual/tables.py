@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from benchmarks.harness import print_table
+from benchmarks.harness import Row, print_table
 from benchmarks.harness.results import ORIGIN_COLUMNS, Kind, Result, load_results
 
 MISSING = "-"  # a cell that was not measured
@@ -44,5 +44,6 @@ def table(name: str, *, kind: Kind = "gpu", without: Sequence[str] = (), **patte
         if column not in (*ORIGIN_COLUMNS, *without)
         and any(result[column] != MISSING for result in results)
     ]
-    print_table([[*columns], *([result[column] for column in columns] for result in results)])
+    rows: list[Row] = [[result[column] for column in columns] for result in results]
+    print_table([[*columns], *rows])
     print_origin(results)
