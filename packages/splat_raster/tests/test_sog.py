@@ -9,6 +9,8 @@ import torch
 from PIL import Image
 
 from kernelyard.splat_raster import Gaussians, load, save
+from kernelyard.splat_raster._formats import palette
+from kernelyard.splat_raster._formats.stored import as_stored
 from kernelyard_testing import assert_near, shared_file
 
 
@@ -33,15 +35,15 @@ def one_gaussian(**changes):
         "sh0": {"codebook": codebook[::-1], "files": ["c"]},
         "shN": {"count": 300, "bands": 1, "codebook": codebook, "files": ["palette", "labels"]},
     }
-    palette = [[0, 0, 0, 255]] * 900
-    palette[3 * 258 : 3 * 259] = [[1, 2, 3, 255], [4, 5, 6, 255], [7, 8, 9, 255]]
+    entries = [[0, 0, 0, 255]] * 900
+    entries[3 * 258 : 3 * 259] = [[1, 2, 3, 255], [4, 5, 6, 255], [7, 8, 9, 255]]
     files = {
         "l": webp([[0, 255, 244, 255]]),
         "u": webp([[0, 255, 1, 255]]),
         "s": webp([[10, 20, 30, 255]]),
         "q": webp([[255, 128, 128, 254]]),
         "c": webp([[255, 155, 55, 51]]),
-        "palette": webp(palette, width=192),
+        "palette": webp(entries, width=192),
         "labels": webp([[2, 1, 0, 255]]),
     }
     meta |= {key: value for key, value in changes.items() if key not in files}
@@ -101,6 +103,50 @@ def test_many_gaussians_share_a_palette(tmp_path):
     order = again.means[:, 0].argsort()
     assert (again.sh[order] - sh).abs().mean() < 0.01
     assert (again.scales[order] - scales.log()).abs().max() < 0.01
+
+
+def scattered(count=4000):
+    """Its harmonics have no clusters, so that no palette of 400 can hold them."""
+    scales, opacities = torch.ones(count, 3), torch.full([count], 0.9)
+    return Gaussians(
+        torch.randn(count, 3), torch.randn(count, 4), scales, opacities, sh=torch.randn(count, 4, 3)
+    )
+
+
+def palette_errors(scene):
+    entries, labels = palette.fit_palette(as_stored(scene), 400)
+    assert len(entries) <= 400
+    return entries[labels] - scene.sh[:, 1:]
+
+
+@pytest.mark.parametrize("field", ["opacities", "scales"])
+def test_the_palette_serves_opaque_and_large_gaussians_best(field):
+    scene = scattered()
+    getattr(scene, field)[::2] /= 50
+    errors = palette_errors(scene).square()
+    assert errors[1::2].mean() < 0.8 * errors[::2].mean()
+
+
+def test_the_palette_favours_the_harmonics_that_vary_most(monkeypatch):
+    scene = scattered()
+    scene.sh[:, 1] *= 3
+    error = palette_errors(scene)[:, 0].square().mean()
+    monkeypatch.setattr(palette, "_metric_of", lambda _: torch.eye(9))
+    assert error < 0.8 * palette_errors(scene)[:, 0].square().mean()
+
+
+def test_the_palette_is_searched_past_a_gaussians_own_group():
+    scene = scattered()
+    entries, labels = palette.fit_palette(as_stored(scene), 400)
+    nearest = torch.cdist(scene.sh[:, 1:].flatten(1), entries.flatten(1)).argmin(1)
+    assert (labels == nearest).float().mean() > 0.92
+
+
+@pytest.mark.parametrize("value", [0, 1, 1e30])
+def test_a_palette_of_equal_harmonics_holds_them(value):
+    scene = scattered()
+    scene.sh.fill_(value)
+    assert palette_errors(scene).abs().max() <= 1e-4 * value
 
 
 DAMAGED = {

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from .._runtime import blaming
 from . import marks, stored
-from .clustering import CODEBOOK_SIZE, fit_codebook, fit_palette, nearest_codes
+from .codebook import CODEBOOK_SIZE, fit_codebook, nearest_codes
 from .documents import Document, entry, numbers, whole_number
+from .palette import fit_palette
 from .precision import note_coarse_positions
 from .stored import Stored
 
@@ -129,7 +130,7 @@ def _encode_harmonics(scene: Stored) -> tuple[Document, Tensor, Tensor]:
     """Their entry, the picture of the palette, and each Gaussian's label as two bytes."""
     least, most = _PALETTE_SIZES
     size = min(max(len(scene.means) // _GAUSSIANS_PER_ENTRY, least), most)
-    palette, labels = fit_palette(scene.sh[:, 1:], size)
+    palette, labels = fit_palette(scene, size)
     codebook = fit_codebook(palette)
     picture = _as_picture(
         nearest_codes(palette, codebook).view(-1, 3),
