@@ -41,6 +41,7 @@ from .workloads import BLENDED_PAIRS, scene_and_camera
 DEVICE = default_device()
 WARM_UP_FRAMES, FRAMES = 10, 100
 WARM_UP_STEPS = 100
+ENDINGS = (".ply", ".compressed.ply", ".spz", ".sog")
 
 
 def _bonsai() -> Path:
@@ -150,13 +151,13 @@ def sog_table() -> Iterator[Row]:
     scene = train(capture, device=DEVICE, progress=False)
     yield ["bonsai as", "Gaussians", "MB", "times smaller", "held-out dB", "s"]
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, "scene" + ending) for ending in (".ply", ".sog")]
-        for path in paths:
+        paths = {ending: Path(folder, "scene" + ending) for ending in ENDINGS}
+        for ending, path in paths.items():
             seconds = timed(partial(save, path, scene))[1]
             psnr, size = evaluate(load(path).to(DEVICE), capture.test).psnr, path.stat().st_size
-            shrunk = paths[0].stat().st_size / size
+            shrunk = paths[".ply"].stat().st_size / size
             yield [
-                path.suffix,
+                ending,
                 len(scene.means),
                 f"{size / 1e6:.1f}",
                 f"{shrunk:.1f}",

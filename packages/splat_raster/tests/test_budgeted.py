@@ -223,6 +223,8 @@ def test_a_recipe_follows_the_captures_size_and_content():
     assert effort(room) == (11_200, 467_000)
     assert effort(room, "best") == (35_800, 1_144_000)
     assert effort(capture_of(64, 1600, 1000)) == (5600, 467_000)
+    for views, steps in [(4, 1400), (16, 4800), (64, 17_900)]:  # few photographs get few steps
+        assert effort(capture_of(views, 16, 16), "best")[0] == steps
     quarter = torch.zeros(1000, 1600, dtype=torch.bool)
     quarter[:, :400] = True
     assert effort(capture_of(256, 1600, 1000, mask=quarter)) == effort(room)

@@ -20,6 +20,7 @@ Quality = Literal["draft", "normal", "best"]
 # What each quality multiplies the steps and the Gaussians of "normal" by.
 QUALITIES = {"draft": (0.3, 0.6), "normal": (1, 1), "best": (3.2, 2.45)}
 _STEPS_PER_ROOT_OF_VIEWS = 700
+_MOST_EPOCHS = 300  # past so many sights of each photograph, a scene only learns them by heart
 _GAUSSIANS_PER_MEGAPIXEL = 14_500  # of the first; further pixels show more and more of the same
 _PIXELS_EXPONENT = 0.75
 # Fine texture, such as grass or carpet, takes up to so many times more Gaussians than a room.
@@ -51,7 +52,8 @@ def effort_for(views: Sequence[View], quality: Quality) -> Effort:
     detail = min(max(edges / share / _USUAL_EDGES, 1) ** 2, _MOST_DETAIL) if share else 1
     megapixels = share * sum(view.camera.width * view.camera.height for view in views) / 1e6
     more_steps, more_gaussians = QUALITIES[quality]
-    steps = more_steps * _STEPS_PER_ROOT_OF_VIEWS * math.sqrt(len(views))
+    normal_steps = _STEPS_PER_ROOT_OF_VIEWS * math.sqrt(len(views))
+    steps = min(more_steps * normal_steps, max(normal_steps, _MOST_EPOCHS * len(views)))
     gaussians = more_gaussians * detail * _GAUSSIANS_PER_MEGAPIXEL * megapixels**_PIXELS_EXPONENT
     return Effort(
         steps=min(max(round(steps / 100) * 100, _LEAST.steps), _MOST.steps),
