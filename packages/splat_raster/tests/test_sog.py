@@ -142,6 +142,20 @@ def test_the_palette_is_searched_past_a_gaussians_own_group():
     assert (labels == nearest).float().mean() > 0.92
 
 
+def test_gaussians_with_nearly_equal_harmonics_take_few_entries():
+    scene = scattered()
+    scene.sh[1000:] *= 1e-3
+    entries, _ = palette.fit_palette(as_stored(scene), 400)
+    assert (entries.abs().amax((1, 2)) < 0.05).sum() < 100
+
+
+def test_a_wild_gaussian_does_not_spoil_the_palette():
+    scene = scattered()
+    error = palette_errors(scene)[2:].square().mean()
+    scene.sh[1, 1] = 1e4
+    assert palette_errors(scene)[2:].square().mean() < 1.1 * error
+
+
 @pytest.mark.parametrize("value", [0, 1, 1e30])
 def test_a_palette_of_equal_harmonics_holds_them(value):
     scene = scattered()

@@ -1,8 +1,8 @@
 """SOG's palette of harmonics, by k-means. Nothing is drawn at random, so it always comes the same.
 
 Comparing each Gaussian with every entry would take minutes. So the Gaussians are first put in about
-sqrt(size) groups, each of which gets its share of the entries. In so many dimensions a Gaussian's
-best entry is often in a neighbouring group, so the last rounds search those too.
+sqrt(size) groups, which share the entries by how much error each has. In so many dimensions a
+Gaussian's best entry is often in a neighbouring group, so the last rounds search those too.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch import Tensor
 from .stored import BLOCK_ROWS, Stored, joined
 
 _ROUNDS = 2  # among the groups, and inside each
-_SHARED_ROUNDS = 2  # across neighbouring groups
+_SHARED_ROUNDS = 3  # across neighbouring groups
 _SEARCHED_GROUPS = 4
 _SAMPLE_PER_CENTRE = 256  # Gaussians that a centre is first fitted to, at most
 _METRIC_SAMPLE = 2**16  # Gaussians
@@ -46,6 +46,13 @@ class _Points(NamedTuple):
 
         return joined(map(of_run, self.costs(rows, centres)), len(rows))
 
+    def errors(self, labels: Tensor, centres: Tensor) -> Tensor:
+        """[N] each row's weighted squared distance from the centre that its label names."""
+        runs = zip(self.values.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True)
+        gaps = (values.flatten(1) - centres[own] for values, own in runs)
+        (squares,) = joined(([(gap @ self.metric * gap).sum(1)] for gap in gaps), len(labels))
+        return self.weights * squares
+
     def means(self, rows: Tensor, labels: Tensor, centres: Tensor) -> Tensor:
         """Each centre, moved to the mean of the rows that have its label, if any do."""
         sums = torch.zeros_like(centres)
@@ -55,6 +62,11 @@ class _Points(NamedTuple):
         return torch.where(totals > 0, sums / totals, centres)
 
 
+def _usual_most(values: Tensor) -> float:
+    """All but a hundredth are no larger. A few wild Gaussians must not decide for the rest."""
+    return float(values.kthvalue(math.ceil(0.99 * len(values))).values)
+
+
 def _metric_of(harmonics: Tensor) -> Tensor:
     """The root of their covariance, for each colour.
 
@@ -62,6 +74,8 @@ def _metric_of(harmonics: Tensor) -> Tensor:
     where an error will be seen.
     """
     sample = harmonics[:: 1 + len(harmonics) // _METRIC_SAMPLE].double()
+    lengths = sample.square().sum((1, 2))
+    sample = sample[lengths <= _usual_most(lengths)]
     variances, axes = torch.linalg.eigh(torch.einsum("nic,njc->ij", sample, sample))
     roots = (variances / variances.max()).nan_to_num(1).clamp(min=1e-4).sqrt()
     return torch.kron((axes * roots) @ axes.T, torch.eye(3, dtype=axes.dtype, device="cpu")).float()
@@ -126,10 +140,13 @@ def fit_palette(scene: Stored, size: int) -> tuple[Tensor, Tensor]:
     nearest_groups = ([run.topk(count, largest=False).indices.short()] for run in costs)
     (searched,) = joined(nearest_groups, len(everyone))
 
-    spare = size - len(centres)
+    groups = searched[:, 0].long()
+    errors = points.errors(groups, centres)
+    needs = groups.bincount(errors.clamp(0, _usual_most(errors)).double(), len(centres))
+    shares = 1 + ((size - len(centres)) * needs / needs.sum()).nan_to_num(0).long()
     parts = [
-        _k_means(points, rows, 1 + spare * len(rows) // len(everyone))
-        for rows in _members(searched[:, 0], len(centres))
+        _k_means(points, rows, share)
+        for rows, share in zip(_members(groups, len(centres)), shares.tolist(), strict=True)
     ]
     palette, sizes = torch.cat(parts), [len(part) for part in parts]
     for _ in range(_SHARED_ROUNDS):
