@@ -3,7 +3,7 @@
 import functools
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,11 +17,15 @@ class Record(NamedTuple):
 
 
 @functools.cache
+def _peers_of(plugin: str) -> list[dict[str, Any]]:
+    return json.loads((_FOLDER / f"{plugin}.json").read_text())
+
+
 def all_records(plugin: str, workload: str, operation: str) -> tuple[Record, ...]:
     """In the file's order, which begins with the peer that the suite itself runs."""
     return tuple(
         Record(ms, peer["card"], peer["peer"])
-        for peer in json.loads((_FOLDER / f"{plugin}.json").read_text())
+        for peer in _peers_of(plugin)
         if (ms := peer["ms"].get(workload, {}).get(operation))
     )
 

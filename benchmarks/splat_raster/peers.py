@@ -2,7 +2,7 @@
 
 import importlib
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -25,9 +25,8 @@ def import_gsplat(device: torch.device) -> Any:
     return importlib.import_module("gsplat")
 
 
-def _loss(image: Tensor, target: Tensor) -> Tensor:
+def _loss(image: Tensor, target: Tensor, fused_ssim: Callable[..., Tensor]) -> Tensor:
     """L1 and the fused SSIM, as gsplat's own trainer has them."""
-    fused_ssim = importlib.import_module("fused_ssim").fused_ssim
     ssim = fused_ssim(image.movedim(2, 0)[None], target.movedim(2, 0)[None], padding="valid")
     return 0.8 * (image - target).abs().mean() + 0.2 * (1 - ssim)
 
@@ -50,6 +49,7 @@ def _shuffled_views(capture: Capture, device: torch.device) -> Iterator[View]:
 def train_with_gsplat(capture: Capture, steps: int, device: torch.device) -> Gaussians:
     """Its reference recipe, from the same first Gaussians as ours, with torch's fused Adam."""
     gsplat, extent = import_gsplat(device), _extent(capture)
+    fused_ssim = importlib.import_module("fused_ssim").fused_ssim
     start = Trainer(capture, device=device).gaussians
     values_and_rates = {
         "means": (start.means, 1.6e-4 * extent),
@@ -77,7 +77,7 @@ def train_with_gsplat(capture: Capture, steps: int, device: torch.device) -> Gau
             sh_degree=min(step // 1000, 3), packed=False,
         )  # fmt: skip
         strategy.step_pre_backward(tensors, optimizers, state, step, meta)
-        torch.autograd.backward(_loss(drawn[0], image / 255))
+        torch.autograd.backward(_loss(drawn[0], image / 255, fused_ssim))
         optimizers["means"].param_groups[0]["lr"] = means_rate * 0.01 ** (step / steps)
         for optimizer in optimizers.values():
             optimizer.step()
