@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from benchmarks.harness import print_table
+from benchmarks.harness import Row, print_table
 from benchmarks.harness.records import all_records
 from benchmarks.harness.results import Result
 
@@ -117,7 +117,7 @@ def comparisons(plugin: str) -> list[Comparison]:
 def fastest_peers(plugin: str) -> None:
     """Prints the comparisons as a table."""
     found = comparisons(plugin)
-    rows: list[list[object]] = [["work", "ms", "fastest peer", "its ms", "ratio"]]
+    rows: list[Row] = [["work", "ms", "fastest peer", "its ms", "ratio"]]
     for each in found:
         peer = f"{each.peer}, recorded" if each.recorded else each.peer
         rows.append([each.label, f"{each.ms:g}", peer, f"{each.peer_ms:g}", f"{each.ratio:.3g}x"])

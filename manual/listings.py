@@ -4,7 +4,7 @@ import argparse
 import importlib
 import inspect
 
-from benchmarks.harness import print_table
+from benchmarks.harness import Row, print_table
 
 
 def _cell(text: str) -> str:
@@ -15,7 +15,7 @@ def summaries(name: str) -> None:
     """Prints each public class and function, with the first paragraph of its docstring."""
     module = importlib.import_module(name)
     members = ((each, getattr(module, each)) for each in sorted(module.__all__, key=str.lower))
-    rows: list[list[object]] = [
+    rows: list[Row] = [
         [f"`{each}`", _cell(inspect.cleandoc(member.__doc__).partition("\n\n")[0])]
         for each, member in members
         if callable(member)
@@ -24,7 +24,7 @@ def summaries(name: str) -> None:
     print()
 
 
-def _option_row(action: argparse.Action) -> list[object]:
+def _option_row(action: argparse.Action) -> Row:
     """argparse's own layout is not used, because it changes with Python's version."""
     metavar = action.metavar or action.dest.upper()
     value = " ".join(metavar) if isinstance(metavar, tuple) else metavar
