@@ -11,8 +11,15 @@ struct Target {
   float* colors;  // [pixels, 3], and black where they are masked
   float* alphas;  // [pixels], or null
   float* mask;    // [pixels] of ones and zeros, or null
+  bool clipped;   // whether white stands for any brighter value, which the camera could not record
 
   KY_INLINE float counts(int64_t pixel) const { return mask ? mask[pixel] : 1; }
+
+  // Whether one of a rendering's values is as bright as the photograph can tell.
+  KY_INLINE bool blown_out(const float* image, int64_t value) const {
+    constexpr float kWhite = 253.5f / 255;  // JPEG does not keep white exactly
+    return clipped && colors[value] > kWhite && image[value] >= colors[value];
+  }
 };
 
 // Makes a photograph `shrink` times smaller, and lays it over another colour. What is left over at
@@ -43,7 +50,8 @@ struct MakeTarget {
   }
 };
 
-// Blacks out the masked pixels of a rendering. It sums the pixels that count, and alpha's errors.
+// Blacks out the masked pixels of a rendering, and clips those that are blown out. It sums the
+// pixels that count, and alpha's errors.
 struct ApplyMask {
   int64_t count;
   Target target;
@@ -53,6 +61,9 @@ struct ApplyMask {
 
   KY_INLINE Quad operator()(int64_t i) const {
     if (!target.counts(i)) return Float3{}.put(image + 3 * i), Quad{};
+    for (int64_t value = 3 * i; value < 3 * i + 3; ++value) {
+      if (target.blown_out(image, value)) image[value] = target.colors[value];
+    }
     return {{1, target.alphas ? fabsf(alphas[i] - target.alphas[i]) : 0}};
   }
 };
@@ -65,7 +76,7 @@ struct WeighLoss {
 
   int64_t count;
   Target target;
-  const float* alphas;
+  const float *image, *alphas;
   const Quad* sums;  // of ApplyMask
   float *loss, *grad_image, *grad_alphas;
 
@@ -73,6 +84,9 @@ struct WeighLoss {
     const float share = greater(sums->at[0] / count, kLeastShare), per_pixel = kAlphaWeight / count;
     const float weight = target.counts(i) / share;
     if (target.mask) (Float3::at(grad_image + 3 * i) * weight).put(grad_image + 3 * i);
+    for (int64_t value = 3 * i; value < 3 * i + 3; ++value) {
+      if (target.blown_out(image, value)) grad_image[value] = 0;
+    }
     if (target.alphas) {
       const float excess = alphas[i] - target.alphas[i];
       grad_alphas[i] = ((excess > 0) - (excess < 0)) * per_pixel * weight;

@@ -67,11 +67,16 @@ def reference_target(view, shrink):
         (2, 3, "alpha"),
         (1, 1, "mask alpha exposure antialiased"),
         (1, 3, "mask alpha haze"),
+        (1, 1, "exposure blown-out"),
+        (1, 1, "blown-out"),
     ],
 )
 def test_a_steps_gradients_are_autograds(backend, still_life, degree, shrink, extras):
     values = haze(900, backend) if "haze" in extras else random_fields(50, backend, degree)
     view = random_view(still_life.train[0], backend, extras)
+    if "blown-out" in extras:
+        view = view._replace(image=view.image.masked_fill(torch.rand(view.image.shape) < 0.5, 255))
+        values.sh.add_(4)
     log_gains, antialiased = 0.3 * torch.randn(3) * ("exposure" in extras), "antialiased" in extras
     exposure = step.Exposure(log_gains.to(backend), torch.empty(4, device=backend))
     lesson = lesson_about(
@@ -91,6 +96,8 @@ def test_a_steps_gradients_are_autograds(backend, still_life, degree, shrink, ex
     result = reference.render(Fields(*leaves).gaussians(), camera, antialiased=antialiased)
     colors = result.colors[..., :3] * log_gains.exp()  # the last channel is the depth
     image = colors + (1 - result.alphas) * torch.tensor(BACKDROP)
+    if "exposure" in extras:
+        image = image.where((target < 253.5 / 255) | (image < target), target)
     loss = reference.image_loss(image * mask, target * mask)
     if alphas is not None:
         loss = loss + 0.1 * ((result.alphas - alphas) * mask).abs().mean()

@@ -53,6 +53,7 @@ class ViewPass {
                               : call.get<float>(totals, "totals", {count_, 2});
 
     allocate(std::get<PhotographFields>(lesson), pulls && of_absgrad);
+    target_.clipped = exposure.has_value();  // or blown-out photographs would get too low a gain
     const MakeTarget target = set_stage(std::get<PhotographFields>(lesson));
     call.submit(Project{in.stage, means2d_, splats_, &radii_->x});
     if (dropout > 0 || log_gains) {
@@ -159,13 +160,13 @@ class ViewPass {
 
   void compare(float ssim_weight, float* loss) {
     const Screen& screen = in.stage.screen;
-    const bool weighed = target_.alphas || target_.mask;
+    const bool weighed = target_.alphas || target_.mask || target_.clipped;
     if (weighed) call_.submit(ApplyMask{pixels_, target_, drawn_.colors, drawn_.alphas, sums_});
     call_.submit(ImageLoss{1, screen.height, screen.width, 3, ssim_weight, drawn_.colors,
                            target_.colors, loss, grad_image_});
     if (!weighed) return;
-    call_.submit(
-        WeighLoss{pixels_, target_, drawn_.alphas, sums_, loss, grad_image_, grad_alphas_});
+    call_.submit(WeighLoss{pixels_, target_, drawn_.colors, drawn_.alphas, sums_, loss, grad_image_,
+                           grad_alphas_});
   }
 
   void draw_backward(const float* grad_alphas, float* means2d, float* rows, float* absgrad) {
