@@ -1,6 +1,7 @@
 """Checks on coordinates, batches and indices, for the functions that are written in PyTorch."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from ._runtime import (
     as_int32,
     as_number,
     dtype_name,
+    eager,
     first_outside,
     require_rank,
     require_tensors,
@@ -46,13 +48,20 @@ def as_indices(name: str, index: Tensor, limit: int) -> Tensor:
     return narrow
 
 
+def _bad_ends(name: str, total: int) -> ValueError:
+    return ValueError(f"{name}: expected ends that never fall, the last of them at {total}")
+
+
 def sizes_from_ends(name: str, ends: Tensor, total: int) -> Tensor:
-    """The int64 size of each cloud or row, from their `ends`. The last must end at `total`."""
+    """The int64 size of each run, on the device of its `ends`. The last must end at `total`.
+
+    This suits long lists, such as a run for each point. For a few clouds `cloud_sizes` is quicker.
+    """
     require_tensors(**{name: ends})
     require_rank(name, ends, "B")
     sizes = as_int32(name, ends).long().diff(prepend=ends.new_zeros(1, dtype=torch.int64))
     if (sizes < 0).any() or sizes.sum() != total:
-        raise ValueError(f"{name}: expected ends that never fall, the last of them at {total}")
+        raise _bad_ends(name, total)
     return sizes
 
 
@@ -60,3 +69,21 @@ def ends_on_host(name: str, offset: Tensor) -> Tensor:
     """Returns the clouds' ends as the kernels take them on every device: in int32, on the CPU."""
     require_rank(name, offset, "B")
     return as_int32(name, offset.cpu())
+
+
+def cloud_ends(name: str, offset: Tensor, points: int | None) -> list[int]:
+    """Where each cloud ends, checked. `points` is None if nothing else tells their number."""
+    require_tensors(**{name: offset})
+    ends: list[int] = ends_on_host(name, offset).tolist()
+    last = ends[-1] if ends else 0
+    total = last if points is None else points
+    if last != total or any(end < begin for begin, end in pairwise([0, *ends])):
+        raise _bad_ends(name, total)
+    return ends
+
+
+@eager  # the compiler would specialise on each batch's ends
+def cloud_sizes(name: str, offset: Tensor, points: int) -> Tensor:
+    """The checked size of each cloud, in int64 on the CPU."""
+    sizes = [end - begin for begin, end in pairwise([0, *cloud_ends(name, offset, points)])]
+    return torch.tensor(sizes, dtype=torch.int64, device="cpu")

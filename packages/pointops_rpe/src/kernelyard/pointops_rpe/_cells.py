@@ -1,11 +1,8 @@
 """Checks on the arguments of the functions that work on a grid's cells."""
 
-from itertools import pairwise
-
 import torch
 from torch import Tensor
 
-from ._arguments import ends_on_host
 from ._runtime import as_float, dtype_name, require_tensors
 
 FARTHEST_CELL = 2**27  # either side of 0; the kernels' differences, in bytes, then fit in 32 bits
@@ -25,17 +22,6 @@ def as_cells(
         found = low if low < least else high
         raise ValueError(f"cells: expected coordinates from {least} to {limit - 1}, got {found}")
     return cells.int(), high
-
-
-def cloud_ends(offset: Tensor, points: int | None) -> list[int]:
-    """Where each cloud ends, checked. `points` is None if nothing else tells their number."""
-    require_tensors(offset=offset)
-    ends: list[int] = ends_on_host("offset", offset).tolist()
-    if any(end < begin for begin, end in pairwise([0, *ends])):
-        raise ValueError("offset: expected ends that never fall")
-    if points is not None and (last := ends[-1] if ends else 0) != points:
-        raise ValueError(f"offset: expected the last cloud to end at {points}, got {last}")
-    return ends
 
 
 def upload(values: object, device: torch.device, dtype: torch.dtype = torch.int32) -> Tensor:

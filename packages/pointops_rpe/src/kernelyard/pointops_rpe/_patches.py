@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from . import reference
-from ._arguments import as_indices
-from ._cells import as_cells, as_operand, as_parameter, cloud_ends
+from ._arguments import as_indices, cloud_ends
+from ._cells import as_cells, as_operand, as_parameter
 from ._ops.patches import HEAD_SIZES, MAX_PATCH_SIZE, MAX_TABLE_ROWS, attend_patches, cut_patches
 from ._runtime import (
     as_int,
@@ -58,12 +58,12 @@ class Patches:
         if cells is not None:
             cells, _largest = as_cells(cells)
         if order is None:
-            ends = cloud_ends(offset, None if cells is None else len(cells))
+            ends = cloud_ends("offset", offset, None if cells is None else len(cells))
             device = (offset if cells is None else cells).device
             order = torch.arange(ends[-1] if ends else 0, dtype=torch.int32, device=device)
         else:
             order = _as_permutation(order)
-            ends = cloud_ends(offset, len(order))
+            ends = cloud_ends("offset", offset, len(order))
         if cells is None:
             curve = pad(order[:, None], (3, 0))
         else:

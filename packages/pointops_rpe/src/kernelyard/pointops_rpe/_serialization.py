@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ._cells import as_cells, cloud_ends, with_clouds
+from ._arguments import cloud_ends
+from ._cells import as_cells, with_clouds
 from ._ops.cells import encode_cells
 from ._runtime import as_int, require_choice, require_iterable
 
@@ -75,7 +76,7 @@ def serialize(
     if depth is not None:
         depth = as_int("depth", depth, 0, MAX_DEPTH)
     cells, largest = as_cells(cells, 0, 2**MAX_DEPTH - 1 if depth is None else 2**depth)
-    ends = cloud_ends(offset, len(cells))
+    ends = cloud_ends("offset", offset, len(cells))
     depth = default_depth(largest) if depth is None else depth
     require_codes_fit(depth, len(ends))
     codes = encode_cells(with_clouds(cells, ends), depth, numbers)

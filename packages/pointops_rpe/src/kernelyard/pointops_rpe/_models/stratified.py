@@ -6,13 +6,13 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._arguments import as_positive, require_points, sizes_from_ends
+from .._arguments import as_positive, cloud_sizes, require_points
 from .._coordinates import as_coordinates, centred
 from .._geometry import Neighbours, ball_query, farthest_point_sample, knn
 from .._grouping import by_inverse_distance, gather
 from .._layers import Block, KPConv, WindowAttention
 from .._plan import PairPlan
-from .._runtime import allow_loading, as_int, names_wrong_types, require_shape, require_tensors
+from .._runtime import allow_loading, as_int, names_wrong_types, require_shape
 
 _STEM_RADIUS = 2.5  # in units of `grid_size`
 _STEM_NEIGHBOURS = 34
@@ -182,8 +182,7 @@ class StratifiedTransformer(nn.Module):
     def prepare(self, xyz: Tensor, offset: Tensor) -> _Layout:
         """Samples, searches and pairs a batch, once for any number of calls."""
         points = as_coordinates("xyz", xyz)
-        require_tensors(offset=offset)
-        sizes = sizes_from_ends("offset", offset.cpu(), len(points))
+        sizes = cloud_sizes("offset", offset, len(points))
         stem_neighbours = None
         if isinstance(self.stem, KPConv):
             radius = _STEM_RADIUS * self.grid_size

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._cells import as_cells, cloud_ends, upload, with_clouds
+from .._arguments import cloud_ends
+from .._cells import as_cells, upload, with_clouds
 from .._convolution import NeighbourTable
 from .._ops.cells import encode_cells, find_neighbour_cells, order_cells
 from .._ops.patches import cut_patches
@@ -112,7 +113,7 @@ def _starts(numbers: Tensor, count: int) -> Tensor:
 def lay_out(cells: Tensor, offset: Tensor, plan: Plan) -> Layout:
     """Waits for the GPU twice, and once more if `offset` lies there."""
     cells, largest = as_cells(cells, 0, 2**MAX_DEPTH - 1)
-    input_ends, device = cloud_ends(offset, len(cells)), cells.device
+    input_ends, device = cloud_ends("offset", offset, len(cells)), cells.device
     strides, depths = _strides_and_depths(plan, largest)
     scales = list(accumulate(strides, mul, initial=1))
     key_depth = (largest // scales[-1]).bit_length()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import _C
-from .._arguments import ends_on_host, sizes_from_ends
+from .._arguments import cloud_sizes, ends_on_host
 from .._coordinates import centred
 from .._plugin import operators
 from .._runtime import as_int
@@ -20,7 +20,7 @@ def _sample(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     count = as_int("new_offset", int(new_ends[-1]) if len(new_ends) else 0)
     samples = xyz.new_empty(count, dtype=torch.int32)
     if xyz.dtype == torch.float64:
-        xyz = centred(xyz, sizes_from_ends("offset", ends, len(xyz)))
+        xyz = centred(xyz, cloud_sizes("offset", ends, len(xyz)))
     _C.sample(xyz, ends, new_ends, samples)
     return samples
 

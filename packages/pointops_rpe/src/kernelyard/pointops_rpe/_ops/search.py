@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _C
-from .._arguments import ends_on_host, sizes_from_ends
+from .._arguments import cloud_sizes, ends_on_host
 from .._coordinates import around, cloud_centres
 from .._plugin import operators
 from .._runtime import require_shape
@@ -33,9 +33,9 @@ def _in_float32(
     """The points and the queries. If the points are in float64, both move to their centres."""
     if xyz.dtype != torch.float64:
         return xyz, new_xyz.float()
-    sizes = sizes_from_ends("offset", ends, len(xyz))
+    sizes = cloud_sizes("offset", ends, len(xyz))
     require_shape("new_offset", new_ends, len(ends))
-    new_sizes = sizes_from_ends("new_offset", new_ends, len(new_xyz))
+    new_sizes = cloud_sizes("new_offset", new_ends, len(new_xyz))
     centres = cloud_centres(xyz, sizes)
     return around(centres, xyz, sizes), around(centres, new_xyz, new_sizes)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._arguments import as_indices, require_finite, sizes_from_ends
+from .._arguments import as_indices, cloud_sizes, require_finite
 from .._coordinates import closed_up
 from .._ops.plan import pair_windows
 from .._runtime import MAX_ROWS, as_int32, require_tensors
@@ -136,7 +136,7 @@ def window_pairs(
     points: Tensor, ends: Tensor, sparse_idx: Tensor | None, options: WindowOptions
 ) -> SortedPairs:
     """Pairs the `points` that share a window. `ends`, on the host, ends each cloud."""
-    sizes = sizes_from_ends("offset", ends, len(points))
+    sizes = cloud_sizes("offset", ends, len(points))
     points = closed_up(points, sizes, period=2 * options.window_size)
     if points.is_cuda:
         pairs = _window_pairs_by_kernel(points, ends, sparse_idx, options)

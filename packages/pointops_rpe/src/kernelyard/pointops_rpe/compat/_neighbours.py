@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from .._arguments import INDEX_LIMIT, as_indices, require_points, sizes_from_ends
+from .._arguments import INDEX_LIMIT, as_indices, cloud_sizes, require_points
 from .._geometry import search
 from .._runtime import dtype_name, require_rank, require_same_device, require_shape, require_tensors
 
 FAR = 1e5  # the distance of a place that holds no neighbour
 
 
-def cloud_sizes(name: str, batch: Tensor, count: int) -> Tensor:
+def _sizes_from_batch(name: str, batch: Tensor, count: int) -> Tensor:
     """The sizes of the clouds, on the CPU, from the sorted cloud numbers of `count` points."""
     require_shape(name, batch, count)
     clouds = as_indices(name, batch, INDEX_LIMIT)
@@ -29,7 +29,7 @@ def ends_of_both(
     sizes = [
         torch.tensor([len(points)], device="cpu")
         if batch is None
-        else cloud_sizes(name, batch, len(points))
+        else _sizes_from_batch(name, batch, len(points))
         for name, batch, points in [("batch_x", batch_x, x), ("batch_y", batch_y, y)]
     ]
     ends_x, ends_y = torch.nn.utils.rnn.pad_sequence(sizes, batch_first=True).cumsum(1)
@@ -43,9 +43,9 @@ def sizes_of_both(
     require_points("xyz", xyz)
     require_points("new_xyz", new_xyz)
     require_tensors(offset=offset, new_offset=new_offset)
-    sizes = sizes_from_ends("offset", offset.cpu(), len(xyz))
+    sizes = cloud_sizes("offset", offset, len(xyz))
     require_shape("new_offset", new_offset, len(sizes))
-    return sizes, sizes_from_ends("new_offset", new_offset.cpu(), len(new_xyz))
+    return sizes, cloud_sizes("new_offset", new_offset, len(new_xyz))
 
 
 def nearest(
