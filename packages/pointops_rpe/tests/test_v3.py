@@ -236,6 +236,22 @@ def test_a_replaced_or_hooked_layer_is_never_skipped():
     assert not block._fusable_parameters(features)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block: setattr(block.mlp[0], "fc2", torch.nn.Linear(64, 16, bias=False)),
+        lambda block: block.norm1.__setitem__(0, torch.nn.LayerNorm(16, elementwise_affine=False)),
+        lambda block: block.mlp.bfloat16(),
+        lambda block: block.attn.rpe.bfloat16(),
+    ],
+)
+def test_a_block_is_not_fused_with_parameters_that_the_kernel_refuses(change):
+    block, features = make_model(qkv_bias=False).enc["enc0"]["block0"], torch.ones(4, 16)
+    assert block._fusable_parameters(features)
+    change(block)
+    assert not block._fusable_parameters(features)
+
+
 @pytest.mark.parametrize("far", [0, 2**12, 2**20])
 def test_the_layouts_curves_are_those_of_serialize(device, far):
     cells = torch.randint(9, (300, 3), device=device) + far * torch.randint(

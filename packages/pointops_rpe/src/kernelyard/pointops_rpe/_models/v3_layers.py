@@ -10,7 +10,7 @@ from torch.nn.functional import dropout, gelu
 
 from .._cells import as_operand
 from .._convolution import NeighbourTable, SubmanifoldConv
-from .._ops.block import MAX_CHANNELS, run_block
+from .._ops.block import MAX_CHANNELS, OPTIONAL_PARAMETERS, run_block
 from .._ops.convolution import channel_step
 from .._ops.patches import HEAD_SIZES, MAX_TABLE_ROWS
 from .._patches import Patches, patch_attention
@@ -126,16 +126,21 @@ class Block(nn.Module):
         parameters = [tensor for layer in weighted for tensor in (layer.weight, layer.bias)]
         attention, channels = self.attn, features.shape[1]
         table = attention.rpe.rpe_table if attention.rpe is not None else None
+        parameters += [*(scales or [None, None]), table]
+        are_usual = all(
+            number in OPTIONAL_PARAMETERS if x is None else x.dtype is torch.float32
+            for number, x in enumerate(parameters)
+        )
         if (
             (self.training and (attention.settings.attn_drop or attention.settings.proj_drop))
-            or parameters[0].dtype is not torch.float32
+            or not are_usual
             or channels > MAX_CHANNELS
             or channels // attention.heads not in HEAD_SIZES
             or weighted[-1].in_features % channel_step(features)
             or (table is not None and len(table) > MAX_TABLE_ROWS)
         ):
             return None
-        return [*parameters, *(scales or [None, None]), table]
+        return parameters
 
     def _run_fused(
         self, features: Tensor, convolved: Tensor, table: NeighbourTable, patches: Patches

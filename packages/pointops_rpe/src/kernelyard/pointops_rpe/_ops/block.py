@@ -20,6 +20,7 @@ _LAYERS = "conv", "cpe", "cpe_norm", "norm1", "qkv", "proj", "norm2", "fc1", "fc
 _PARAMETERS_SCHEMA = "".join(f"Tensor {x}_weight, Tensor? {x}_bias, " for x in _LAYERS)
 _CONSTANTS_SCHEMA = "Tensor[] geometry, int heads, SymInt patch_size, float scale, float[] epsilons"
 _PARAMETERS = slice(3, 24)  # among the forward operator's arguments
+OPTIONAL_PARAMETERS = frozenset({9, 18, 19, 20})  # qkv's bias, the two scales and the table
 
 _Maybe = Tensor | None
 
