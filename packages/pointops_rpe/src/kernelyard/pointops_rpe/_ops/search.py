@@ -14,7 +14,7 @@ from .._coordinates import around, cloud_centres
 from .._plugin import operators
 from .._runtime import require_shape
 
-_PADDING_DISTANCE = 1e5  # as in pointops2
+PADDING_DISTANCE = 1e5  # as in pointops2
 
 
 def _empty_neighbours(
@@ -48,7 +48,7 @@ def _pad_small_clouds(indices: Tensor, squares: Tensor, ends: Tensor) -> tuple[T
     missing = indices < 0
     return (
         torch.where(missing, first_points, indices),
-        torch.where(missing, _PADDING_DISTANCE**2, squares),
+        torch.where(missing, PADDING_DISTANCE**2, squares),
     )
 
 

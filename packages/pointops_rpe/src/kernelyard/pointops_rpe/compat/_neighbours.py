@@ -5,9 +5,8 @@ from torch import Tensor
 
 from .._arguments import INDEX_LIMIT, as_indices, cloud_sizes, require_points
 from .._geometry import search
+from .._ops.search import PADDING_DISTANCE
 from .._runtime import dtype_name, require_rank, require_same_device, require_shape, require_tensors
-
-FAR = 1e5  # the distance of a place that holds no neighbour
 
 
 def _sizes_from_batch(name: str, batch: Tensor, count: int) -> Tensor:
@@ -60,9 +59,10 @@ def nearest(
         rows = (sizes > 0).repeat_interleave(new_sizes).to(new_xyz.device)
         found = search(k, xyz, sizes.cumsum(0), new_xyz[rows], answered.cumsum(0))
         indices, squares = (part.new_full((len(rows), k), -1) for part in found)
-        squares.fill_(FAR**2)
+        squares.fill_(PADDING_DISTANCE**2)
         indices[rows], squares[rows] = found
-    return indices.masked_fill(squares >= FAR**2, -1), squares.sqrt().clamp(max=FAR)
+    is_padding = squares >= PADDING_DISTANCE**2
+    return indices.masked_fill(is_padding, -1), squares.sqrt().clamp(max=PADDING_DISTANCE)
 
 
 def radius_that_includes(radius: float) -> float:

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ..._arguments import require_points
 from ..._geometry import search
+from ..._ops.search import PADDING_DISTANCE
 from ..._runtime import as_int, as_number
-from .._neighbours import FAR, nearest, radius_that_includes, sizes_of_both
+from .._neighbours import nearest, radius_that_includes, sizes_of_both
 
 _COINCIDENT = 1e-5  # a point within this squared distance is in every ball, whatever its radii
 _FIRST_WIDTH, _WIDENING = 64, 8
@@ -65,7 +66,7 @@ def _shell_query(
         new_xyz, new_offset = xyz, offset
     sizes_of_both(xyz, offset, new_xyz, new_offset)
     found = new_xyz.new_full((len(new_xyz), nsample), -1, dtype=torch.int32)
-    distances = torch.full_like(found, FAR, dtype=torch.float32)
+    distances = torch.full_like(found, PADDING_DISTANCE, dtype=torch.float32)
     radius = max(outer, radius_that_includes(math.sqrt(_COINCIDENT)))
     width = max(nsample + 1, _FIRST_WIDTH)
     for rows, indices, squares in _whole_balls(radius, width, xyz, offset, new_xyz, new_offset):
@@ -74,7 +75,8 @@ def _shell_query(
         columns = choose(indices, squares, is_candidate.sum(1, keepdim=True))
         chosen = indices.gather(1, columns)
         found[rows] = chosen
-        distances[rows] = squares.gather(1, columns).sqrt().float().where(chosen >= 0, FAR)
+        lengths = squares.gather(1, columns).sqrt().float()
+        distances[rows] = lengths.where(chosen >= 0, PADDING_DISTANCE)
     return found, distances
 
 
