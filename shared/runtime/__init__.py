@@ -2,6 +2,7 @@
 
 from .aliases import stand_in
 from .arguments import (
+    HALVES,
     MAX_ROWS,
     TypeAndValueError,
     as_float,
@@ -43,6 +44,7 @@ from .torch_internals import (
 from .wrong_types import names_wrong_types
 
 __all__ = [
+    "HALVES",
     "MAX_ROWS",
     "Command",
     "FileError",

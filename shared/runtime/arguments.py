@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 MAX_ROWS = 2**31 - 2  # kMaxRows in common.h
-_HALVES = (torch.float16, torch.bfloat16)
+HALVES = (torch.float16, torch.bfloat16)
 
 
 class TypeAndValueError(TypeError, ValueError):
@@ -68,7 +68,7 @@ def as_float(name: str, tensor: Tensor) -> Tensor:
     """Casts half precision, autocast's included, to float32, in which the kernels compute."""
     if not isinstance(tensor, Tensor):
         require_tensors(**{name: tensor})
-    return tensor.float() if tensor.dtype in _HALVES else tensor
+    return tensor.float() if tensor.dtype in HALVES else tensor
 
 
 def as_int(name: str, value: Any, minimum: int = 0, maximum: int = MAX_ROWS) -> int:

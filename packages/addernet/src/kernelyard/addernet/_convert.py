@@ -12,17 +12,8 @@ from ._normalisation import Fate, fates_of, registered_before_normalisation
 from ._ops.adder import require_gradient
 from ._runtime import require_choice
 from ._surgery import listed, modules_outside, replaced
+from ._windowed import LAYER_OPTIONS
 
-_CONVOLUTION_OPTIONS = (
-    "in_channels",
-    "out_channels",
-    "kernel_size",
-    "stride",
-    "padding",
-    "dilation",
-    "groups",
-    "padding_mode",
-)
 # These read their projections' weights without calling them, so adders could not take effect.
 _ATTENTION_LAYERS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 _CONVOLUTIONS = (
@@ -65,7 +56,7 @@ def _adder_for(layer: Any, eta: float | None, gradient: Gradient) -> Trainable:
     if isinstance(layer, nn.Linear):
         adder = AdderLinear(layer.in_features, layer.out_features, **options)
     else:
-        options |= {name: getattr(layer, name) for name in _CONVOLUTION_OPTIONS}
+        options |= {name: getattr(layer, name) for name in LAYER_OPTIONS}
         adder = Adder1d(**options) if isinstance(layer, nn.Conv1d) else Adder2d(**options)
     return adder.train(layer.training)
 

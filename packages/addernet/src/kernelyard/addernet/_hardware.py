@@ -12,9 +12,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from . import _ops
 from ._quantize import QuantizedAdder
-from ._runtime import as_path, replacing, require_tensors
+from ._runtime import HALVES, as_path, replacing, require_tensors
 from ._surgery import require_module
-from ._windowed import HALVES, WINDOW_OPTIONS
+from ._windowed import LAYER_OPTIONS
 
 _FORMAT, _VERSION = "kernelyard.addernet.quantized", 1
 _MANIFEST = "manifest"
@@ -98,8 +98,8 @@ def save_quantized(model: nn.Module, path: str | os.PathLike[str], input: Tensor
 
     def described(name: str) -> dict[str, Any]:
         layer = model.get_submodule(name)
-        options = ("in_channels", "out_channels", *WINDOW_OPTIONS)
-        return {option: getattr(layer, option) for option in options} | layers[name]._asdict()
+        options = {option: getattr(layer, option) for option in LAYER_OPTIONS}
+        return options | layers[name]._asdict()
 
     manifest = {
         "format": _FORMAT,

@@ -13,8 +13,8 @@ from . import _ops
 from ._functional import Gradient, adder2d, as_eta
 from ._ops.adder import require_gradient
 from ._ops.window import Window
-from ._runtime import as_float, dtype_name, names_wrong_types
-from ._windowed import HALVES, Size, Windowed
+from ._runtime import HALVES, as_float, dtype_name, names_wrong_types
+from ._windowed import Size, Windowed
 
 Device = torch.device | str | None
 

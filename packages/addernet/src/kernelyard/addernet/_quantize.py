@@ -22,7 +22,7 @@ from ._ops.window import Window
 from ._runtime import as_float, names_wrong_types
 from ._surgery import listed, modules_outside, replaced
 from ._symbolic import recorded
-from ._windowed import Windowed, is_half_after, sparing_float32
+from ._windowed import LAYER_OPTIONS, Windowed, is_half_after, sparing_float32
 
 _LEAST_CHANNELS = 4  # of a group; fewer do not fill an instruction, and are faster in float32
 _LEAST_STEP = 1e-30  # keeps 1 / step finite in float32 when every input is zero
@@ -52,10 +52,7 @@ class QuantizedAdder(Windowed):
             raise TypeError(f"layer: expected an adder layer, got {type(layer).__name__}")
         if not -math.inf < low <= high < math.inf:
             raise ValueError(f"low, high: expected a finite range, got {low} to {high}")
-        super().__init__(
-            layer._axes, layer.in_channels, layer.out_channels, layer.kernel_size, layer.stride,
-            layer.padding, layer.dilation, layer.groups, layer.padding_mode,
-        )  # fmt: skip
+        super().__init__(layer._axes, **{name: getattr(layer, name) for name in LAYER_OPTIONS})
         self.rounds_output = layer.rounds_output
         low, high = min(low, 0), max(high, 0)  # padding is zero, so zero lies on the grid
         step = max((high - low) / 255, _LEAST_STEP)

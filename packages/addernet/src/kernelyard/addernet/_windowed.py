@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 
 from ._ops.window import Window
-from ._runtime import as_int, require_choice, require_tensors
+from ._runtime import HALVES, as_int, require_choice, require_tensors
 from ._symbolic import recorded_layer
 
 Size = int | Sequence[int]
-HALVES = (torch.float16, torch.bfloat16)
 
 # The attributes from which a layer's window follows.
 WINDOW_OPTIONS = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
+# Those that a layer has in common with the convolution, or the float layer, that it replaces.
+LAYER_OPTIONS = ("in_channels", "out_channels", *WINDOW_OPTIONS)
 # For a layer with 0, 1 or 2 spatial axes.
 _INPUT_SHAPES = ("[..., {channels}]", "[N, {channels}, L]", "[N, {channels}, H, W]")
 
