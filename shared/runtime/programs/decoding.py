@@ -53,6 +53,11 @@ def decoding(path: Path) -> Iterator[None]:
         raise FileError(path, f"it is cut off or damaged ({error})") from error
 
 
+def image_of(levels: Samples) -> Image.Image:
+    """[H, W, C] uint8 as L, LA, RGB or RGBA."""
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+
+
 class Header(NamedTuple):
     """What a picture will be once it is decoded and upright."""
 

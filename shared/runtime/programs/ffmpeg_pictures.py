@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from .decoding import Picture, Storage
+from .decoding import Picture, Storage, image_of
 from .files import FileError
-from .levels import Samples, from_linear, in_type, made_straight, rescaled
+from .levels import MOST_HALF, Samples, from_linear, in_type, made_straight, rescaled
 from .planes import frame_of_planes, is_planar, stacked_planes
 
 DPX_COLOURS = slice(801, 803)  # in its header
 _MAX_BYTES_A_PIXEL = 64  # in a file; four layers of RGBA floats
-_MOST_LIGHT = 65504  # that a half float holds
 _EXR_TILES, _EXR_PARTS = 0x200, 0x1000  # among its flags
 
 
@@ -143,10 +142,10 @@ class FilmPicture(Picture):
         samples = in_type(samples, np.float32)
         if not np.isfinite(samples).all():
             warnings.warn(
-                f"{self.path.parent}: NaN is read as black, and infinity as {_MOST_LIGHT}",
+                f"{self.path.parent}: NaN is read as black, and infinity as {MOST_HALF}",
                 stacklevel=1,
             )
-            samples = np.nan_to_num(samples, posinf=_MOST_LIGHT, neginf=-_MOST_LIGHT)
+            samples = np.nan_to_num(samples, posinf=MOST_HALF, neginf=-MOST_HALF)
         colours = slice(-1 if self.header.has_alpha else None)
         if self.header.has_alpha:
             if samples[samples[..., -1] <= 0][:, colours].any():
@@ -158,5 +157,4 @@ class FilmPicture(Picture):
         return samples, True
 
     def _load(self, at_least: tuple[int, int] | None) -> tuple[Image.Image, bool]:
-        levels = in_type(self._load_deep()[0], np.uint8)
-        return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels), True
+        return image_of(in_type(self._load_deep()[0], np.uint8)), True

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .files import FileError
 
+MOST_HALF = 65504  # the most light that a half float holds
 _WHITE = 255
 _WHITE_OF_16_BITS = 2**16 - 1
 _OVERSHOOT = 0.5  # how far past black or white a filter or a network may have gone
@@ -64,10 +65,6 @@ def from_stored(path: Path, samples: NDArray[Any], bits: int, dtype: DTypeLike) 
     if samples.dtype.kind == "f":
         return rescaled(samples, _white_of_floats(path, samples), dtype)
     return rescaled(samples, _white_of_integers(path, samples, bits), dtype)
-
-
-def in_8_bits(path: Path, samples: NDArray[Any], bits: int) -> NDArray[np.uint8]:
-    return from_stored(path, samples, bits, np.uint8)
 
 
 def made_straight(samples: Samples) -> Samples:

@@ -6,15 +6,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import PngImagePlugin
 
-from .decoding import Storage
-from .levels import Samples, in_type, to_linear
+from .decoding import Storage, image_of
+from .levels import MOST_HALF, Samples, in_type, to_linear
 
 _PNG_HEADER_BYTES = 33  # its mark and its first chunk
 _DEEP_PNG_FORMATS = {1: "gray16be", 2: "ya16be", 3: "rgb48be", 4: "rgba64be"}  # by channels
 _PROFILE_KIND = slice(16, 20)  # in an ICC profile
-_MOST_HALF = 65504
 
 
 def png_chunk(kind: bytes, content: bytes) -> bytes:
@@ -43,8 +42,7 @@ def _png(samples: Samples, storage: Storage, exif: bytes) -> bytes:
     samples = _in_bits(samples, storage)
     if storage.bits == 8:
         file = io.BytesIO()
-        image = Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
-        image.save(file, "PNG", compress_level=1, exif=exif)
+        image_of(samples).save(file, "PNG", compress_level=1, exif=exif)
         content = file.getvalue()
     else:
         from .ffmpeg_pictures import encode_still
@@ -89,7 +87,7 @@ def _exr(samples: Samples, storage: Storage, exif: bytes) -> bytes:
     if has_alpha:
         light[..., :3] *= light[..., 3:]
     if storage.bits == 16:  # FFmpeg would round towards zero
-        light = light.clip(-_MOST_HALF, _MOST_HALF).astype(np.float16)
+        light = light.clip(-MOST_HALF, MOST_HALF).astype(np.float16)
     options = {"format": "half" if storage.bits == 16 else "float", "compression": "zip16"}
     return encode_still(light, "exr", "gbrapf32le" if has_alpha else "gbrpf32le", options)
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import DTypeLike
 from PIL import ExifTags, Image
 
-from .decoding import Picture, Storage, decoding
-from .levels import Samples, from_stored, in_8_bits
+from .decoding import Picture, Storage, decoding, image_of
+from .levels import Samples, from_stored, rescaled
 
 # Other formats' further frames are no animation. A phone's JPEG has a depth or gain map there.
 _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP")
@@ -88,11 +89,7 @@ class _PillowPicture(Picture):
         with decoding(self.path):
             image.load()
         self.milliseconds = image.info.get("duration", 0)
-        stored = np.atleast_3d(np.asarray(image))
-        grey = from_stored(self.path, stored, self._bits, np.uint16)
-        if (transparent_level := image.info.get("transparency")) is not None:
-            grey = np.dstack([grey, (stored != transparent_level) * np.uint16(2**16 - 1)])
-        return grey, image.format == "TIFF"
+        return self._deep_grey(np.uint16), image.format == "TIFF"
 
     def _load(self, at_least: tuple[int, int] | None) -> tuple[Image.Image, bool]:
         image = self._image
@@ -103,15 +100,17 @@ class _PillowPicture(Picture):
         self.milliseconds = image.info.get("duration", 0)
         if image.format == "GIF" and self.milliseconds < _GIF_LEAST_MILLISECONDS:
             self.milliseconds = _GIF_DEFAULT_MILLISECONDS
-        plain = self._from_deep_grey() if _is_deep(image.mode) else self._in_plain_mode()
+        is_deep = _is_deep(image.mode)
+        plain = image_of(self._deep_grey(np.uint8)) if is_deep else self._in_plain_mode()
         return plain, image.format == "TIFF"
 
-    def _from_deep_grey(self) -> Image.Image:
-        samples = np.asarray(self._image)
-        grey = Image.fromarray(in_8_bits(self.path, samples, self._bits))
-        if (transparent_level := self._image.info.get("transparency")) is not None:
-            grey.putalpha(Image.fromarray(samples != transparent_level))
-        return grey
+    def _deep_grey(self, dtype: DTypeLike) -> Samples:
+        """The loaded image on the scale of this integer type. A transparent level becomes alpha."""
+        stored = np.atleast_3d(np.asarray(self._image))
+        grey = from_stored(self.path, stored, self._bits, dtype)
+        if (transparent_level := self._image.info.get("transparency")) is None:
+            return grey
+        return np.dstack([grey, rescaled(stored != transparent_level, 1, dtype)])
 
     def _in_plain_mode(self) -> Image.Image:
         """Resolves a palette, CMYK and a transparent colour."""

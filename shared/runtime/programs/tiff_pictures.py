@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from PIL import ExifTags, Image, TiffImagePlugin
 
-from .decoding import Picture, Storage, decoding
+from .decoding import Picture, Storage, decoding, image_of
 from .files import FileError
-from .levels import Samples, from_stored, in_8_bits, made_straight
+from .levels import Samples, from_stored, made_straight
 from .pillow_pictures import pillow_pictures
 
 _Tag = ExifTags.Base
@@ -145,17 +146,19 @@ class _DeepPicture(Picture):
             raise FileError(self.path, "it is damaged: a page has no pixels")
         return np.moveaxis(samples[:, 0], 0, -1).reshape(height, width, -1)[..., : self._channels]
 
-    def _load_deep(self) -> tuple[Samples, bool]:
-        levels = from_stored(self.path, self._samples(), self._stored.bitspersample, np.uint16)
+    def _levels(self, dtype: DTypeLike) -> Samples:
+        """The samples on the scale of this integer type, with black at zero."""
+        levels = from_stored(self.path, self._samples(), self._stored.bitspersample, dtype)
         if self._page.photometric == _WHITE_IS_ZERO:
             levels[..., 0] = ~levels[..., 0]
+        return levels
+
+    def _load_deep(self) -> tuple[Samples, bool]:
+        levels = self._levels(np.uint16)
         return made_straight(levels) if self._alpha == _PREMULTIPLIED_ALPHA else levels, False
 
     def _load(self, at_least: tuple[int, int] | None) -> tuple[Image.Image, bool]:
-        levels = in_8_bits(self.path, self._samples(), self._stored.bitspersample)
-        if self._page.photometric == _WHITE_IS_ZERO:
-            levels[..., 0] = ~levels[..., 0]
-        image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+        image = image_of(self._levels(np.uint8))
         if self._alpha == _PREMULTIPLIED_ALPHA:
             mode = _PREMULTIPLIED_MODES[image.mode]
             image = Image.frombytes(mode, image.size, image.tobytes()).convert(image.mode)

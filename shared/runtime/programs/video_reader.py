@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from .colour_tags import UNSPECIFIED, matrix_for
+from .colour_tags import UNSPECIFIED, ColourTags, matrix_for
 from .fields import field_order_of
 from .files import FileError
 from .levels import Samples, rescaled
@@ -76,7 +76,7 @@ def _decoder_of(stream: Any) -> Any:
     name = _DECODERS_OF_ALPHA.get(stream.codec_context.codec.canonical_name)
     if name and tags.get("alpha_mode") == "1":
         decoder: Any = av.CodecContext.create(name, "r")
-        for tag in ("colorspace", "color_range", "color_primaries", "color_trc"):
+        for tag in ColourTags._fields:
             setattr(decoder, tag, getattr(stream.codec_context, tag))
         return decoder
     return stream.codec_context
