@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from kernelyard.addernet import compat, quantize, reference
+from kernelyard.addernet import QuantizedAdder, compat, quantize, reference
 from kernelyard.addernet.compat.adder import Adder2D, adder2d, adder2d_function
 from kernelyard_testing import assert_all_near, assert_near, for_reference, golden
 
@@ -48,6 +48,12 @@ def test_a_masked_weight_is_zero_and_still_counts(device):
     assert_near(y, 2 * reference.adder2d(for_reference(x), weight))
     assert_near(layer.adder, weight)
     assert set(layer.state_dict()) == {"adder", "s", "adder_mask"}
+
+
+def test_a_masked_layer_that_has_not_run_is_masked_in_8_bits(device):
+    layer, x = Adder2D(8, 8, 3, sparsity=0.5).to(device), torch.rand(1, 8, 4, 4, device=device)
+    small = QuantizedAdder(layer, 0, 1)
+    assert_near(small(x), layer(x), 5e-3)
 
 
 def test_what_we_lack_is_refused_by_name():

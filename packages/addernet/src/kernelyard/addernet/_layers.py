@@ -79,6 +79,10 @@ class Trainable(Windowed):
         """The weight and the bias, whatever this class calls them."""
         return getattr(self, self._WEIGHT_NAMES[0]), getattr(self, self._BIAS_NAMES[0])
 
+    def _effective_weight(self) -> Tensor:
+        """The values that the next call will compute with."""
+        return self._operands()[0]
+
     def _on_images(self, images: Tensor, window: Window) -> Tensor:
         weight, bias = self._operands()
         eta = None if self._rescaled_later else self.eta

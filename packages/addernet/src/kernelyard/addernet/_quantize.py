@@ -57,8 +57,8 @@ class QuantizedAdder(Windowed):
         low, high = min(low, 0), max(high, 0)  # padding is zero, so zero lies on the grid
         step = max((high - low) / 255, _LEAST_STEP)
         zero_point = round(-low / step)
-        float_weight, bias = layer._operands()
-        weight = self._as_images(float_weight.detach().resolve_neg().double())
+        _, bias = layer._operands()
+        weight = self._as_images(layer._effective_weight().detach().resolve_neg().double())
         clamped = weight.clamp(-zero_point * step, (255 - zero_point) * step)
         offset = -(weight - clamped).abs().sum((1, 2, 3))
         if bias is not None:

@@ -168,3 +168,6 @@ class Adder2D(_Upstream):
             # Through `data`, or an earlier call's backward pass would refuse the changed weight.
             self.adder.data.mul_(self.adder_mask)
         return super().forward(input)
+
+    def _effective_weight(self) -> Tensor:
+        return self.adder * self.adder_mask if self.sparsity else self.adder
