@@ -83,9 +83,10 @@ def test_a_stopped_run_is_a_scene(stopped, colmap_project, tmp_path, capsys):
     assert torch.equal(converted.means, scene.means)
     assert command("render", checkpoint, "-o", tmp_path / "peek.png", "--size=32x32") == 0
     capsys.readouterr()
-    assert command("eval", checkpoint, colmap_project, "--json") == 0
-    scores = json.loads(capsys.readouterr().out)
-    assert (scores["split"], scores["views"]) == ("training", 9)
+    for file in (checkpoint, tmp_path / "peek.ply"):  # both have the run's record
+        assert command("eval", file, colmap_project, "--json") == 0
+        scores = json.loads(capsys.readouterr().out)
+        assert (scores["split"], scores["views"]) == ("training", 9)
 
 
 def test_a_checkpoint_loads_in_the_scenes_frame(still_life, tmp_path):

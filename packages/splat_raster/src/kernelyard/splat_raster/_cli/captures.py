@@ -10,9 +10,8 @@ from .._captures.capture import Capture
 from .._captures.load import open_capture, read_capture, split, with_frames, with_poses
 from .._captures.panoramas import view_names
 from .._captures.shots import Shot, Survey
-from .._formats.checkpoint import record_in
 from .._records.matching import match
-from .._records.record import Entry, Record, parse_record, read_record
+from .._records.record import Entry, Record, read_record
 from .._records.store import Found, find_record
 from .._runtime import FileError, require_apart, some_of
 from .options import beside
@@ -54,8 +53,6 @@ class Loaded(NamedTuple):
 def _record(options: Namespace) -> Found | None:
     if options.record:
         return Found(read_record(options.record)[0], options.record)
-    if embedded := record_in(options.scene):
-        return Found(parse_record(embedded, options.scene)[0], options.scene)
     capture = options.capture
     return find_record(options.scene, capture if capture.is_dir() else capture.parent)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._captures.digests import sha256_of
+from .._formats.checkpoint import record_in
 from .._runtime import FileError, preparing, publishing, replacing, uninterrupted
-from .record import MAX_FILE_BYTES, Record, read_record
+from .record import MAX_FILE_BYTES, Record, parse_record, read_record
 
 _ENDING = ".record.json"
 
@@ -67,10 +68,12 @@ def _candidates(scene: Path, scene_sha256: str, folders: Sequence[Path]) -> Iter
 
 
 def find_record(scene: Path, *folders: Path) -> Found | None:
-    """Looks beside the scene, then in `folders`, and then in the user's cache.
+    """Looks inside a checkpoint, beside the scene, in `folders`, and then in the user's cache.
 
     It reads the whole scene, so call it once `load` has refused a file that is past the limits.
     """
+    if embedded := record_in(scene):
+        return Found(parse_record(embedded, scene)[0], scene)
     scene_sha256 = sha256_of(scene)
     for file in _candidates(scene, scene_sha256, folders):
         try:
