@@ -73,7 +73,7 @@ def is_checkpoint(source: Source) -> bool:
     return source.name.endswith(ENDINGS) and source.start.startswith(b"PK")
 
 
-def _mapped(path: Path) -> State:
+def mapped(path: Path) -> State:
     """A file's state, whose tensors are read only when they are used."""
     try:
         state = torch.load(path, "cpu", weights_only=True, mmap=True)
@@ -107,7 +107,7 @@ def read(source: Source) -> Stored:
     """The scene as it was when the checkpoint was written."""
     try:
         _require_sound(source)
-        return _scene_of(_mapped(source.path))
+        return _scene_of(mapped(source.path))
     except (*DAMAGE, AttributeError, UnicodeError, zipfile.BadZipFile) as error:
         if is_out_of_memory(error):
             raise
@@ -119,5 +119,5 @@ def record_in(path: Path) -> str | None:
     with path.open("rb") as file:
         if not is_checkpoint(Source(path, file)):
             return None
-    record = _mapped(path).get("record")
+    record = mapped(path).get("record")
     return record if isinstance(record, str) else None

@@ -1,7 +1,7 @@
 """A trainer's state as it is stored, and its file. `_formats.checkpoint` has the older formats."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._formats.checkpoint import DAMAGE, FORMAT, State, migrated
+from .._formats.checkpoint import DAMAGE, FORMAT, State, mapped, migrated
 from .._runtime import is_out_of_memory, replacing
 from .cloud import Cloud, Fields
 from .digests import Digests
@@ -132,5 +132,7 @@ def stored_recipe(path: Path | None) -> Recipe | None:
     """The recipe of the checkpoint at `path`, if there is one."""
     if path is None or not path.exists():
         return None
-    with resuming(path) as state:
+    with suppress(ValueError, *DAMAGE):
+        return recipe_of(mapped(path))  # this reads no tensor
+    with resuming(path) as state:  # it reads a file that cannot be mapped, or names the fault
         return recipe_of(state)
