@@ -22,7 +22,7 @@ _MOST_LIT_OUTSIDE = 0.02  # as a share of the pixels further out than that
 Projection = Callable[[Tensor], Tensor]  # from rays [N, 3] to the photograph's -1..1 [N, 2]
 
 
-def _rays(offsets: Tensor) -> Tensor:
+def equidistant_rays(offsets: Tensor) -> Tensor:
     """The directions [N, 3] of an equidistant picture's points [N, 2], in radians off axis."""
     angles = offsets.norm(dim=1, keepdim=True)
     return torch.cat([offsets * torch.sinc(angles / math.pi), angles.cos()], 1)
@@ -31,7 +31,7 @@ def _rays(offsets: Tensor) -> Tensor:
 def _widest_angle(project: Projection) -> float:
     """Past the angles that it was fitted to, a lens's polynomial may turn back into the picture."""
     angles = torch.linspace(0, _MAX_ANGLE, _ANGLES_TRIED + 1, dtype=torch.float64)
-    places = project(_rays(angles[:, None] * math.sqrt(0.5) * angles.new_ones(2)))
+    places = project(equidistant_rays(angles[:, None] * math.sqrt(0.5) * angles.new_ones(2)))
     rises = (places - places[0]).norm(dim=1).diff() > 0
     return float(angles[int(rises.cumprod(0).sum())])
 
@@ -52,7 +52,7 @@ def equidistant_for(intrinsics: Tensor, project: Projection, size: Size) -> Stan
     drawn = offsets.norm(dim=2) <= _widest_angle(project)
     sources = torch.full((height, width, 2), math.nan, dtype=torch.float32)
     if drawn.any():
-        sources[drawn] = project(_rays(offsets[drawn])).float()
+        sources[drawn] = project(equidistant_rays(offsets[drawn])).float()
     covered = (sources.abs() <= 1).all(2)
 
     rows, columns = _span(covered.any(1)), _span(covered.any(0))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._captures.fisheyes import equidistant_rays
 from .._rendering.pictures import product
 from .._scene import Cameras
 
@@ -39,10 +40,8 @@ def points_along(pixels: Tensor, distances: Tensor, camera: Cameras) -> Tensor:
     starts, ahead = torch.zeros_like(across), torch.ones_like(across[:, :1])
     if camera.model == "ortho":
         starts, across = across, starts
-    elif camera.model == "fisheye":
-        angles = across.norm(dim=1, keepdim=True)
-        across, ahead = across * torch.sinc(angles / torch.pi), angles.cos()
-    directions = torch.nn.functional.normalize(torch.cat([across, ahead], 1), dim=1)
+    rays = equidistant_rays(across) if camera.model == "fisheye" else torch.cat([across, ahead], 1)
+    directions = torch.nn.functional.normalize(rays, dim=1)
     local = directions[:, None] * distances[..., None]
     local[..., :2] += starts[:, None]
     return product(local - camera.viewmats[:3, 3], camera.viewmats[:3, :3])
