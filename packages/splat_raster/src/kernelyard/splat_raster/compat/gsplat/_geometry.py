@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..._arguments import as_choice, image_size
 from ..._ops.options import LENSES
+from ..._rendering.pictures import product
 from ..._runtime import dtype_name, require_same_device, require_shape, require_tensors
 from ..._scene import Cameras
 from ..._training.strategies import rotated
@@ -33,11 +34,6 @@ def normalized_quat_to_rotmat(quat: Tensor) -> Tensor:
     return rotated(quat.reshape(-1, 4, 1), axes[None]).view(*quat.shape[:-1], 3, 3)
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    """Of very many small matrices, where `matmul` is slow on a GPU and may round to TF32."""
-    return (left[..., :, :, None] * right[..., None, :, :]).sum(-2)
-
-
 def quat_scale_to_covar_preci(
     quats: Tensor,
     scales: Tensor,
@@ -53,7 +49,7 @@ def quat_scale_to_covar_preci(
 
     def matrices(lengths: Tensor) -> Tensor:
         axes = rotations * lengths[..., None, :]
-        whole = _product(axes, axes.mT)
+        whole = product(axes, axes.mT)
         return torch.cat([whole[..., row, row:] for row in range(3)], -1) if triu else whole
 
     return (
@@ -69,8 +65,8 @@ def world_to_cam(means: Tensor, covars: Tensor, viewmats: Tensor) -> tuple[Tenso
     require_shape("covars", covars, *means.shape, 3)
     require_shape("viewmats", viewmats, *means.shape[:-2], *(viewmats.shape[-3:-2] or [1]), 4, 4)
     rotations, shifts = viewmats[..., None, :3, :3], viewmats[..., None, :3, 3]
-    local_means = _product(rotations, means[..., None, :, :, None])[..., 0] + shifts
-    return local_means, _product(_product(rotations, covars[..., None, :, :, :]), rotations.mT)
+    local_means = product(rotations, means[..., None, :, :, None])[..., 0] + shifts
+    return local_means, product(product(rotations, covars[..., None, :, :, :]), rotations.mT)
 
 
 def _guarded_fisheye(local: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,4 +120,4 @@ def proj(
     exact = torch.vmap(through_one_camera)(local.double(), cameras.double())
     centres, jacobians = (x.to(means.dtype) for x in exact)
     jacobians = jacobians.view(*means.shape[:-1], 2, 3)
-    return centres.view(*means.shape[:-1], 2), _product(_product(jacobians, covars), jacobians.mT)
+    return centres.view(*means.shape[:-1], 2), product(product(jacobians, covars), jacobians.mT)
