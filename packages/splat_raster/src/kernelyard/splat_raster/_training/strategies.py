@@ -245,10 +245,7 @@ class Mcmc(Strategy):
         wanted = new_count - len(alive)
         if not len(alive) or wanted <= 0:
             return
-        cumulative = opacities[alive].cumsum(0)
-        draws = torch.rand(wanted, generator=generator, dtype=torch.float64, device="cpu")
-        draws *= cumulative[-1]
-        copied = alive[torch.searchsorted(cumulative, draws)]
+        copied = alive[drawn_by_weight(opacities[alive].cumsum(0), wanted, generator)]
 
         # The sources change first, so that their copies inherit the change.
         sources, times_drawn = copied.unique(return_counts=True)
@@ -261,6 +258,17 @@ class Mcmc(Strategy):
         values.scales[sources] += shrink.log()[:, None].to(values.scales)
         cloud.clear_moments(sources)
         cloud.rearrange(alive.to(device), copied.to(device))
+
+
+def drawn_by_weight(
+    cumulative: Tensor, count: int, generator: torch.Generator | None = None
+) -> Tensor:
+    """Draws rows with replacement, in proportion to weights with these float64 running sums.
+
+    `torch.multinomial` would take at most 2^24 rows.
+    """
+    draws = torch.rand(count, generator=generator, dtype=torch.float64, device=cumulative.device)
+    return torch.searchsorted(cumulative, draws * cumulative[-1])
 
 
 def shape_of_copies(opacities: Tensor, copies: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...._ops import updates
 from ...._runtime import as_int, as_number, require_tensors
-from ...._training.strategies import logit, rotated
+from ...._training.strategies import drawn_by_weight, logit, rotated
 from ..._errors import their_names
 from ..relocation import compute_relocation
 from ._rows import (
@@ -105,9 +105,7 @@ def _share_out(
     cumulative = logits[among].flatten().double().sigmoid().cumsum(0)
     if not len(among) or not cumulative[-1] > 0:
         raise ValueError("params: there is no living Gaussian to copy, or an opacity is NaN")
-    # `torch.multinomial` takes at most 2^24 rows.
-    draws = torch.rand(count, dtype=torch.float64, device=among.device) * cumulative[-1]
-    drawn = among[torch.searchsorted(cumulative, draws)]
+    drawn = among[drawn_by_weight(cumulative, count)]
     sources, times_drawn = drawn.unique(return_counts=True)
     opacities, lengths = compute_relocation(
         logits[sources].sigmoid(), scales[sources].exp(), times_drawn + 1, binoms
