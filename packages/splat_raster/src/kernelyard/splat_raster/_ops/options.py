@@ -1,6 +1,7 @@
 """The operators' options as records, and the one place that puts them in the schemas' order."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from .._runtime import as_number
@@ -13,11 +14,9 @@ LENSES = ("pinhole", "ortho", "fisheye")  # the enum Lens of csrc/camera.h
 PLAIN_COLORS = -1  # in place of a degree of harmonics
 
 # A row of `splats`, which projection packs for blending: a conic, an opacity, a colour and a depth.
+# csrc/splat.h has the same offsets.
 PACKED_PARTS = (3, 1, 3, 1)
-PACKED_OPACITY = 3
-PACKED_COLOR = 4
-PACKED_DEPTH = 7
-PACKED_FLOATS = 8
+PACKED_OPACITY, PACKED_COLOR, PACKED_DEPTH, PACKED_FLOATS = accumulate(PACKED_PARTS)
 
 
 class ProjectionRules(NamedTuple):
