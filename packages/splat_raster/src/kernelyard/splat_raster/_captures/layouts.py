@@ -9,6 +9,7 @@ from pathlib import Path
 from . import colmap, transforms
 from .colmap_library import has_pycolmap
 from .folders import Finder, pictures_in
+from .frame_cameras import matrix_of
 from .mask_files import files_of_masks
 from .points import WITHOUT_POINTS, with_points_beside
 from .renderings import is_rendering
@@ -58,7 +59,7 @@ def _with_colmaps_points(file: Path, found: Survey) -> Survey:
     older = colmap.read(model, model)
     if older.points is None:
         return found
-    applied = transforms.matrix_of(document, "applied_transform")
+    applied = matrix_of(document, "applied_transform")
     return found._replace(
         points=older.points @ applied[:, :3].T + applied[:, 3],
         colors=older.colors,

@@ -7,8 +7,15 @@ from typing import NamedTuple
 
 import torch
 
-from .._captures import transforms
 from .._captures.folders import Finder
+from .._captures.frame_cameras import (
+    FISHEYE,
+    lens_of,
+    matrix_of,
+    number_of,
+    states_size,
+    viewmat_of,
+)
 from .._captures.shots import PANORAMA, Size
 from .._formats.documents import Document, entry, parse, whole_number
 from .._runtime import blaming
@@ -18,7 +25,7 @@ from .framing import MAX_FRAMES, MAX_SIDE
 _MAX_BYTES = 2**28
 _MAX_RATE = 240
 _NERFSTUDIO = "camera_path"  # the key of its list of cameras
-_MODELS = {"perspective": "PINHOLE", "fisheye": "OPENCV_FISHEYE"}  # by its `camera_type`
+_MODELS = {"perspective": "PINHOLE", "fisheye": FISHEYE}  # by its `camera_type`
 
 
 class CameraPath(NamedTuple):
@@ -66,21 +73,21 @@ def _as_frame(document: Document, camera: Document) -> Document:
     kind = entry(document, "camera_type", str, "perspective").lower()
     if kind not in _MODELS:
         raise ValueError(f"camera_type: expected {' or '.join(_MODELS)}, got {kind!r:.40}")
-    if not 0 < (fov := transforms._number(camera, "fov")) < 180:
+    if not 0 < (fov := number_of(camera, "fov")) < 180:
         raise ValueError(f"fov: expected degrees between 0 and 180, got {fov}")
     return {
         "camera_model": _MODELS[kind],
         "w": whole_number(document, "render_width", least=1, most=MAX_SIDE),
         "h": whole_number(document, "render_height", least=1, most=MAX_SIDE),
         "camera_angle_y": math.radians(fov),
-        "transform_matrix": transforms.matrix_of(camera, "camera_to_world").tolist(),
+        "transform_matrix": matrix_of(camera, "camera_to_world").tolist(),
     }
 
 
 def _with_size(frame: Document, size: Size | None) -> Document:
     """For a frame that has neither a size nor a picture to take one from."""
     if frame.get("cx") and frame.get("cy"):
-        width, height = (2 * transforms._number(frame, key) for key in ("cx", "cy"))
+        width, height = (2 * number_of(frame, key) for key in ("cx", "cy"))
         return frame | {"w": width, "h": height}
     if not size:
         raise ValueError("it has no w and h, and no picture to take them from; add --size")
@@ -89,9 +96,9 @@ def _with_size(frame: Document, size: Size | None) -> Document:
 
 def _camera(frame: Document, picture: Path | None, size: Size | None) -> tuple[Cameras, bool]:
     """The camera, and whether its lens has a distortion, which is not drawn."""
-    if not picture and not (frame.get("w") and frame.get("h")):
+    if not picture and not states_size(frame):
         frame = _with_size(frame, size)
-    model, width, height, parameters = transforms._lens(frame, picture or Path())
+    model, width, height, parameters = lens_of(frame, picture or Path())
     if model == PANORAMA:
         raise ValueError("camera_model: panoramas cannot be drawn")
     fx, fy, cx, cy, *distortion = parameters
@@ -100,14 +107,14 @@ def _camera(frame: Document, picture: Path | None, size: Size | None) -> tuple[C
         raise ValueError(f"w, h: each must be from 1 to {MAX_SIDE}, got {width} and {height}")
     if min(fx, fy) <= 0 or not intrinsics.isfinite().all():
         raise ValueError(f"its camera's parameters are not usable: {parameters[:4]}")
-    camera = Cameras(transforms._viewmat(frame), intrinsics, width, height)
-    is_fisheye = model == _MODELS["fisheye"]
+    camera = Cameras(viewmat_of(frame), intrinsics, width, height)
+    is_fisheye = model == FISHEYE
     return camera._replace(model="fisheye") if is_fisheye else camera, any(distortion)
 
 
 def _rate(document: Document, frames: int) -> int | None:
-    rate = transforms._number(document, "fps", 0)
-    if not rate and (seconds := transforms._number(document, "seconds", 0)):
+    rate = number_of(document, "fps", 0)
+    if not rate and (seconds := number_of(document, "seconds", 0)):
         rate = frames / seconds
     return round(min(max(rate, 1), _MAX_RATE)) if rate > 0 else None
 
