@@ -8,6 +8,7 @@ from pathlib import Path
 
 from . import colmap, transforms
 from .colmap_library import has_pycolmap
+from .endings import is_our_json
 from .folders import Finder, pictures_in
 from .frame_cameras import matrix_of
 from .mask_files import files_of_masks
@@ -17,8 +18,8 @@ from .shots import Shot, Survey, note_left_out
 from .unread_poses import note_unread_poses
 
 _FOLDERS_ABOVE = 3  # searched for pictures: enough to get from colmap/sparse/0 to the project
-_VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".3gp", ".mts", ".mpg")
-_TRANSFORMS = re.compile(r".*transforms.*(?<!\.record)(?<!\.orbit)\.json", re.IGNORECASE)
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".3gp", ".mts", ".mpg")
+_TRANSFORMS = re.compile(r".*transforms.*\.json", re.IGNORECASE)
 
 
 def _model_under(folder: Path) -> Path | None:
@@ -92,6 +93,7 @@ def _bare_photographs(path: Path) -> list[Path]:
 def _only_transforms(path: Path) -> Path | None:
     """Such as transforms_undistorted.json, unless there are several to choose from."""
     names = {file.name for file in path.glob("[!.]*") if _TRANSFORMS.fullmatch(file.name)}
+    names = {name for name in names if not is_our_json(name)}
     for name in [name for name in names if "_train" in name]:
         names -= {name.replace("_train", "_test"), name.replace("_train", "_val")}
     return path / names.pop() if len(names) == 1 else None
@@ -121,7 +123,7 @@ def _read(path: Path) -> Survey:
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, "there is no such file or folder", str(path))
     if path.is_file():
-        if path.suffix.lower() in _VIDEO_SUFFIXES:
+        if path.suffix.lower() in VIDEO_SUFFIXES:
             return Survey([], sources=[path], video=path)
         if path.suffix.lower() != ".json":
             raise ValueError(f"{path}: expected a folder, a transforms.json or a video")

@@ -7,8 +7,8 @@ from PIL import ExifTags, Image
 
 from .._runtime import FileError
 from .._runtime.programs.pictures import open_picture, without_decoder_warnings
+from .endings import SHEET_ENDING
 
-SHEET_ENDING = ".views.jpg"  # of the photographs and renderings that `train` puts side by side
 VIEW_PREFIX = "render_"  # of a rendering of a photograph's view
 _SOFTWARE = "kernelyard-splat"
 

@@ -7,18 +7,18 @@ import warnings
 from pathlib import Path
 
 from .._runtime import some_of
+from .endings import is_our_json
 
 # Metashape's, RealityCapture's, Bundler's, VisualSFM's, Meshroom's, OpenMVS's and LLFF's.
 _SUFFIXES = (".xml", ".csv", ".xmp", ".out", ".nvm", ".sfm", ".mvs", ".npy")
 _WORDS = ("camera", "pose", "transforms", "sfm", "reconstruction", "trajectory")
 _GENERAL_SUFFIXES = (".json", ".txt", ".npz")  # which count only with one of those words
 _MODEL_FILES = ("cameras.bin", "cameras.txt", "images.bin", "images.txt")
-_OUR_ENDINGS = (".record.json", ".orbit.json")
 
 
 def _may_hold_poses(file: Path) -> bool:
     name, suffix = file.name.lower(), file.suffix.lower()
-    if name.startswith(".") or name.endswith(_OUR_ENDINGS):
+    if name.startswith(".") or is_our_json(name):
         return False
     has_a_word = suffix in _GENERAL_SUFFIXES and any(word in name for word in _WORDS)
     return suffix in _SUFFIXES or has_a_word or name in _MODEL_FILES

@@ -4,13 +4,12 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from .._captures.capture import View
+from .._captures.endings import ORBIT_ENDING
 from .._formats.marks import Marks
 from .._rendering.pictures import camera_for
 from .._scene import Cameras, Gaussians
 from .._viewing.orbit import Orbit, along_cameras, around_scene
 from .options import beside
-
-ORBIT_ENDING = ".orbit.json"
 
 
 def cameras_of(views: Sequence[View], gaussians: Gaussians) -> list[Cameras]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._captures.capture import Capture
+from .._captures.endings import POSES_ENDING
 from .._captures.load import open_capture, read_capture, split, with_frames, with_poses
 from .._captures.panoramas import view_names
 from .._captures.shots import Shot, Survey
@@ -95,7 +96,7 @@ class SceneCapture:
     def _with(self, step: Callable[..., Survey]) -> Survey:
         """Takes the step with what `train` has kept beside the scene."""
         scene, progress = self._options.scene, not self._options.quiet
-        return step(self._survey, beside(scene, ".poses"), for_scene=scene, progress=progress)
+        return step(self._survey, beside(scene, POSES_ENDING), for_scene=scene, progress=progress)
 
     def _split(self, known: list[Shot], new: list[Shot], with_new_pictures: bool) -> list[Shot]:
         options = self._options

@@ -17,10 +17,10 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def _is_capture(path: Path) -> bool:
-    from .._captures.layouts import _VIDEO_SUFFIXES
+    from .._captures.layouts import VIDEO_SUFFIXES
     from .._formats.sog_files import META
 
-    is_named_so = path.suffix.lower() in (".json", *_VIDEO_SUFFIXES) and path.name.lower() != META
+    is_named_so = path.suffix.lower() in (".json", *VIDEO_SUFFIXES) and path.name.lower() != META
     return path.is_dir() or is_named_so
 
 

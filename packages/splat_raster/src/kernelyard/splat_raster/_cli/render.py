@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from torch import Tensor
 
 from .._captures.capture import View
+from .._captures.endings import ORBIT_ENDING
 from .._formats.marks import Marks
 from .._plugin import command_device
 from .._rendering.pictures import as_bytes, camera_for
@@ -17,7 +18,7 @@ from .._scene import NO_ORIGIN, Cameras, Gaussians
 from .._viewing.framing import MAX_FRAMES, MAX_SIDE, resized, unclipped
 from .._viewing.layers import Layers, depth_as_grey, nearest_depth
 from .._viewing.orbit import size_of_scene
-from .cameras import ORBIT_ENDING, cameras_of, choose_orbit
+from .cameras import cameras_of, choose_orbit
 from .captures import SceneCapture, add_record_options
 from .options import (
     CAPTURE_HELP,

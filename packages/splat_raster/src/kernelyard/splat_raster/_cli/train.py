@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from .._captures.endings import ORBIT_ENDING, POSES_ENDING, SHEET_ENDING
 from .._formats.files import load, save
 from .._plugin import command_device
 from .._records.store import record_beside, save_with_record
@@ -26,7 +27,7 @@ from .._scene import Cameras, Gaussians
 from .._training.run import CHECKPOINT_SECONDS, finish, resume
 from .._training.trainer import Trainer
 from .._viewing.orbit import along_cameras
-from .cameras import ORBIT_ENDING, cameras_of
+from .cameras import cameras_of
 from .captures import read_for_training
 from .options import SCENE_HELP, add_capture, add_common, add_json, beside, require_writable_scene
 from .recipes import add_recipe_options, recipe_chooser
@@ -69,10 +70,8 @@ class _Outputs(NamedTuple):
 
     @classmethod
     def checked(cls, scene: Path) -> "_Outputs":
-        from .._captures.renderings import SHEET_ENDING
-
         require_writable_scene(scene)
-        endings = (ORBIT_ENDING, SHEET_ENDING, ".checkpoint", ".poses")
+        endings = (ORBIT_ENDING, SHEET_ENDING, ".checkpoint", POSES_ENDING)
         outputs = cls(scene, record_beside(scene), *(beside(scene, ending) for ending in endings))
         for file in (outputs.record, outputs.orbit, outputs.sheet, outputs.checkpoint):
             require_writable(file)

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._captures.digests import sha256_of
+from .._captures.endings import RECORD_ENDING
 from .._formats.checkpoint import record_in
 from .._runtime import FileError, preparing, publishing, replacing, uninterrupted
 from .record import MAX_FILE_BYTES, Record, parse_record, read_record
-
-_ENDING = ".record.json"
 
 
 class Found(NamedTuple):
@@ -21,14 +20,14 @@ class Found(NamedTuple):
 
 
 def record_beside(scene: Path) -> Path:
-    return scene.with_name(scene.name + _ENDING)
+    return scene.with_name(scene.name + RECORD_ENDING)
 
 
 def _spare_copy(scene_sha256: str) -> Path:
     """In the user's cache, for a scene that is moved away from its record."""
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     ours = os.environ.get("KERNELYARD_CACHE") or Path(caches, "kernelyard")
-    return Path(ours, "records", scene_sha256 + _ENDING)
+    return Path(ours, "records", scene_sha256 + RECORD_ENDING)
 
 
 def save_with_record(path: Path, write: Callable[[Path], None], record: Record) -> None:
@@ -61,7 +60,7 @@ def _candidates(scene: Path, scene_sha256: str, folders: Sequence[Path]) -> Iter
     if os.path.isfile(own):  # noqa: PTH113  # pathlib raises for a name that is too long
         yield own
     near = dict.fromkeys([scene.parent, scene.resolve().parent, *folders])
-    others = [file for folder in near for file in sorted(folder.glob(f"*{_ENDING}"))]
+    others = [file for folder in near for file in sorted(folder.glob(f"*{RECORD_ENDING}"))]
     for file in [*others, _spare_copy(scene_sha256)]:
         if file.resolve() != own.resolve() and _mentions(file, scene_sha256):
             yield file
