@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from .._formats.levels import white_of
-from .._formats.ply import read_tables
+from .._formats.ply import read_ply
 from .._runtime import blaming
 from .folders import Finder
 from .shots import Survey
@@ -34,7 +34,7 @@ def read_points(file: Path) -> tuple[Tensor | None, Tensor | None]:
         warnings.warn(f"{file} is missing, {WITHOUT_POINTS}", stacklevel=2)
         return None, None
     with file.open("rb") as stream, blaming(file.name):
-        if not (table := read_tables(stream, ["vertex"]).get("vertex")):
+        if not (table := read_ply(stream, ["vertex"]).tables.get("vertex")):
             raise ValueError("it has no 'vertex' element")
         channels = next((names for names in _CHANNEL_NAMES if names[0] in table.names), ())
         points, levels = table.columns(["x", "y", "z"], channels, dtype=np.float64)

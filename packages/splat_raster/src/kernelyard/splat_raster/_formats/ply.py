@@ -150,13 +150,8 @@ def _read_text(file: BinaryIO, element: _Element, row: np.dtype[Any]) -> NDArray
         raise ValueError(f"a '{element.name}' row is damaged: {error}") from None
 
 
-def read_tables(file: BinaryIO, names: Collection[str]) -> dict[str, Table]:
-    """The tables of those named elements that the file has. Whatever follows them is not read."""
-    return read_ply(file, names).tables
-
-
 def read_ply(file: BinaryIO, names: Collection[str]) -> Ply:
-    """As `read_tables`, with what else the header says."""
+    """The tables of those named elements that the file has. Whatever follows them is not read."""
     encoding, elements, comments = _read_header(file)
     others = [element.name for element in elements if element.rows and element.name not in names]
     while elements and elements[-1].name not in names:

@@ -82,23 +82,26 @@ class Stored(NamedTuple):
         values = (torch.column_stack([*b.tensors()[:4], b.sh.flatten(1)]) for b in self.blocks())
         return joined(([run.isfinite().all(1)] for run in values), len(self.means))[0]
 
+    def only_finite(self) -> "Stored":
+        """The scene without the Gaussians that are not finite, of which it warns."""
+        kept = self.finite()
+        if broken := int((~kept).sum()):
+            warnings.warn(f"{broken} Gaussians are not finite, and are left out", stacklevel=3)
+        return self.rows(kept) if broken else self
+
     def for_quantising(self, degree: int) -> "Stored":
         """The scene with unit quaternions, only finite Gaussians, and harmonics up to `degree`."""
         if self.sh.shape[1] > (degree + 1) ** 2:
             warnings.warn(f"the format drops harmonics above degree {degree}", stacklevel=2)
         count = len(self.means)
-        fitted = Stored(
+        return Stored(
             self.means,
             joined(([as_units(run).float()] for run in self.quats.split(BLOCK_ROWS)), count)[0],
             self.scales.clamp(min=LEAST_LOG_SCALE),
             self.opacities.clamp(-_MAX_LOGIT, _MAX_LOGIT),
             self.sh[:, : (degree + 1) ** 2],
             self.marks,
-        )
-        kept = fitted.finite()
-        if broken := int((~kept).sum()):
-            warnings.warn(f"{broken} Gaussians are not finite, and are left out", stacklevel=2)
-        return fitted.rows(kept) if broken else fitted
+        ).only_finite()
 
 
 class Loaded(NamedTuple):

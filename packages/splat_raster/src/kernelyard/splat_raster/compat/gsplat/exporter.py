@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 
 from torch import Tensor
 
@@ -53,10 +52,7 @@ def export_splats(
         raise ValueError(f"shN: expected whole degrees (0, 3, 8, 15...), got {shN.shape[1]}")
     if format == "splat":  # which holds no harmonics; upstream drops them without a warning
         scene = scene._replace(sh=scene.sh[:, :1])
-    finite = scene.finite()
-    if broken := int((~finite).sum()):
-        warnings.warn(f"{broken} Gaussians are not finite, and are left out", stacklevel=2)
-        scene = scene.rows(finite)
+    scene = scene.only_finite()
 
     file, write = io.BytesIO(), format_named(f"scene{_ENDINGS[format]}").write
     assert write is not None
