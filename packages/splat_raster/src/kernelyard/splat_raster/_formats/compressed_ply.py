@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import stored
+from . import packing, stored
 from .marks import Marks, as_comments
 from .plain_ply import numbered, rest_columns, rest_names
 from .ply import Layout, Table, write_header, write_rows
@@ -36,11 +36,11 @@ def _field_maxima(bits: tuple[int, ...]) -> Tensor:
 
 
 def _as_fractions(words: Tensor, bits: tuple[int, ...]) -> Tensor:
-    return stored.unpacked(words, *bits) / _field_maxima(bits)
+    return packing.unpacked(words, *bits) / _field_maxima(bits)
 
 
 def _as_words(fractions: Tensor, bits: tuple[int, ...]) -> Tensor:
-    return stored.packed((fractions.clamp(0, 1) * _field_maxima(bits)).round(), *bits)
+    return packing.packed((fractions.clamp(0, 1) * _field_maxima(bits)).round(), *bits)
 
 
 def _range_names(axes: tuple[str, ...]) -> tuple[list[str], list[str]]:
@@ -81,7 +81,7 @@ def read(chunks: Table, vertices: Table, rest: Table | None, marks: Marks) -> St
         smallest = (_as_fractions(rotation, _ROTATION_BITS) - 0.5) * math.sqrt(2)
         return Stored(
             means=within_range(_as_fractions(position, _VECTOR_BITS), _POSITION_AXES),
-            quats=stored.with_largest((rotation >> _LARGEST_SHIFT) & 3, smallest),
+            quats=packing.with_largest((rotation >> _LARGEST_SHIFT) & 3, smallest),
             scales=within_range(_as_fractions(scale, _VECTOR_BITS), _SCALE_AXES),
             opacities=stored.as_logits(opacities[:, 0]),
             sh=torch.cat([stored.as_dc(rgb)[:, 0], sh_rest], 1).unflatten(1, (-1, 3)),
@@ -105,7 +105,7 @@ def _encode(scene: Stored) -> tuple[Tensor, Tensor, Tensor]:
     position_ranges, positions = _in_chunks(scene.means)
     scale_ranges, scales = _in_chunks(scene.scales)
     colour_ranges, rgb = _in_chunks(stored.as_rgb(scene.sh))
-    largest, smallest = stored.three_smallest(scene.quats)
+    largest, smallest = packing.three_smallest(scene.quats)
     words = [
         _as_words(positions, _VECTOR_BITS),
         (largest << _LARGEST_SHIFT) | _as_words(smallest / math.sqrt(2) + 0.5, _ROTATION_BITS),
@@ -114,7 +114,7 @@ def _encode(scene: Stored) -> tuple[Tensor, Tensor, Tensor]:
     ]
     ranges = torch.cat([position_ranges, scale_ranges, colour_ranges], 1)
     levels = (rest_columns(scene.sh) + _HARMONIC_LIMIT) * (255 / (2 * _HARMONIC_LIMIT))
-    return ranges, torch.stack(words, 1), stored.as_bytes(levels)
+    return ranges, torch.stack(words, 1), packing.as_bytes(levels)
 
 
 def write(file: BinaryIO, scene: Stored) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._runtime import blaming
-from . import marks, stored
+from . import marks, packing, stored
 from .codebook import CODEBOOK_SIZE, fit_codebook, nearest_codes
 from .documents import Document, entry, numbers, whole_number
 from .palette import fit_palette
@@ -99,7 +99,7 @@ def decode(meta: Document, read_picture: ReadPicture, *, note: Callable[[str], N
         smallest = math.sqrt(2) * (quats[rows, :3].float() / 255 - 0.5)
         return Stored(
             means=logs.sign() * logs.abs().expm1(),
-            quats=stored.with_largest(quats[rows, 3] - _FIRST_LARGEST, smallest),
+            quats=packing.with_largest(quats[rows, 3] - _FIRST_LARGEST, smallest),
             scales=scale_codebook[scales[rows, :3].long()],
             opacities=stored.as_logits(colours[rows, 3].float() / 255),
             sh=torch.cat([dc_codebook[colours[rows, None, :3].long()], palette[labels[rows]]], 1),
@@ -158,7 +158,7 @@ def encode(scene: Stored) -> tuple[Document, dict[str, Tensor]]:
     def channels(block: Stored) -> list[Tensor]:
         """For each of `_NAMES`."""
         words = ((_as_logs(block.means) - least) / step).nan_to_num(0).round()
-        largest, smallest = stored.three_smallest(block.quats)
+        largest, smallest = packing.three_smallest(block.quats)
         colours = nearest_codes(block.sh[:, 0], dc_codebook)
         levels = [
             words % 256,
@@ -167,7 +167,7 @@ def encode(scene: Stored) -> tuple[Document, dict[str, Tensor]]:
             torch.column_stack([255 * (smallest / math.sqrt(2) + 0.5), _FIRST_LARGEST + largest]),
             torch.column_stack([colours, 255 * block.opacities.sigmoid()]),
         ]
-        return [stored.as_bytes(level) for level in levels]
+        return [packing.as_bytes(level) for level in levels]
 
     columns = stored.joined(map(channels, scene.blocks(order)), count)
     pictures = {

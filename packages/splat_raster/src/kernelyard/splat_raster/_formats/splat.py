@@ -5,7 +5,7 @@ from typing import BinaryIO
 import numpy as np
 import torch
 
-from . import stored
+from . import packing, stored
 from .source import Source
 from .stored import Stored
 
@@ -47,6 +47,6 @@ def write(file: BinaryIO, scene: Stored) -> None:
         rgba = torch.cat([stored.as_rgb(block.sh), block.opacities.sigmoid()[:, None]], 1)
         rows = np.empty(len(rgba), _ROW)
         rows["means"], rows["scales"] = block.means.numpy(), block.scales.exp().numpy()
-        rows["rgba"] = stored.as_bytes(255 * rgba).numpy()
-        rows["quats"] = stored.as_bytes(128 * block.quats + 128).numpy()
+        rows["rgba"] = packing.as_bytes(255 * rgba).numpy()
+        rows["quats"] = packing.as_bytes(128 * block.quats + 128).numpy()
         file.write(rows.tobytes())

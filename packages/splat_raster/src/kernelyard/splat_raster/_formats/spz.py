@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .._runtime import some_of
-from . import stored
+from . import packing, stored
 from .axes import SPZ_AXES, in_other_axes
 from .marks import Marks
 from .precision import is_too_many, note_coarse_positions, too_small_for
@@ -159,19 +159,19 @@ def _to_bytes(integers: Tensor, count: int) -> Tensor:
 
 def _decode_rotations(rows: Tensor) -> Tensor:
     if rows.shape[1] == 3:  # version 2 holds x, y and z, and w is positive
-        return stored.with_largest(rows.new_zeros(len(rows)), rows.float() / 127.5 - 1)
-    fields = stored.unpacked(_from_bytes(rows), *_ROTATION_BITS)
+        return packing.with_largest(rows.new_zeros(len(rows)), rows.float() / 127.5 - 1)
+    fields = packing.unpacked(_from_bytes(rows), *_ROTATION_BITS)
     largest, others = fields[:, 0], fields[:, 1:]
     signs = 1 - 2 * (others >> _MAGNITUDE_BITS)
     smallest = ((others & _MAX_MAGNITUDE) * signs).float() * (math.sqrt(0.5) / _MAX_MAGNITUDE)
-    return stored.with_largest(largest, smallest)[:, _TO_WXYZ]
+    return packing.with_largest(largest, smallest)[:, _TO_WXYZ]
 
 
 def _encode_rotations(quats: Tensor) -> Tensor:
-    largest, smallest = stored.three_smallest(quats[:, _TO_XYZW])
+    largest, smallest = packing.three_smallest(quats[:, _TO_XYZW])
     magnitudes = (smallest.abs() * (_MAX_MAGNITUDE / math.sqrt(0.5))).round().long()
     others = magnitudes.clamp(max=_MAX_MAGNITUDE) | ((smallest < 0).long() << _MAGNITUDE_BITS)
-    return _to_bytes(stored.packed(torch.cat([largest[:, None], others], 1), *_ROTATION_BITS), 4)
+    return _to_bytes(packing.packed(torch.cat([largest[:, None], others], 1), *_ROTATION_BITS), 4)
 
 
 def _decode(arrays: list[Tensor], fraction_bits: int) -> Stored:
@@ -246,7 +246,7 @@ def _encode(scene: Stored, version: int) -> tuple[_Header, list[memoryview]]:
             _encode_rotations(quats),
             128 * sh[:, 1:] + 128,
         ]
-        return [stored.as_bytes(array) for array in levels]
+        return [packing.as_bytes(array) for array in levels]
 
     arrays = stored.joined(map(encode, scene.blocks()), len(scene.means))
     flags = _ANTIALIASED if scene.marks.antialiased else 0
