@@ -9,6 +9,7 @@ from .._arguments import as_colour
 from .._runtime import as_int
 from .._scene import Cameras
 from .._viewing.orbit import Orbit
+from .._viewing.stage import Stage
 from .options import require_viser
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def add_server_options(parser: ArgumentParser) -> None:
 def check_server_options(options: Namespace) -> None:
     """Refuses a server that cannot start, before any long work."""
     require_viser()
-    from .._viewing.stage import LOOPBACK, require_address
+    from .._viewing.server import LOOPBACK, require_address
 
     if options.port is not None:
         as_int("--port", options.port, 0, _MAX_PORT)
@@ -38,7 +39,7 @@ def viewing(
     options: Namespace, orbit: Orbit, *, name: str, cameras: Sequence[Cameras]
 ) -> Iterator[tuple["Viewer", str]]:
     """Yields a viewer, and the address to open."""
-    from .._viewing.stage import LOOPBACK, Stage, serving
+    from .._viewing.server import LOOPBACK, serving
     from .._viewing.viewer import Viewer
 
     host, background = options.host or LOOPBACK, as_colour(options.background)

@@ -10,7 +10,8 @@ from .._formats.stored import Stored, as_rgb, joined
 from .._formats.transforms import as_rotations
 from .._runtime import replacing
 from .orbit import Orbit
-from .stage import LOOPBACK, Stage, serving
+from .server import LOOPBACK, serving
+from .stage import Stage
 
 _MAX_SCALE = 250.0  # on the stage; the page holds its square in half precision
 _MAX_GAUSSIANS = 2**23  # their text must fit in one of JavaScript's strings
