@@ -38,7 +38,7 @@ def run(options: Namespace) -> None:
         require_writable(options.output, outputs.PICTURE_ENDINGS)
     device = command_device(options.device)
     scene, _, scene_files = open_scene(options)
-    gaussians = scene.gaussians().to(device)
+    gaussians = scene.gaussians().marked(antialiased=options.antialiased).to(device)
     source = SceneCapture(options)
     if options.output:
         require_apart(inputs=[*scene_files, *source.files], outputs=[options.output])
@@ -47,7 +47,6 @@ def run(options: Namespace) -> None:
         gaussians,
         capture,
         trained_on=trained_on,
-        antialiased=options.antialiased,
         comparison=options.output,
         fit_colors=options.fit_colours,
         fit_poses=options.fit_poses,

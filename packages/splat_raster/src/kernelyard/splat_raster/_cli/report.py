@@ -23,7 +23,6 @@ def report(
     capture: Capture,
     *,
     trained_on: Collection[str] | None,
-    antialiased: bool | None,
     comparison: Path | None,
     as_json_with: Mapping[str, object] | None,
     fit_colors: bool = False,
@@ -42,9 +41,7 @@ def report(
     views = capture.test or capture.train
     trained_count = None if trained_on is None else sum(view.name in trained_on for view in views)
     kind = _kind_of_views(capture, trained_count)
-    score = partial(
-        evaluate, gaussians, views, background=capture.background, antialiased=antialiased
-    )
+    score = partial(evaluate, gaussians, views, background=capture.background)
     scores = score()
     fits = [name for name, used in (("colours", fit_colors), ("poses", fit_poses)) if used]
     fitted = score(fit_colors=fit_colors, fit_poses=fit_poses) if fits else None
@@ -60,7 +57,7 @@ def report(
         extra = {"fitted_psnr": fitted.psnr, "fitted_ssim": fitted.ssim} if fitted else {}
         print(json.dumps({**as_json_with, **counts, **split, **scores._asdict(), **extra}))
     if comparison:
-        sheet = outputs.side_by_side(gaussians, views, capture.background, antialiased)
+        sheet = outputs.side_by_side(gaussians, views, capture.background)
         outputs.save_picture(comparison, sheet)
         if as_json_with is None:
             print(f"photographs beside renderings: {comparison}")

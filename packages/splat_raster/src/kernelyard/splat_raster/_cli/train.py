@@ -158,7 +158,6 @@ def run(options: Namespace) -> None:
         gaussians,
         capture,
         trained_on=trained_on,
-        antialiased=None,
         comparison=outputs.sheet,
         as_json_with=figures if options.json else None,
         fit_colors=recipe.exposure,

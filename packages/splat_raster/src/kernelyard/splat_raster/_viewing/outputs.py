@@ -63,10 +63,7 @@ def save_array(path: Path, frames: Iterable[Tensor], count: int) -> None:
 
 
 def side_by_side(
-    gaussians: Gaussians,
-    views: Sequence[View],
-    background: Sequence[float],
-    antialiased: bool | None,
+    gaussians: Gaussians, views: Sequence[View], background: Sequence[float]
 ) -> Tensor:
     """A few evenly spaced views, one above another: each photograph, and then its rendering."""
     count = min(len(views), _MAX_COMPARED_VIEWS)
@@ -74,7 +71,7 @@ def side_by_side(
     for number in range(count):
         view = views[number * len(views) // count]
         camera = camera_for(gaussians, view.camera, view.origin)
-        rendering = as_bytes(picture(gaussians, camera, background, antialiased))
+        rendering = as_bytes(picture(gaussians, camera, background))
         rows.append(torch.cat([view.image, rendering], 1))
     width = max(row.shape[1] for row in rows)
     pad = torch.nn.functional.pad
