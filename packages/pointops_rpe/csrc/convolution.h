@@ -17,6 +17,8 @@ struct Convolution {
   int points, taps;
   int inputs, outputs;  // the channels that are read, and those that are written
   Precision precision;  // of all that has a row for each point; weights are float32
+
+  int64_t weight_count() const { return int64_t(outputs) * taps * inputs; }
 };
 
 // out[p] = bias + the sum over taps t of weight[:, t, :] @ features[neighbour t of p].

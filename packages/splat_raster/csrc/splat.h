@@ -28,6 +28,7 @@ KY_INLINE float quick_log2(float x) {
   asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+// Not a number for a negative one.
 KY_INLINE float quick_sqrt(float x) {
   asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -41,6 +42,7 @@ KY_INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); 
 #else
 KY_INLINE float quick_exp2(float x) { return exp2f(x); }
 KY_INLINE float quick_log2(float x) { return log2f(x); }
+KY_INLINE float quick_sqrt(float x) { return sqrtf(x); }
 
 template <class V>
 KY_INLINE V reciprocal(V x) {
@@ -96,6 +98,16 @@ struct Splats {
   Columns means, conics, opacities, colors;
   bool packed;         // conics and opacities
   bool packed_colors;  // colours too
+
+  // Those of projection's packed rows, with their own colours.
+  static KY_INLINE Splats of_rows(float* means2d, float* rows) {
+    return {{means2d, 2},
+            {rows, kPackedFloats},
+            {rows + kPackedOpacity, kPackedFloats},
+            {rows + kPackedColor, kPackedFloats},
+            true,
+            true};
+  }
 
   // One row as it is in memory. A kernel can load this long before it converts it to a Splat.
   struct Given {

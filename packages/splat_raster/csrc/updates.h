@@ -105,7 +105,7 @@ struct Jitter {
   float* means;
 
   KY_INLINE void operator()(int64_t i) const {
-    const float opacity = 1 / (1 + expf(-logits[i]));
+    const float opacity = sigmoid(logits[i]);
     const float gate = 1 / (1 + expf(100 * (opacity - 0.005f)));
     const Quaternion q{quats[4 * i], Float3::at(quats + 4 * i + 1)};
     const float inverse = 1 / sqrtf(greater(q.w * q.w + dot(q.v, q.v), 1e-24f));

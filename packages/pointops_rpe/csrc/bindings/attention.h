@@ -3,6 +3,7 @@
 
 #include "../attention.h"
 #include "plan.h"
+#include "precision.h"
 
 namespace kernelyard::pointops {
 
@@ -15,14 +16,11 @@ using Tables = std::array<MaybeTensor, kTerms>;
 // The axes of one call. The first tensor that has an axis sets its size.
 struct AttentionAxes {
   const Call& call;
-  Precision precision = Precision::kFloat32;
+  Precision precision;
   Dim queries{"Nq"}, keys{"Nk"}, heads{"h"}, size{"d"}, axes{"A"};
   Dim table_lengths[kTerms] = {{"L"}, {"L"}, {"L"}};
 
-  AttentionAxes(const Call& call, const Tensor& q) : call(call) {
-    if (call.on_gpu() && q.holds<Float16>()) precision = Precision::kFloat16;
-    if (call.on_gpu() && q.holds<BFloat16>()) precision = Precision::kBFloat16;
-  }
+  AttentionAxes(const Call& call, const Tensor& q) : call(call), precision(precision_of(call, q)) {}
 
   float* per_query(const Tensor& tensor, const char* name) {
     return call.get<float>(tensor, name, {queries, heads, size});
@@ -30,10 +28,7 @@ struct AttentionAxes {
 
   template <class Layout>
   void* per_point(const Layout& tensor, const char* name, Dim& points) {
-    const Shape shape{points, heads, size};
-    if (precision == Precision::kFloat16) return call.get<Float16>(tensor, name, shape);
-    if (precision == Precision::kBFloat16) return call.get<BFloat16>(tensor, name, shape);
-    return call.get<float>(tensor, name, shape);
+    return get_floats(call, precision, tensor, name, {points, heads, size});
   }
 
   template <class Layout>

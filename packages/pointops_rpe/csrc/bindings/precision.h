@@ -12,8 +12,9 @@ inline Precision precision_of(const Call& call, const Tensor& tensor) {
   return Precision::kFloat32;
 }
 
-inline void* get_floats(const Call& call, Precision precision, const Tensor& tensor,
-                        const char* name, Shape shape) {
+template <class Layout>
+void* get_floats(const Call& call, Precision precision, const Layout& tensor, const char* name,
+                 Shape shape) {
   if (precision == Precision::kFloat16) return call.get<Float16>(tensor, name, shape);
   if (precision == Precision::kBFloat16) return call.get<BFloat16>(tensor, name, shape);
   return call.get<float>(tensor, name, shape);

@@ -140,9 +140,6 @@ __global__ void __launch_bounds__(kProductThreads)
 
 template <class T, int kChannels>
 void launch_squares(const Cuda& cuda, const std::vector<LayerGradient>& layers, Shares& shares) {
-  const auto weights_of = [](const Convolution& x) {
-    return int64_t(x.outputs) * x.taps * x.inputs;
-  };
   const int processors = multiprocessors(cuda);
   TaskList<Task, kMaxLayers> list;
   int64_t floats = 0;
@@ -154,7 +151,7 @@ void launch_squares(const Cuda& cuda, const std::vector<LayerGradient>& layers, 
     const int count = greater<int64_t>(
         lesser<int64_t>(ceil_div(wanted, squares), layer.points / kSlotsPerRun), 1);
     list.add({layer, count}, squares * count);
-    if (count > 1) floats += count * (weights_of(layer) + layer.outputs);
+    if (count > 1) floats += count * (layer.weight_count() + layer.outputs);
   }
   float* next = std::get<0>(cuda.scratch<float>(floats));
   for (int i = 0; i < list.count; ++i) {
@@ -164,7 +161,7 @@ void launch_squares(const Cuda& cuda, const std::vector<LayerGradient>& layers, 
       shares.add(next, task.shares, size, result);
       result = next, next += task.shares * size;
     };
-    share_out(task.layer.grad_weight, weights_of(task.layer));
+    share_out(task.layer.grad_weight, task.layer.weight_count());
     share_out(task.layer.grad_bias, task.layer.outputs);
   }
   constexpr size_t kStageBytes = sizeof(Stage<T, kChannels>);

@@ -70,16 +70,12 @@ __global__ void __launch_bounds__(kThreads) add_shares_kernel(const __grid_const
   *reinterpret_cast<float4*>(task.total + at) = sum;
 }
 
-int64_t weights_of(const Convolution& layer) {
-  return int64_t(layer.outputs) * layer.taps * layer.inputs;
-}
-
 }  // namespace
 
 std::vector<Product> pack_weights(const Cuda& cuda, const std::vector<Convolve>& layers) {
   std::vector<Product> products;
   int64_t total = 0;
-  for (const Convolve& layer : layers) total += weights_of(layer);
+  for (const Convolve& layer : layers) total += layer.weight_count();
   with_device_type(layers.front().precision, [&](auto zero) {
     using T = decltype(zero);
     T* next = std::get<0>(cuda.scratch<T>(total));
@@ -89,7 +85,7 @@ std::vector<Product> pack_weights(const Cuda& cuda, const std::vector<Convolve>&
           ceil_div(layer.inputs, kPackSide) * ceil_div(layer.outputs, kPackSide);
       list.add({layer, next}, layer.taps * squares);
       products.push_back({layer, next});
-      next += weights_of(layer);
+      next += layer.weight_count();
     }
     launch(cuda, pack_kernel<T>, {list.blocks(), kThreads}, list);
   });

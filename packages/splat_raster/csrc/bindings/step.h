@@ -130,18 +130,13 @@ class ViewPass {
             target_};
   }
 
-  static Splats packed(float* means2d, float* rows) {
-    const auto from = [&](int column) { return Columns{rows + column, kPackedFloats}; };
-    return {{means2d, 2}, from(0), from(kPackedOpacity), from(kPackedColor), true, true};
-  }
-
   // A GPU makes the target while the host is busy with the count of the lists.
   void bin(const Dialect& dialect, const Allocator<Tensor>& allocate_indices,
            const MakeTarget& target) {
     Scene& scene = drawn_.scene;
     scene.screen = in.stage.screen, scene.dialect = dialect, scene.flag = call_.flag();
     scene.gaussians = count_, scene.channels = 3, scene.across = 1, scene.ranges = ranges_;
-    scene.splats = packed(means2d_, splats_), scene.background = {numbers_->background, 0};
+    scene.splats = Splats::of_rows(means2d_, splats_), scene.background = {numbers_->background, 0};
 
     BinTiles binning{};
     const Columns depths{splats_ + kPackedDepth, kPackedFloats};
@@ -171,8 +166,8 @@ class ViewPass {
 
   void draw_backward(const float* grad_alphas, float* means2d, float* rows, float* absgrad) {
     call_.submit(RasterizeBackward{drawn_.scene, drawn_.transmittance, drawn_.counts, grad_image_,
-                                   grad_alphas, packed(means2d, rows), absgrad, repeatable_,
-                                   stretches_});
+                                   grad_alphas, Splats::of_rows(means2d, rows), absgrad,
+                                   repeatable_, stretches_});
   }
 
   void tally_blames(float* totals) {

@@ -34,12 +34,7 @@ __device__ __forceinline__ void assume_form(Splats& splats) {
   float* const rows = splats.conics.data;
   splats.means.stride = 2;
   if (kForm == Form::kPacked) {
-    splats = {splats.means,
-              {rows, kPackedFloats},
-              {rows + kPackedOpacity, kPackedFloats},
-              {rows + kPackedColor, kPackedFloats},
-              true,
-              true};
+    splats = Splats::of_rows(splats.means.data, rows);
   } else if (kForm == Form::kSeparate) {
     splats = {splats.means, {rows, 3}, {splats.opacities.data, 1}, {splats.colors.data, kWidth},
               false,        false};

@@ -96,12 +96,6 @@ __global__ void __launch_bounds__(Shares::kThreads) fill_kernel(Shares shares, T
   }
 }
 
-// Not a number for a negative one.
-__device__ __forceinline__ float quick_sqrt(float x) {
-  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 // The regions of a tile in which a splat's alpha reaches 1/255. (x, y) is its centre, measured from
 // the tile's first pixel. In each row of regions, the ellipse spans one interval of x.
 __device__ __forceinline__ unsigned regions_reached(const Record& splat, float x, float y) {

@@ -71,9 +71,8 @@ def corrected_pose(viewmat: Tensor, error: Tensor, length: float) -> Tensor:
     half_turn, shift = error[:3] / 2, length * error[3:]
     eye = torch.eye(3, dtype=error.dtype, device=error.device)
     skew = torch.linalg.cross(eye, half_turn.expand(3, 3))
-    turn = eye + 2 * (skew + product(skew, skew)) / (
-        1 + half_turn.square().sum()
-    )  # Cayley's rotation
+    # Cayley's rotation needs no sine, and so has a gradient at zero.
+    turn = eye + 2 * (skew + product(skew, skew)) / (1 + half_turn.square().sum())
     rotation, translation = viewmat[:3, :3], viewmat[:3, 3]
     centre = shift - product(translation, rotation)
     turned = product(rotation, turn.T)

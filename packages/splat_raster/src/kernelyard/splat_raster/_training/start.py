@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .._captures.capture import Capture, View
-from .._formats.stored import as_stored
+from .._formats.stored import as_dc, as_stored
 from .._runtime import require_libraries, require_shape, require_tensors
-from .._scene import FIRST_HARMONIC, Gaussians, moved
+from .._scene import Gaussians, moved
 from .cloud import Fields
 from .frame import Frame
 from .sight import sight_of
@@ -113,7 +113,7 @@ def values_on_points(
         quats=torch.rand(count, 4, generator=generator, dtype=torch.float32, device="cpu"),
         scales=spacing(places).clamp(min=_LEAST_SIZE * extent).log()[:, None].repeat(1, 3),
         opacities=places.new_full([count], _OPACITY).logit(),
-        sh=(colors[:, None] - 0.5) / FIRST_HARMONIC,
+        sh=as_dc(colors),
         sh_rest=places.new_zeros(count, 0, 3),
     )
     return values.rows(torch.arange(count, device="cpu")[:limit])
