@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-peers", dest="peers", action="store_false")
     add("--profile", action="store_true", help="list each GPU kernel's time")
     add = parser.add_argument_group("for fastblend's suite modes").add_argument
-    add("--peer-seeds", type=int, metavar="N", help="runs of the peer for each row (3)")
+    add("--peer-seeds", type=int, metavar="N", help="runs of the peer a row (3); 0: its record")
     return parser
 
 
@@ -72,7 +72,13 @@ def _device(arguments: argparse.Namespace) -> torch.device:
 
 
 def _run_kernels(plugins: list[str], arguments: argparse.Namespace) -> None:
-    options = Options(_device(arguments), arguments.only, arguments.peers, arguments.profile)
+    options = Options(
+        _device(arguments),
+        only=arguments.only,
+        peers=arguments.peers,
+        profile=arguments.profile,
+        needs_peers=arguments.save,
+    )
     warnings.filterwarnings("ignore", ".*Profiler clears events")
     suites = {plugin: _module(plugin, "kernels") for plugin in plugins}
     for plugin, table in print_kernel_tables(suites, options).items():

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 import torch
-from benchmarks.harness import results
+from benchmarks.harness import Case, NotInstalled, Unavailable, Work, results
+from benchmarks.harness.kernels import Options, time_case
 from manual import comparisons, plots, table
 
 from kernelyard_testing import ROOT
@@ -51,6 +52,21 @@ def test_partial_rows_are_not_saved(flags, limits):
     command = sys.executable, "-m", "benchmarks", "fastblend", "--only=none", "--save", *flags
     said = run(*command, cwd=ROOT, fails=True, KERNELYARD_GPU_LIMITS=limits)
     assert "--save stores whole rows" in said
+
+
+def test_a_row_is_not_saved_without_a_peer_that_could_be_installed():
+    def time_beside(lack, *, saving):
+        def make_peer():
+            raise lack("it is absent")
+
+        case = Case("forward", lambda: torch.ones(1), make_peer, Work(1))
+        options = Options(CPU, only="", peers=True, profile=False, needs_peers=saving)
+        return time_case("tiny", case, 1, options, set())
+
+    with pytest.raises(SystemExit, match="--save stores whole rows, but it is absent"):
+        time_beside(NotInstalled, saving=True)
+    assert time_beside(NotInstalled, saving=False).peer is None
+    assert time_beside(Unavailable, saving=True).peer is None
 
 
 def test_a_table_has_the_chosen_rows_and_no_empty_column(capsys):

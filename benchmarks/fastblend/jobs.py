@@ -26,7 +26,17 @@ from kernelyard.fastblend import (
 )
 from kernelyard.fastblend.__main__ import main as command
 
-from ..harness import Row, Run, Table, default_device, faster_record, find_record, measure, timed
+from ..harness import (
+    Row,
+    Run,
+    Table,
+    default_device,
+    faster_record,
+    find_record,
+    measure,
+    recorded_scores,
+    timed,
+)
 from . import footage, peers
 from .workloads import Video, clip, flickering, in_full_hd, scores, stylised, write_pictures
 
@@ -95,24 +105,25 @@ def _mode_row(name: str, kind: str, mode: str, peer_seeds: int) -> Row:
     parts = clip(name, DEVICE)
     guide, style, truth = parts["guide"], parts[kind], parts["truth"]
 
-    def measured(run: Callable[[int], Tensor], seeds: range) -> tuple[float | None, list[str]]:
+    def measured(run: Callable[[int], Tensor], seeds: int) -> tuple[float, list[float]]:
         """Milliseconds a frame, and the scores' means."""
-        runs = [timed(partial(run, seed)) for seed in seeds]
-        if not runs:
-            return None, ["-"] * 3
+        runs = [timed(partial(run, seed)) for seed in range(seeds)]
         each = zip(*(scores(result.to(DEVICE), truth) for result, _ in runs), strict=True)
-        psnr, flick, sharp = map(statistics.mean, each)
         milliseconds = 1e3 * statistics.median(seconds for _, seconds in runs) / len(guide)
-        return milliseconds, [f"{psnr:.2f}", f"{flick:.2f}", f"{sharp:.3f}"]
+        return milliseconds, [*map(statistics.mean, each)]
 
     def run_peer(seed: int) -> Tensor:
         peers.seed_peer(seed)
         return peers.in_memory(mode, guide, style)
 
-    ours, own_scores = measured(partial(_ours, mode, guide, style), range(len(SEEDS)))
-    theirs, their_scores = measured(run_peer, range(peer_seeds if peers.runs_on(DEVICE) else 0))
-    times = _versus(ours or 0, theirs, name, mode)
-    return [name, "-" if kind == "truth" else kind, mode, *times, *own_scores, *their_scores]
+    ours, own_scores = measured(partial(_ours, mode, guide, style), len(SEEDS))
+    theirs, their_scores = None, recorded_scores("fastblend", f"{name} {kind}", mode)
+    if peer_seeds and peers.runs_on(DEVICE):
+        theirs, their_scores = measured(run_peer, peer_seeds)
+    row: Row = [name, "-" if kind == "truth" else kind, mode, *_versus(ours, theirs, name, mode)]
+    for psnr, flick, sharp in own_scores, their_scores:
+        row += [f"{psnr:.2f}", f"{flick:.2f}", f"{sharp:.3f}"]
+    return row
 
 
 def modes_table(peer_seeds: int) -> Iterator[Row]:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..harness import Run, Unavailable
+from ..harness import NotInstalled, Run, Unavailable
 
 WINDOW = 7
 KEYS = {"keyframes": [0, 16, 31], "one key": [16]}
@@ -62,7 +62,7 @@ def upstream(module: str) -> ModuleType:
     if "diffsynth" not in sys.modules:
         spec = importlib.util.find_spec("diffsynth")
         if not spec or not spec.submodule_search_locations or not importlib.util.find_spec("cupy"):
-            raise Unavailable("diffsynth 1.1.9 and CuPy are not both installed")
+            raise NotInstalled("diffsynth 1.1.9 and CuPy are not both installed")
         root = spec.submodule_search_locations[0]
         for name, folder in [("", ""), (".extensions.FastBlend", "/extensions/FastBlend")]:
             package = sys.modules[f"diffsynth{name}"] = ModuleType(f"diffsynth{name}")

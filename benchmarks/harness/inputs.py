@@ -10,6 +10,10 @@ class Unavailable(Exception):
     """A peer or a workload's data is not on this machine."""
 
 
+class NotInstalled(Unavailable):
+    """A peer that could run here is not installed."""
+
+
 def shared_file(path: str) -> Path:
     if not (SHARED / path).is_file():
         raise Unavailable(f"needs {path} in ../shared or $KERNELYARD_SHARED")

@@ -13,7 +13,7 @@ from types import ModuleType
 import torch
 
 from .cases import Case, disagreement
-from .inputs import Unavailable
+from .inputs import NotInstalled, Unavailable
 from .limits import limit_ms
 from .records import faster_record
 from .results import machine_of
@@ -33,6 +33,7 @@ class Options:
     only: str  # a regular expression for the workloads to run
     peers: bool
     profile: bool
+    needs_peers: bool  # whether one that is not installed ends the run
 
 
 @dataclass
@@ -51,6 +52,8 @@ def time_case(workload: str, case: Case, batch: int, options: Options, notes: se
     try:
         result.run_peer = case.make_peer()
     except Unavailable as reason:
+        if options.needs_peers and isinstance(reason, NotInstalled):
+            raise SystemExit(f"--save stores whole rows, but {reason}") from None
         notes.add(f"No peer: {reason}.")
         return result
     if case.tolerance is not None:

@@ -1,4 +1,4 @@
-"""Peers' times that were measured earlier, from benchmarks/recorded/PLUGIN.json."""
+"""Peers' times and scores that were measured earlier, from benchmarks/recorded/PLUGIN.json."""
 
 import functools
 import json
@@ -26,13 +26,19 @@ def all_records(plugin: str, workload: str, operation: str) -> tuple[Record, ...
     return tuple(
         Record(ms, peer["card"], peer["peer"])
         for peer in _peers_of(plugin)
-        if (ms := peer["ms"].get(workload, {}).get(operation))
+        if (ms := peer.get("ms", {}).get(workload, {}).get(operation))
     )
 
 
 def find_record(plugin: str, workload: str, operation: str) -> Record | None:
     """That of the suite's own peer."""
     return next(iter(all_records(plugin, workload, operation)), None)
+
+
+def recorded_scores(plugin: str, workload: str, operation: str) -> list[float]:
+    """The quality of the suite's own peer, which does not depend on the card."""
+    (scores,) = (peer["scores"] for peer in _peers_of(plugin) if "scores" in peer)
+    return scores[workload][operation]
 
 
 def faster_record(

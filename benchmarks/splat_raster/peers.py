@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kernelyard.splat_raster import Capture, Gaussians, Trainer, View
 
-from ..harness import Unavailable
+from ..harness import NotInstalled, Unavailable
 
 
 def trains_on(device: torch.device) -> bool:
@@ -21,7 +21,7 @@ def import_gsplat(device: torch.device) -> Any:
     if device.type != "cuda":
         raise Unavailable("gsplat needs a GPU")
     if not importlib.util.find_spec("gsplat"):
-        raise Unavailable("gsplat 1.5.3 is not installed")
+        raise NotInstalled("gsplat 1.5.3 is not installed")
     return importlib.import_module("gsplat")
 
 
