@@ -2,6 +2,7 @@
 
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,7 +20,9 @@ def node(monkeypatch, device):
     updates = []
     bar = SimpleNamespace(update=updates.append)
     monkeypatch.setitem(sys.modules, "comfy.utils", SimpleNamespace(ProgressBar=lambda _: bar))
-    management = SimpleNamespace(get_torch_device=lambda: device)
+    management = SimpleNamespace(
+        get_torch_device=lambda: device, throw_exception_if_processing_interrupted=lambda: None
+    )
     monkeypatch.setitem(sys.modules, "comfy.model_management", management)
 
     def run(name, **inputs):
@@ -41,6 +44,7 @@ def node(monkeypatch, device):
         )
         return images
 
+    run.management, run.updates = management, updates
     return run
 
 
@@ -67,6 +71,17 @@ def test_the_keyframes_node(node, pan, device):
     for text in ("0", "0, 5", "4, -1", "first, last"):
         with pytest.raises(ValueError, match="key_frames: "):
             node("Keyframes", original=guide, keys=truth[::4], key_frames=text)
+
+
+@pytest.mark.parametrize("name", ["Deflicker", "Keyframes"])
+def test_a_cancelled_node_stops_before_its_first_frame(node, pan, name):
+    guide, truth, style = (x / 255 for x in pan(4))
+    inputs = {"images": style} if name == "Deflicker" else {"keys": truth[3:], "key_frames": "3"}
+    node.management.throw_exception_if_processing_interrupted = Mock(side_effect=InterruptedError)
+    with pytest.raises(InterruptedError):
+        node(name, original=guide, **inputs)
+    assert not node.updates
+    deflicker(guide, style)  # which is no node's work, and so is not cancelled
 
 
 def test_comfyui_fastblends_calls(pan, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ._frames import resized
+from ._matching.cancelling import cancelled_by
 from ._settings import DEFAULTS, Settings
 from ._video.cuts import Cuts
 from ._video.deflicker import MODES, Mode, iter_deflicker
@@ -66,14 +67,16 @@ def _job_options(
 
 
 def _collected(frames: Iterator[Tensor], count: int) -> tuple[Tensor]:
-    """The node's IMAGE. Reporting progress is also where ComfyUI stops a cancelled job."""
+    """The node's IMAGE. ComfyUI is told of each frame, and can cancel the job at any time."""
+    management = importlib.import_module("comfy.model_management")
     progress = importlib.import_module("comfy.utils").ProgressBar(count)
     images = torch.empty(0)
-    for number, frame in enumerate(frames):
-        if number == 0:
-            images = frame.new_empty((count, *frame.shape))
-        torch.clamp(frame, 0, 1, out=images[number])
-        progress.update(1)
+    with cancelled_by(management.throw_exception_if_processing_interrupted):
+        for number, frame in enumerate(frames):
+            if number == 0:
+                images = frame.new_empty((count, *frame.shape))
+            torch.clamp(frame, 0, 1, out=images[number])
+            progress.update(1)
     return (images,)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from .._limits import MAX_MOVES, MAX_PACKED_GUIDES, PACKED_CHANNELS
 from .._ops import matching
 from .._ops.matching import Geometry, Move
+from .cancelling import stop_if_cancelled
 from .pictures import Pictures
 
 
@@ -75,6 +76,7 @@ class Level:
 
     def vote(self, field: Tensor, *, batch_mean: bool) -> None:
         """Sets each target's style to its source's, remapped, or to the batch's mean of those."""
+        stop_if_cancelled()
         matching.vote(self.geometry, self.source, field, target=self.target)
         if batch_mean:
             styles = self.target[..., self.geometry.guide_channels :]
@@ -92,6 +94,7 @@ class Level:
     ) -> None:
         """Tries any number of moves, as `matching.improve` does. With none, it only rescores."""
         for first in range(0, len(moves) or 1, MAX_MOVES):
+            stop_if_cancelled()
             matching.improve(
                 self.geometry,
                 self.source,

@@ -13,6 +13,7 @@ from torch.nn.functional import adaptive_avg_pool2d, grid_sample, interpolate
 
 from .._frames import WHITE
 from .._ops.motion import blur, improve_flow
+from .cancelling import stop_if_cancelled
 from .exposure import exposure_steps
 
 _MOST_SIDE = 600  # a frame is halved until its shorter side is within this
@@ -94,6 +95,7 @@ def _flow(frames: Tensor) -> Tensor:
     contrast = frames - blur(frames, _WINDOW_RADIUS)
     before, after = contrast[:-1], contrast[1:].clone()  # a copy is aligned as the kernel needs
     for _ in range(steps):
+        stop_if_cancelled()
         improve_flow(
             before, after, flow, radius=_WINDOW_RADIUS, stiffness=_STIFFNESS, tolerance=_TOLERANCE
         )
