@@ -55,7 +55,7 @@ def test_the_deflicker_node(node, pan, device):
     assert torch.allclose(node("Deflicker", images=style, original=guide), expected, atol=1e-4)
     assert torch.allclose(node("Deflicker", images=style), deflicker(style, **options), atol=1e-4)
     assert torch.allclose(node("Deflicker", images=style, mask=torch.zeros(1, 64, 64)), style)
-    with pytest.raises(ValueError, match="original: expected 4 frames"):
+    with pytest.raises(ValueError, match="original: expected 4 pictures"):
         node("Deflicker", images=style, original=guide[:3])
 
 
@@ -82,6 +82,40 @@ def test_a_cancelled_node_stops_before_its_first_frame(node, pan, name):
         node(name, original=guide, **inputs)
     assert not node.updates
     deflicker(guide, style)  # which is no node's work, and so is not cancelled
+
+
+def test_a_mask_at_the_size_of_large_keys_keeps_its_detail(node, pan, device):
+    guide, truth, _ = (x / 255 for x in pan(2))
+    keys = truth[:1].repeat_interleave(2, 1).repeat_interleave(2, 2)
+    mask = (torch.arange(104) % 2).float().expand(1, 80, -1)
+    expected = interpolate(
+        guide, {0: keys[0]}, mask=mask, size="keys", dtype=torch.float32, device=device
+    )
+    images = node("Keyframes", original=guide, keys=keys, mask=mask)
+    assert torch.allclose(images, expected.clamp(0, 1), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "message"),
+    [
+        ("mask", (2, 8, 8), "mask: expected 1 picture or 3, one for each frame, got 2"),
+        ("mask", (4, 8, 8), "mask: expected 1 picture or 3, one for each frame, got 4"),
+        ("extra_guide", (1, 8, 8, 3), "extra_guide: expected 3 pictures, one for each frame"),
+        ("keys", (4, 8, 8, 3), "keys: expected at most 3, as original has that many frames, got 4"),
+    ],
+)
+def test_a_batch_of_the_wrong_length_is_named_before_any_work(node, name, shape, message):
+    inputs = {"original": torch.ones(3, 8, 8, 3), "keys": torch.ones(1, 8, 8, 3)}
+    with pytest.raises(ValueError, match=message):
+        node("Keyframes", **inputs | {name: torch.ones(shape)})
+    assert not node.updates
+
+
+def test_a_black_mask_is_logged(node, caplog):
+    node("Deflicker", images=torch.ones(2, 8, 8, 3), mask=torch.eye(8))
+    assert not caplog.text
+    node("Deflicker", images=torch.ones(2, 8, 8, 3), mask=torch.zeros(1, 64, 64))
+    assert "mask: it is black everywhere" in caplog.text
 
 
 def test_comfyui_fastblends_calls(pan, tmp_path, monkeypatch):

@@ -4,8 +4,9 @@ from kernelyard.fastblend.comfyui import *
 """
 
 import importlib
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -35,14 +36,33 @@ _SHARED_OPTIONAL = {
 }
 
 
-def _at_size_of(clip: Tensor, batch: Tensor) -> list[Tensor]:
-    """An IMAGE's or a MASK's pictures at a clip's size."""
-    pictures = batch.reshape(-1, *batch.shape[-2:], 1) if batch.dim() < 4 else batch
-    return [resized(each.float(), clip.shape[1:3]) for each in pictures]
+def _one_for_each(name: str, images: Tensor, clip: Tensor) -> list[Tensor]:
+    """An IMAGE that has a picture for each frame of a clip, at that clip's size."""
+    if len(images) != len(clip):
+        raise ValueError(
+            f"{name}: expected {len(clip)} pictures, one for each frame, got {len(images)}"
+        )
+    return [resized(each.float(), clip.shape[1:3]) for each in images]
+
+
+def _masks(mask: Tensor, count: int, size: Sequence[int]) -> list[Tensor]:
+    """A MASK for `count` frames, at this size."""
+    pictures = mask.reshape(-1, *mask.shape[-2:], 1) if mask.dim() < 4 else mask
+    if len(pictures) not in (1, count):
+        raise ValueError(
+            f"mask: expected 1 picture or {count}, one for each frame, got {len(pictures)}"
+        )
+    if not mask.any():  # not `warnings`, which would say it only once while the server runs
+        logging.getLogger(__name__).warning(
+            "mask: it is black everywhere, so no frame may change. Load Image gives such a mask"
+            " for a picture with no alpha; Convert Image to Mask reads a black and white one."
+        )
+    return [resized(each.float(), size) for each in pictures]
 
 
 def _job_options(
     clip: Tensor,
+    result_size: Sequence[int],
     *,
     patch_size: int,
     temporal_weight: float,
@@ -54,13 +74,15 @@ def _job_options(
     """The nodes' shared inputs, as arguments of `deflicker` and `interpolate`."""
     device = importlib.import_module("comfy.model_management").get_torch_device()
     cuts: Cuts = "detect" if detect_cuts else []
+    extra_guides = []
+    if extra_guide is not None:
+        pictures = _one_for_each("extra_guide", extra_guide, clip)
+        extra_guides.append(([each.clamp(0, 1) for each in pictures], extra_weight))
     return {
         "settings": Settings(patch_size=patch_size, temporal_weight=temporal_weight),
         "cuts": cuts,
-        "mask": None if mask is None else _at_size_of(clip, mask),
-        "extra_guides": []
-        if extra_guide is None
-        else [([each.clamp(0, 1) for each in _at_size_of(clip, extra_guide)], extra_weight)],
+        "mask": None if mask is None else _masks(mask, len(clip), result_size),
+        "extra_guides": extra_guides,
         "device": None if device.type == "cuda" else "cpu",
         "dtype": torch.float32,
     }
@@ -82,6 +104,11 @@ def _collected(frames: Iterator[Tensor], count: int) -> tuple[Tensor]:
 
 def _key_frames(text: str, key_count: int, frame_count: int) -> list[int]:
     """The listed frames or, if none are, frames spread evenly from the first to the last."""
+    if key_count > frame_count:
+        raise ValueError(
+            f"keys: expected at most {frame_count}, as original has that many frames,"
+            f" got {key_count}"
+        )
     words = re.findall(r"[^,\s]+", text)
     if not all(re.fullmatch("-?[0-9]+", word) for word in words):
         raise ValueError(f"key_frames: expected numbers such as 0, 12, -1, got {text!r}")
@@ -123,12 +150,9 @@ class _Deflicker(_Node):
     def run(
         self, images: Tensor, mode: Mode, window: int, original: Tensor | None = None, **shared: Any
     ) -> tuple[Tensor]:
-        if original is not None and len(original) != len(images):
-            raise ValueError(
-                f"original: expected {len(images)} frames, as images has, got {len(original)}"
-            )
-        clips = [images] if original is None else [_at_size_of(images, original), images]
-        frames = iter_deflicker(*clips, mode=mode, window=window, **_job_options(images, **shared))
+        guides = [] if original is None else [_one_for_each("original", original, images)]
+        options = _job_options(images, images.shape[1:3], **shared)
+        frames = iter_deflicker(*guides, images, mode=mode, window=window, **options)
         return _collected(frames, len(images))
 
 
@@ -151,9 +175,8 @@ class _Keyframes(_Node):
     def run(self, original: Tensor, keys: Tensor, key_frames: str, **shared: Any) -> tuple[Tensor]:
         numbers = _key_frames(key_frames, len(keys), len(original))
         keyframes = dict(zip(numbers, keys, strict=True))
-        frames = iter_interpolate(
-            original, keyframes, size="keys", **_job_options(original, **shared)
-        )
+        options = _job_options(original, keys.shape[1:3], **shared)
+        frames = iter_interpolate(original, keyframes, size="keys", **options)
         return _collected(frames, len(original))
 
 
