@@ -275,6 +275,16 @@ def test_a_mask_in_alpha_further_guides_and_large_keys(run):
     )
 
 
+def test_an_opaque_key_in_floats_is_still_opaque_when_resized(run):
+    guide = save_folder(Path("guide"), ramps(2))
+    mask = save_folder(Path("mask"), np.zeros_like(ramps(1)))
+    key = save_folder(Path("key"), np.full((1, 50, 70, 4), 255, np.uint8))
+    run("deflicker", key, "-o", "floats", "--format", "exr")
+    run("interpolate", guide, "floats", "--mask", mask, "-o", "out")
+    with open_picture(min(Path("out").glob("*.exr"))) as picture:
+        assert picture.samples().shape[2] == 3  # the footage shows, and nothing is clear
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [

@@ -6,11 +6,13 @@ Frames hold straight alpha. Whatever averages them works on premultiplied levels
 import torch
 from torch import Tensor
 
-from ._frames import WHITE, as_levels, from_levels
+from ._frames import UINT16_PER_LEVEL, WHITE, as_levels, from_levels
 
 _LUMA = (0.2126, 0.7152, 0.0722)  # BT.709
 # A clear pixel still counts this many levels, so that its colour is kept where no other is near.
 _LEAST_ALPHA = 2**-10
+# Resizing leaves an opaque alpha in floats a little under white, by less than 16 bits can show.
+_LEAST_OPAQUE = WHITE - 0.5 / UINT16_PER_LEVEL
 
 
 def has_colour(channels: int) -> bool:
@@ -32,7 +34,7 @@ def channel_count(*, has_colour: bool, has_alpha: bool) -> int:
 
 def is_transparent(frame: Tensor) -> bool:
     """Whether a deep frame has alpha, and uses it."""
-    return has_alpha(frame.shape[2]) and bool(as_levels(frame[..., -1]).min() < WHITE)
+    return has_alpha(frame.shape[2]) and bool(as_levels(frame[..., -1]).min() < _LEAST_OPAQUE)
 
 
 def levels_with_channels(levels: Tensor, channels: int) -> Tensor:
