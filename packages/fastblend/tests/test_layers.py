@@ -65,6 +65,14 @@ def test_a_mask_may_come_as_alpha_and_become_alpha(device):
     assert both_sides(deflicker, [key] * 3, mask=mask, mask_as_alpha=True) == carried
 
 
+@pytest.mark.parametrize("form", [torch.clone, list])
+def test_a_masks_opaque_first_frame_goes_by_its_alpha_too(form):
+    mask = flat(0, 0, 0, 255).clone()
+    mask[2, ..., 3] = 0
+    result = interpolate(flat(9), {0: flat(200)[0]}, mask=form(mask))
+    assert result[:, 0, 0, 0].tolist() == [200, 200, 9]
+
+
 @pytest.mark.parametrize("mode", ["fast", "balanced", "accurate"])
 def test_16_bits_are_averaged_in_16(device, pan, mode):
     guide, truth, _ = pan(5)

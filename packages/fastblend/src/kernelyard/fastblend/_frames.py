@@ -170,6 +170,11 @@ def frames_of(name: str, pictures: Frames, *, high_range: bool = False) -> Itera
         yield frame
 
 
+def is_in_memory(pictures: object) -> bool:
+    """Whether a clip is a list or an array, which has a length and costs nothing to read again."""
+    return isinstance(pictures, (list, tuple)) or hasattr(pictures, "shape")
+
+
 def require_guides_size(name: str, frame: Tensor, guide: Tensor) -> None:
     if frame.shape[:2] != guide.shape[:2]:
         wanted, got = list(guide.shape[:2]), list(frame.shape[:2])

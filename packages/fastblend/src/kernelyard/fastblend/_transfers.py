@@ -8,6 +8,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from ._frames import is_in_memory
+
 # Results wait on their way to the host, so that the GPU has its next work before anyone blocks.
 _MOST_WAITING_FRAMES = 16
 _MOST_WAITING_BYTES = 2**26
@@ -67,7 +69,7 @@ def stacked(frames: Iterator[Tensor], guide: object) -> Tensor:
     first = next(frames, None)
     if first is None:
         raise ValueError("guide: expected at least one frame")
-    if not (isinstance(guide, (list, tuple)) or hasattr(guide, "shape")):
+    if not is_in_memory(guide):
         return torch.stack(list(unpinned(chain([first], frames))))
     result = first.new_empty((len(cast("Sized", guide)), *first.shape))
     for row, frame in zip(result, chain([first], frames), strict=True):

@@ -1,7 +1,7 @@
 """Masks, which are white or opaque where a frame may change."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, takewhile
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from .._frames import (
     as_deep_frame,
     as_levels,
     frames_of,
+    is_in_memory,
     is_pil_image,
     resized,
 )
@@ -36,11 +37,19 @@ def _is_one_picture(mask: Picture | Frames, size: Sequence[int]) -> bool:
     return is_pil_image(mask) or len(shape) == 2
 
 
-def _shares(masks: Iterator[Tensor]) -> Iterator[Tensor]:
-    """Each mask's first channel or, from the first mask that is transparent anywhere, its alpha."""
-    by_alpha = False
-    for mask in masks:
-        by_alpha = by_alpha or is_transparent(mask)
+def _uses_alpha(masks: Iterator[Tensor]) -> bool:
+    return any(map(is_transparent, takewhile(lambda mask: has_alpha(mask.shape[2]), masks)))
+
+
+def _shares(clip: Frames) -> Iterator[Tensor]:
+    """Each mask's first channel or, if the clip is transparent anywhere, its alpha.
+
+    A stream cannot be read ahead, so it goes by alpha only from its first transparent mask on.
+    """
+    is_stream = not is_in_memory(clip)
+    by_alpha = not is_stream and _uses_alpha(frames_of("mask", clip))
+    for mask in frames_of("mask", clip):
+        by_alpha = by_alpha or (is_stream and is_transparent(mask))
         yield mask[..., -1:] if by_alpha else mask[..., :1]
 
 
@@ -66,9 +75,9 @@ class Masks:
         if self._given is None:
             return
         if _is_one_picture(self._given, guide_size):
-            masks = _shares(iter([as_deep_frame("mask", self._given)]))
+            masks = _shares([as_deep_frame("mask", self._given)])
         else:
-            masks = _shares(frames_of("mask", self._given))
+            masks = _shares(self._given)
         # A batch of one is one mask too, as ComfyUI holds it.
         first_two = [each.clone() for each in islice(masks, 2)]
         self._masks = repeat(first_two[0]) if len(first_two) == 1 else chain(first_two, masks)
