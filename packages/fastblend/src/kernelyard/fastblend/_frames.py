@@ -60,6 +60,11 @@ def in_dtype(frame: Tensor, dtype: torch.dtype) -> Tensor:
     return frame if frame.dtype == dtype else from_levels(as_levels(frame), dtype)
 
 
+def as_style(frame: Tensor, result_dtype: torch.dtype) -> Tensor:
+    """A deep frame as the matcher copies from it: in 8 bits if the result is, or else levels."""
+    return in_dtype(frame, FRAME_DTYPE) if result_dtype == FRAME_DTYPE else as_levels(frame)
+
+
 def require_result_dtype(dtype: object) -> None:
     if not any(dtype is each for each in _RESULT_DTYPES):
         kind = ValueError if isinstance(dtype, torch.dtype) else TypeError

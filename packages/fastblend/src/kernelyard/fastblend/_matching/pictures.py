@@ -10,9 +10,10 @@ from .._frames import WHITE, round_to_frame
 from .._limits import MAX_PACKED_GUIDES, MAX_WIDE_PATCH, PACKED_CHANNELS
 
 
-def _can_pack(guide: Tensor, largest_patch: int) -> bool:
+def _can_pack(guide: Tensor, style: Tensor, largest_patch: int) -> bool:
     most = MAX_PACKED_GUIDES if largest_patch <= MAX_WIDE_PATCH else PACKED_CHANNELS
-    return guide.dtype == torch.uint8 and guide.shape[3] <= most
+    channels_fit = guide.shape[3] <= most and style.shape[3] <= PACKED_CHANNELS
+    return guide.dtype == torch.uint8 and channels_fit
 
 
 class Pictures(NamedTuple):
@@ -32,7 +33,7 @@ class Pictures(NamedTuple):
     ) -> "Pictures":
         """Keeps the pictures in 8 bits if all three can be packed, and else makes them float32."""
         given = source_guide, target_guide, source_style
-        fit = _can_pack(source_guide, largest_patch) and source_style.shape[3] <= PACKED_CHANNELS
+        fit = _can_pack(source_guide, source_style, largest_patch)
         if fit and all(each.dtype == torch.uint8 for each in given):
             return cls(*given)
         return cls(*(each.float() for each in given))
@@ -45,7 +46,7 @@ class Pictures(NamedTuple):
 
         Choosing among patches needs no more than 8 bits. Only the values that are copied do.
         """
-        fit = _can_pack(source_guide, largest_patch) and source_style.shape[3] <= PACKED_CHANNELS
+        fit = _can_pack(source_guide, source_style, largest_patch)
         if fit and source_style.is_floating_point():
             return cls(source_guide, target_guide, round_to_frame(source_style), source_style)
         return cls.in_one_dtype(source_guide, target_guide, source_style, largest_patch)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from pathlib import Path
 from statistics import median_low
 
@@ -14,7 +14,7 @@ from .._runtime import FileError
 from .._runtime.programs.pictures import frames_in, without_decoder_warnings
 from .pictures import decoded_frame, upright_size
 from .source import MAX_PIXELS, Clip
-from .timing import FrameTime
+from .timing import times_between
 
 
 class Animation(Clip):
@@ -54,8 +54,7 @@ class Animation(Clip):
         self.rate = Fraction(1000 / usual).limit_denominator(2**16)
         self.time_base = Fraction(1, 1000)
         ends = accumulate(each if each >= 1 else usual for each in milliseconds)
-        ticks = [0, *map(round, ends)]
-        self.times = [FrameTime(start, end - start) for start, end in pairwise(ticks)]
+        self.times = times_between([0, *map(round, ends)])
 
     def seconds(self) -> list[Fraction]:
         durations = (duration or 0 for _, duration in self.times)

@@ -1,13 +1,13 @@
 """Opening clips, and reading two of them together."""
 
 import os
-from collections import deque
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 
 from torch import Tensor
 
+from .._frames import twice
 from .._runtime import FileError
 from .._runtime.programs.pictures import open_picture, without_decoder_warnings
 from .animation import Animation
@@ -52,25 +52,16 @@ def open_clip(path: Path) -> Clip:
 
 
 def in_step(guide: Clip, style: Clip) -> tuple[Iterator[Tensor], Iterator[Tensor]]:
-    """Returns the frames of each clip, both cut to the length of the shorter, with a note.
+    """Returns the frames of each clip, both cut to the length of the shorter, with a note."""
 
-    Read them in turn, the guide's frame first: that is what fetches the style's.
-    """
-    # `itertools.tee` would do, but it keeps a block of 57 frames alive.
-    waiting_styles: deque[Tensor] = deque()
-
-    def guide_frames() -> Iterator[Tensor]:
+    def pairs() -> Iterator[tuple[Tensor, Tensor]]:
         for number, (guide_frame, style_frame) in enumerate(zip_longest(guide, style)):
             if guide_frame is None or style_frame is None:
                 shorter, longer = (guide, style) if guide_frame is None else (style, guide)
                 note(f"{shorter.path} has only {number} frames, so {longer.path} is cut to as many")
                 longer.shortened = True
                 return
-            waiting_styles.append(style_frame)
-            yield guide_frame
+            yield guide_frame, style_frame
 
-    def style_frames() -> Iterator[Tensor]:
-        while waiting_styles:
-            yield waiting_styles.popleft()
-
-    return guide_frames(), style_frames()
+    for_guide, for_style = twice(pairs())
+    return (frame for frame, _ in for_guide), (frame for _, frame in for_style)

@@ -16,7 +16,7 @@ from .._runtime import FileError
 from .numbering import counting_step, slots
 from .pictures import Folder
 from .source import Clip, note
-from .timing import FrameTime
+from .timing import times_between
 
 _ABOUT_AS_LONG = Fraction(1, 10)  # the share by which two lengths may differ, and still agree
 
@@ -45,7 +45,7 @@ class Picked(Clip):
         end = min(indices[-1] + step, len(seconds) - 1)
         self.shortened = end < len(seconds) - 1
         ticks = [round(seconds[index] / clip.time_base) for index in (*indices, end)]
-        self.times = [FrameTime(start, stop - start) for start, stop in pairwise(ticks)]
+        self.times = times_between(ticks)
 
     def exact_count(self) -> int:
         return len(self._indices)

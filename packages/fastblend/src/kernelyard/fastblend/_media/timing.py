@@ -40,6 +40,11 @@ class FrameTime(NamedTuple):
     duration: int | None
 
 
+def times_between(ticks: Sequence[int]) -> list[FrameTime]:
+    """The times of frames that start at these ticks. The last tick is where they end."""
+    return [FrameTime(start, end - start) for start, end in pairwise(ticks)]
+
+
 class TimedSource(Protocol):
     """A video that is being read."""
 
@@ -52,9 +57,7 @@ class Slots:
 
     def __init__(self, slots: Sequence[int], rate: Fraction) -> None:
         self.time_base = 1 / rate
-        self.times = [
-            FrameTime(start, end - start) for start, end in pairwise([*slots, slots[-1] + 1])
-        ]
+        self.times = times_between([*slots, slots[-1] + 1])
 
 
 def timecode_after(timecode: str, frames: int, rate: Fraction) -> str | None:

@@ -13,10 +13,9 @@ from .._frames import (
     FRAME_DTYPE,
     Frames,
     Picture,
-    as_levels,
+    as_style,
     beside_guide,
     frames_of,
-    in_dtype,
     require_guides_size,
     require_result_dtype,
 )
@@ -99,7 +98,7 @@ def deflickered_frames(
         """It copies, because the cut detector reads the next frame, which may reuse the buffer."""
         guide = guide.copied_to(work_device)
         frame = guide.footage if style is None else uploaded(frame, work_device)
-        frame = in_dtype(frame, dtype) if dtype == FRAME_DTYPE else as_levels(frame)
+        frame = as_style(frame, dtype)
         frame = premultiplied(frame.float()) if with_alpha else frame
         return Frame(guides.joined(guide, (height, width)), frame)
 

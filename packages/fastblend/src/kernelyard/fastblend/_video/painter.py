@@ -15,15 +15,7 @@ from .._channels import (
     premultiplied,
     straight,
 )
-from .._frames import (
-    FRAME_DTYPE,
-    WHITE,
-    as_levels,
-    from_levels,
-    in_dtype,
-    resized,
-    twice,
-)
+from .._frames import WHITE, as_levels, as_style, from_levels, resized, twice
 from .._settings import Settings, beside_weights
 from .._transfers import uploaded
 from .chains import Chain, Key
@@ -122,8 +114,7 @@ class Painter:
 
     def _new_chain(self, number: int, starts_at_key: bool) -> Chain:
         guide = self._guides.joined(self._under_keys[number].copied_to(self._device), self._size)
-        style = uploaded(self._styles[number], self._device)
-        style = in_dtype(style, FRAME_DTYPE) if self._dtype == FRAME_DTYPE else as_levels(style)
+        style = as_style(uploaded(self._styles[number], self._device), self._dtype)
         style = style[..., : self._painted_channels].contiguous()
         key = Key(guide, premultiplied(style.float()) if self._is_layer else style)
         return Chain(
