@@ -150,9 +150,10 @@ class _Deflicker(_Node):
     def run(
         self, images: Tensor, mode: Mode, window: int, original: Tensor | None = None, **shared: Any
     ) -> tuple[Tensor]:
-        guides = [] if original is None else [_one_for_each("original", original, images)]
+        guide = images if original is None else _one_for_each("original", original, images)
+        style = None if original is None else images
         options = _job_options(images, images.shape[1:3], **shared)
-        frames = iter_deflicker(*guides, images, mode=mode, window=window, **options)
+        frames = iter_deflicker(guide, style, mode=mode, window=window, **options)
         return _collected(frames, len(images))
 
 
