@@ -140,6 +140,11 @@ def test_every_schedule_is_a_share_of_the_run(steps, haste):
     assert rates == pytest.approx([2 * haste * rate for rate in (1e-4, 1e-4, 3e-6)])
     rates = [strategy.rates(9)[name] for name in Fields._fields[1:]]
     assert rates == pytest.approx([1e-3 * haste, 5e-3 * haste, 0.025 * haste, 2.5e-3, 1e-4 * haste])
+    for share, settling in [(0.6, 1), (0.8, 0.525), (1, 0.05)]:
+        late = strategy.rates(int(share * steps))
+        assert [late[name] for name in Fields._fields[1:]] == pytest.approx(
+            [settling * rate for rate in rates]
+        )
 
     cloud, counts = random_cloud(100, "cpu"), {}
     for step in range(0, steps - 1, min(steps // 50, 100)):
@@ -175,6 +180,30 @@ def test_few_views_are_each_rendered_without_some_gaussians(device, still_life, 
 def test_very_few_views_bring_a_penalty_on_the_mean_opacity(steps, weight):
     penalties = strategy_for(steps=steps).penalties(random_cloud(9, "cpu"))
     assert penalties == pytest.approx((weight / 9, 0))
+
+
+@pytest.mark.parametrize(("step", "clears"), [(800, True), (900, True), (850, False), (0, False)])
+def test_haze_is_cleared_from_around_the_cameras(device, step, clears):
+    strategy, cloud = strategy_for(steps=1000), random_cloud(5, device)
+    eyes, points = torch.tensor([[0, 0, 0], [9, 0, 0.0]]), torch.tensor([[0, 2, 0], [9, 0, 4.0]])
+    strategy.survey(eyes, points, device)  # so the balls have radii of 1 and 2
+    cloud.values.means[:] = torch.tensor([[x, 0, 0] for x in (0.9, 1.1, 7.1, 6.9, 0.5)])
+    cloud.values.opacities[:] = torch.tensor([0.4, 0.4, 0.1, 0.1, 0.6]).logit()
+    for each in step, 999:
+        adapt(strategy, each, cloud)
+    kept = [1.1, 6.9, 0.5] if clears else [0.9, 1.1, 7.1, 6.9, 0.5]
+    assert cloud.values.means[:, 0].tolist() == pytest.approx(kept)
+
+
+@pytest.mark.parametrize("has_points", [True, False])
+def test_a_trainer_clears_haze_as_far_as_the_points_allow(device, still_life, has_points):
+    capture = still_life if has_points else Capture(still_life.train)
+    trainer = Trainer(capture, budgeted(steps=1000), device=device)
+    trainer.steps_done = 800
+    eye = still_life.train[0].camera.viewmats.inverse()[:3, 3]
+    trainer.gaussians.means[0] = 1.1 * eye  # behind that camera
+    trainer.step()
+    assert (trainer.gaussians.opacities < -10).nonzero().flatten().tolist() == [0] * has_points
 
 
 def test_the_last_step_drops_the_dead():
@@ -219,11 +248,11 @@ def test_a_recipe_follows_the_captures_size_and_content():
         return recipe.steps, recipe.max_gaussians
 
     room = capture_of(256, 800, 500)
-    assert effort(room, "draft") == (3400, 280_000)
+    assert effort(room, "draft") == (3000, 280_000)
     assert effort(room) == (11_200, 467_000)
     assert effort(room, "best") == (35_800, 1_144_000)
     assert effort(capture_of(64, 1600, 1000)) == (5600, 467_000)
-    for views, steps in [(4, 1400), (16, 4800), (64, 17_900)]:  # few photographs get few steps
+    for views, steps in [(4, 1400), (16, 2900), (64, 11_500)]:  # few photographs get few steps
         assert effort(capture_of(views, 16, 16), "best")[0] == steps
     quarter = torch.zeros(1000, 1600, dtype=torch.bool)
     quarter[:, :400] = True

@@ -10,6 +10,7 @@ from .._formats.stored import morton_order
 from .._ops.step import Tallies
 from .._ops.updates import Penalties
 from .._scene import Cameras
+from .clearance import Clearance, clearance_of
 from .cloud import Cloud, Fields
 from .strategies import (
     LEARNING_RATES,
@@ -59,12 +60,16 @@ class Budgeted(Strategy):
     _SPLIT_LONG, _SPLIT_SHORT, _SPLIT_OPACITY = 0.55, 0.893, 0.6
     _FADINGS = 10  # opacities are halved each tenth of the run, while it grows
     _FADED_OPACITY = 1 / 128
+    _CLEARING_SHARE = 0.95  # of the run; the rest makes up for the haze that was cleared last
+    _CLEARED_LOGIT = -20  # too faint to be drawn, so it gets no gradient and is dropped later
     _RATES = LEARNING_RATES | {"opacities": 2.5e-2, "sh_rest": 5e-4}
     _UNHURRIED_STEPS, _MOST_HASTE = 7000, 2.5
     # The means' first rate is in pixels, as seen from one extent away. Much more keeps fine detail
     # from settling. The bounds on the focal length keep it within reason for any lens.
     _MEANS_STRIDE, _FOCAL_LENGTHS = 0.115, (500, 1500)
     _MEANS_DECAY = 0.03
+    # The other rates fall in this last share of the run, or the scene would follow its last views.
+    _SETTLING_SHARE, _SETTLED_RATE = 0.4, 0.05
     _VIEWS_FOR_HARMONICS = 50  # with fewer, the harmonics learn in proportion more slowly
     _DROPOUT, _MOST_DROPOUT = 2.3e-3, 0.1
     _PENALTY, _UNPENALISED_DROPOUT = 0.6, 0.01
@@ -72,6 +77,7 @@ class Budgeted(Strategy):
     _LEAST_SIDE = 32  # in pixels, of a shrunk picture
 
     _plan: _Plan | None = None
+    _clearance: Clearance | None = None
 
     @property
     def max_gaussians(self) -> int:
@@ -95,6 +101,9 @@ class Budgeted(Strategy):
     def _coarseness(self, step: int) -> int:
         """How many times smaller the pictures are. They would blur a scene that has detail."""
         return 1 if self.from_scene else int(self._FIRST_SHRINK ** self._growth_left(step))
+
+    def survey(self, eyes: Tensor, points: Tensor, device: torch.device) -> None:
+        self._clearance = clearance_of(eyes, points, device)
 
     def begin(self, values: Fields) -> Fields:
         """Neighbours are seen together, so a GPU can pass over whole runs of unseen rows."""
@@ -141,6 +150,9 @@ class Budgeted(Strategy):
         haste = min(max(math.sqrt(self._UNHURRIED_STEPS / self.recipe.steps), 1), self._MOST_HASTE)
         rates = {name: haste * rate for name, rate in self._RATES.items()}
         rates["sh"] = self._RATES["sh"]
+        left = min(max(1 - step / self.recipe.steps, 0) / self._SETTLING_SHARE, 1)
+        settling = self._SETTLED_RATE + (1 - self._SETTLED_RATE) * left
+        rates = {name: settling * rate for name, rate in rates.items()}
         shortest, longest = self._FOCAL_LENGTHS
         pixel = self.extent / min(max(self.focal_length, shortest), longest)
         rates["means"] = haste * self._MEANS_STRIDE * pixel * decay
@@ -173,7 +185,10 @@ class Budgeted(Strategy):
         if self._plan is not None:
             self._refine(step, cloud, self._plan)
             self._plan = self.totals = None
-        if self._fades(step):
+        if self._clearance and self._ends_a_tenth(step, until=self._CLEARING_SHARE):
+            values = cloud.values
+            values.opacities.masked_fill_(self._clearance.holds_haze(values), self._CLEARED_LOGIT)
+        if self._ends_a_tenth(step, until=self._GROWTH_SHARE):
             opacities = cloud.values.opacities
             faded = (opacities.sigmoid() / 2).clamp(min=self._FADED_OPACITY).logit()
             torch.minimum(opacities, faded, out=opacities)
@@ -183,9 +198,10 @@ class Budgeted(Strategy):
             alive = rows_where(self._alive(cloud))
             cloud.rearrange(alive, copied=alive[:0])
 
-    def _fades(self, step: int) -> bool:
+    def _ends_a_tenth(self, step: int, *, until: float) -> bool:
+        """`until` is a share of the run. A short run has fewer, longer parts than ten."""
         every = max(self.recipe.steps // self._FADINGS, 5 * self._period)
-        return 0 < step < self._growth_steps and step % every == 0
+        return 0 < step < until * self.recipe.steps and step % every == 0
 
     def _alive(self, cloud: Cloud) -> Tensor:
         return cloud.values.opacities >= logit(MIN_OPACITY)

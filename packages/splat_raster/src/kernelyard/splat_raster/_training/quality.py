@@ -18,9 +18,9 @@ class Effort(NamedTuple):
 
 Quality = Literal["draft", "normal", "best"]
 # What each quality multiplies the steps and the Gaussians of "normal" by.
-QUALITIES = {"draft": (0.3, 0.6), "normal": (1, 1), "best": (3.2, 2.45)}
+QUALITIES = {"draft": (0.27, 0.6), "normal": (1, 1), "best": (3.2, 2.45)}
 _STEPS_PER_ROOT_OF_VIEWS = 700
-_MOST_EPOCHS = 300  # past so many sights of each photograph, a scene only learns them by heart
+_MOST_EPOCHS = 180  # past so many sights of each photograph, a scene only learns them by heart
 _GAUSSIANS_PER_MEGAPIXEL = 14_500  # of the first; further pixels show more and more of the same
 _PIXELS_EXPONENT = 0.75
 # Fine texture, such as grass or carpet, takes up to so many times more Gaussians than a room.

@@ -86,6 +86,9 @@ class Strategy:
         """How many of a capture's points the run may start from."""
         return self.max_gaussians
 
+    def survey(self, eyes: Tensor, points: Tensor, device: torch.device) -> None:
+        """Takes note of where the cameras and the capture's points are, in the run's frame."""
+
     def begin(self, values: Fields) -> Fields:
         """Adjusts the Gaussians that were made from a capture's points."""
         return values

@@ -58,6 +58,7 @@ class Trainer:
     # Users' pickles hold the attributes of this class, of Cloud and of the strategies by name.
     # So keep those names, and give a new attribute a default on its class or in `__setstate__`.
     _as_format_1 = False
+    _places: Tensor | None = None  # the capture's points, in its first view's frame
     _start_digest: str | None = None
     _least_log_scales: Tensor | None = None
 
@@ -80,6 +81,7 @@ class Trainer:
         self.device = choose_device(device)
         self.steps_done = 0
         self._colour = colour = as_colour(capture.background)
+        self._places = points.places
         self._use(views, frame_of(views, points.places))
         self._digest = digest_of_views(capture.train, colour)
         if strays := [views[number].name for number in self._frame.strays]:
@@ -114,6 +116,9 @@ class Trainer:
             view_count=len(views),
             focal_length=statistics.median(float(view.camera.Ks[0, 0]) for view in views),
         )
+        if self._places is not None:
+            places = moved(self._places, old=self._given_views[0].origin, new=frame.origin)
+            self._strategy.survey(eyes_of(views), places, device)
         self._tables: dict[str, corrections.Table] = {}
         if recipe.exposure:
             self._tables["exposure"] = corrections.exposures(len(self._views), device)
