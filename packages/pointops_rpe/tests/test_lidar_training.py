@@ -74,6 +74,24 @@ def test_the_loss_is_cross_entropy_and_a_soft_iou_of_the_learnt_points(device):
     assert_all_near(found, with_gradients(reference, [scores.double()]))
 
 
+def test_each_step_gets_its_own_crops_though_a_gpu_looks_ahead(device, tmp_path, monkeypatch):
+    take, taken = Trainer._next_examples, []
+
+    def checked(trainer):
+        batch, targets = take(trainer)
+        taken.append(batch.features)
+        if trainer._upcoming:
+            trainer._upcoming.result()  # it reads the same file as the next line
+        expected, expected_targets = trainer._examples(trainer.steps_done)
+        assert torch.equal(targets, expected_targets)
+        assert_all_near([batch.features], [expected.features])
+        return batch, targets
+
+    monkeypatch.setattr(Trainer, "_next_examples", checked)
+    lidar.train(save(town(side=9), tmp_path / "a.las"), steps=3, batch=1, device=device)
+    assert len(taken) == 3
+
+
 def test_what_is_not_learnt(tmp_path):
     points = town(side=9)
     points["classification"][:30] = np.repeat([0, 7, 18, 9, 17, 3], 5)

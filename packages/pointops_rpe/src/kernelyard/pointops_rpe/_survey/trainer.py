@@ -1,7 +1,9 @@
 """One step of training after another, shared among the processes of a group."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from torch import Tensor
 from .._runtime import Ranks
 from .classes import IGNORED
 from .crops import Crops
-from .features import describe
+from .features import Batch, describe
 from .network import Network
 
 _LEARNING_RATE = 6e-3
@@ -20,6 +22,8 @@ _FIRST_CROPS = 6  # that give the features' means and deviations
 _GRADIENT_LIMIT = 1.0
 _BALANCE = 0.3  # a class's weight is its share of the points to minus this power,
 _RAREST = 0.01  # or that of this share if it is rarer
+
+_Examples = tuple[Batch, Tensor]  # with each point's target
 
 
 def _loss(scores: Tensor, targets: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
@@ -38,6 +42,9 @@ def _loss(scores: Tensor, targets: Tensor, weights: Tensor, ranks: Ranks) -> Ten
 
 
 class Trainer:
+    _thread: ThreadPoolExecutor | None = None
+    _upcoming: Future[_Examples] | None = None
+
     def __init__(
         self,
         network: Network,
@@ -86,19 +93,42 @@ class Trainer:
         warmth = min((self.steps_done + 1) / (_WARM_UP * self.steps), 1)
         return _LEARNING_RATE * warmth * (1 + math.cos(math.pi * self.steps_done / self.steps)) / 2
 
-    def _step_loss(self) -> Tensor:
-        """Of all the step's crops, with a gradient through this process's own."""
+    def _examples(self, step: int) -> _Examples:
+        """This process's share of a step's crops."""
         numbers = range(self._ranks.rank, self._batch, self._ranks.count)
-        clouds = [self._crops.crop(self._seed, self.steps_done, number) for number in numbers]
+        clouds = [self._crops.crop(self._seed, step, number) for number in numbers]
         targets = self._targets[torch.cat([cloud.points.codes[cloud.inner] for cloud in clouds])]
-        scores = self.network(describe(clouds))
-        return _loss(scores, targets, self._weights, self._ranks)
+        return describe(clouds), targets
+
+    @contextmanager
+    def looking_ahead(self) -> Iterator[None]:
+        """Within the block, a thread makes each step's crops while a GPU takes the step before.
+
+        The host bounds such a step, and spends half of it on the crops. A CPU has no idle core.
+        """
+        if self.device.type != "cuda":
+            yield
+            return
+        stream = torch.cuda.current_stream(self.device)
+        with ThreadPoolExecutor(1, initializer=torch.cuda.set_stream, initargs=(stream,)) as thread:
+            self._thread = thread
+            try:
+                yield
+            finally:
+                self._thread = self._upcoming = None
+
+    def _next_examples(self) -> _Examples:
+        examples = self._upcoming.result() if self._upcoming else self._examples(self.steps_done)
+        if self._thread:
+            self._upcoming = self._thread.submit(self._examples, self.steps_done + 1)
+        return examples
 
     def step(self) -> Tensor:
-        """Returns the loss, which a GPU may still be computing."""
+        """Returns the loss of all processes' crops, which a GPU may still be computing."""
         self.optimizer.zero_grad()
         with torch.enable_grad():
-            loss = self._step_loss()
+            batch, targets = self._next_examples()
+            loss = _loss(self.network(batch), targets, self._weights, self._ranks)
         torch.autograd.backward(loss)
         self._ranks.add_up([p.grad for p in self._parameters if p.grad is not None])
         torch.nn.utils.clip_grad_norm_(self._parameters, _GRADIENT_LIMIT)

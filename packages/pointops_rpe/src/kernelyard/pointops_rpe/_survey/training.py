@@ -186,7 +186,7 @@ def _finish(
     interrupts, is_resumable = Interrupts(), trainer.steps_done > 0
     saved_at = reported_at = time.monotonic()
     bar = tqdm(total=trainer.steps, initial=trainer.steps_done, unit="step", disable=hidden)
-    with bar, interrupts.held():
+    with bar, interrupts.held(), trainer.looking_ahead():
         while trainer.steps_done < trainer.steps:
             loss = trainer.step()
             stopping = ranks.any(interrupts.requested, trainer.device)
