@@ -69,7 +69,7 @@ def test_properties(draw):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     ("points", "inputs", "outputs"),
-    [(2500, 24, 32), (35_000, 32, 24), (35_000, 8, 72), (18_000, 136, 256), (70_000, 16, 256)],
+    [(2500, 24, 32), (35_000, 32, 24), (35_000, 8, 72), (18_000, 136, 256)],
 )
 def test_every_tile_size_repeats_to_the_bit(device, dtype, points, inputs, outputs):
     if device.type == "cpu" and (points > 2500 or dtype != torch.float32):

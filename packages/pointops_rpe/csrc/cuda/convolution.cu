@@ -16,8 +16,7 @@ struct Tiling {
   using T = Value;
   static constexpr int kSlots = kTileSlots, kOutputs = kTileOutputs, kCopies = kRowCopies;
   static constexpr int kDepth = kCopies * kPerCopy<T>, kStride = kDepth + kPerCopy<T>;
-  static constexpr int kWarps = TileSums<kSlots, kOutputs>::kWarps, kThreads = kWarps * kWarp;
-  static constexpr int kRowsAtOnce = kThreads / kCopies;
+  static constexpr int kRowsAtOnce = kProductThreads / kCopies;
 
   struct Stage {
     T features[kSlots][kStride];
@@ -43,11 +42,11 @@ struct alignas(kCopyBytes) UsedTaps {
   short taps[kMaxTaps];
   bool is_used[kMaxTaps];
 
-  template <int kSlots, int kWarps>
+  template <int kSlots>
   __device__ void find(const Convolution& job, int first_slot) {
     const int lane = threadIdx.x % kWarp;
 #pragma unroll 7  // a warp's share of 27 taps, so that their loads overlap
-    for (int tap = threadIdx.x / kWarp; tap < job.taps; tap += kWarps) {
+    for (int tap = threadIdx.x / kWarp; tap < job.taps; tap += kProductWarps) {
       const int* listed = job.neighbours + int64_t(tap) * job.points + first_slot;
       bool any = false;
 #pragma unroll
@@ -203,7 +202,7 @@ __device__ __forceinline__ void write_run(const Product& job, int point, int out
 
 // With more than one part, the sums go to `parts` [part_count, points, outputs] instead.
 template <class Tile>
-__global__ void __launch_bounds__(Tile::kThreads)
+__global__ void __launch_bounds__(kProductThreads)
     convolve_kernel(const __grid_constant__ Product job, int stages, float* parts, int part_count) {
   using T = typename Tile::T;
   extern __shared__ uint4 shared_words[];
@@ -216,7 +215,7 @@ __global__ void __launch_bounds__(Tile::kThreads)
   const int across = ceil_div(job.outputs, Tile::kOutputs);
   const int first_slot = tile / across * Tile::kSlots,
             first_output = tile % across * Tile::kOutputs;
-  if (job.neighbours) used.find<Tile::kSlots, Tile::kWarps>(job, first_slot);
+  if (job.neighbours) used.find<Tile::kSlots>(job, first_slot);
   const int all_taps = job.neighbours ? used.count : 1, first_tap = all_taps * part / part_count;
   const int tap_count = all_taps * (part + 1) / part_count - first_tap;
 
@@ -273,16 +272,16 @@ bool try_tiles(const Cuda& cuda, const Product& job, int least_blocks) {
   constexpr size_t kStageBytes = sizeof(typename Tile::Stage);
   constexpr int kLeastTapsPerPart = 3;
   const int64_t tiles = Tile::tiles(job), size = int64_t(job.points) * job.outputs;
-  constexpr int kResident = 256 / greater(Tile::kOutputs, 64);  // the blocks on a multiprocessor
-  const int wanted = kResident * multiprocessors(cuda);
+  const int wanted =
+      (Tile::kOutputs < 128 ? 4 : 2) * multiprocessors(cuda);  // what it holds at once
   const int part_count =
       greater<int64_t>(lesser<int64_t>(wanted / tiles, job.taps / kLeastTapsPerPart), 1);
-  const int stages = ring_stages(cuda, kStageBytes, sizeof(UsedTaps), Tile::kWarps);
+  const int stages = ring_stages(cuda, kStageBytes, sizeof(UsedTaps));
   if (tiles * part_count < least_blocks || stages < kLeastStages) return false;
   const int touched = lesser(stages, ceil_div(job.taps * job.inputs, Tile::kDepth));
   float* parts = part_count > 1 ? std::get<0>(cuda.scratch<float>(part_count * size)) : nullptr;
   launch(cuda, convolve_kernel<Tile>,
-         {tiles * part_count, Tile::kThreads, sizeof(UsedTaps) + touched * kStageBytes}, job,
+         {tiles * part_count, kProductThreads, sizeof(UsedTaps) + touched * kStageBytes}, job,
          stages, parts, part_count);
   if (parts)
     launch(cuda, add_parts_kernel<typename Tile::T>, thread_per(size / kRun), job, parts,
@@ -299,8 +298,6 @@ void launch_best_tiles(const Cuda& cuda, const Product& job) {
   if constexpr (!kIsFloat<T>) {
     const bool has_gelu = job.activated || job.before_gelu;
     const bool is_wide = job.outputs >= 128 && job.taps * job.inputs >= kLongDepth && !has_gelu;
-    const bool is_widest = is_wide && job.outputs % 256 == 0;
-    if (is_widest && try_tiles<Tiling<T, 128, 256, 8>>(cuda, job, 4 * processors)) return;
     if (is_wide && try_tiles<Tiling<T, 128, 128, 8>>(cuda, job, processors)) return;
     const bool is_narrow = job.outputs <= 32 && !has_gelu;
     if (is_narrow && try_tiles<Tiling<T, 128, 32, 4>>(cuda, job, 2 * processors)) return;

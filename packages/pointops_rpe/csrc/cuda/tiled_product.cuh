@@ -10,17 +10,15 @@ constexpr int kProductWarps = 4, kProductThreads = kProductWarps * kWarp;
 constexpr int kLeastStages = 2, kMostStages = 4;
 
 // The stages that fit beside `other_bytes`. Two blocks on a multiprocessor hide more waiting than a
-// longer ring does, but only blocks of kProductWarps have the registers for that. The result is
-// below kLeastStages if no ring fits.
-inline int ring_stages(const Cuda& cuda, size_t stage_bytes, size_t other_bytes,
-                       int warps = kProductWarps) {
+// longer ring does. The result is below kLeastStages if no ring fits.
+inline int ring_stages(const Cuda& cuda, size_t stage_bytes, size_t other_bytes) {
   constexpr int kReservedBytes = 1024;  // by the driver, for each block
   const auto stages_in = [&](int64_t bytes) {
     return int(lesser<int64_t>((bytes - int64_t(other_bytes)) / int64_t(stage_bytes), kMostStages));
   };
   const int whole = attribute(cuda, cudaDevAttrMaxSharedMemoryPerMultiprocessor);
   const int shared = stages_in(whole / 2 - kReservedBytes);
-  if (warps == kProductWarps && shared >= kLeastStages) return shared;
+  if (shared >= kLeastStages) return shared;
   return stages_in(attribute(cuda, cudaDevAttrMaxSharedMemoryPerBlockOptin));
 }
 
@@ -43,9 +41,8 @@ __device__ __forceinline__ void run_ring(int steps, int stages, Fill&& fill, Use
 // The sums of a tile of kRows x kColumns, of which each warp holds a rectangle.
 template <int kRows, int kColumns>
 struct TileSums {
-  static constexpr int kWarps = kColumns >= 256 ? 2 * kProductWarps : kProductWarps;
-  static constexpr int kWarpsAcross = kColumns >= 64 ? kWarps / 2 : 1;
-  static constexpr int kDown = kRows / kSide / (kWarps / kWarpsAcross);
+  static constexpr int kWarpsAcross = kColumns >= 64 ? 2 : 1;
+  static constexpr int kDown = kRows / kSide / (kProductWarps / kWarpsAcross);
   static constexpr int kAcross = kColumns / kSide / kWarpsAcross;
 
   Sums sums[kDown][kAcross] = {};
