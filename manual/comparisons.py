@@ -60,7 +60,12 @@ PICKS = {
         _kernels(r"S\d", r"chain forward \+ backward", "torch.compile", "forward + backward"),
         _kernels("model", "one step", "pointops2", "a Stratified Transformer's step"),
         _kernels("patches of 128", "2 heads, beside dense", "dense attention", "with the bias"),
-        _kernels(r"patches of \d+", "2 heads, beside flash", "flash, no bias", "with the bias"),
+        _kernels(r"patches of \d+", "2 heads, beside flash", "flash, no bias", "against no bias"),
+        *(
+            _kernels("convolution", f"{width}, beside {form}", f"torch.compile, {form}", width)
+            for width in ("32 channels", "256 channels")
+            for form in ("all taps at once", "tap by tap")
+        ),
     ],
     "fastblend": [
         Pick(
@@ -82,7 +87,9 @@ PICKS = {
         ),
     ],
     "addernet": [
-        _kernels("cdist.*", "forward.*", "torch.cdist"),
+        _kernels("cdist.*", "forward", "torch.cdist"),
+        _kernels("cdist.*", "the same, beside torch.compile", "torch.compile", "forward"),
+        _kernels("cdist.*", r"forward \+ backward", "torch.cdist"),
         _kernels(_LAYERS, "forward", "torch.compile"),
         _kernels(_LAYERS, "weight gradient beside cuDNN's default", "cuDNN", "weight gradient"),
         _kernels("ResNet-20", "a training step.*|torch's.*", "convolutions"),
@@ -107,11 +114,13 @@ def _compare(plugin: str, pick: Pick, result: Result) -> Comparison:
 
 
 def comparisons(plugin: str) -> list[Comparison]:
-    return [
-        _compare(plugin, pick, result)
-        for pick in PICKS[plugin]
-        for result in select(f"{plugin}/{pick.suite}", "gpu", **pick.rows)
-    ]
+    """Of the rows that get one label, only that with the fastest peer is kept."""
+    by_label: dict[str, list[Comparison]] = {}
+    for pick in PICKS[plugin]:
+        for result in select(f"{plugin}/{pick.suite}", "gpu", **pick.rows):
+            found = _compare(plugin, pick, result)
+            by_label.setdefault(found.label, []).append(found)
+    return [min(rivals, key=lambda each: each.peer_ms) for rivals in by_label.values()]
 
 
 def fastest_peers(plugin: str) -> None:

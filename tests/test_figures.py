@@ -102,6 +102,17 @@ def test_the_fastest_peer_on_the_same_card_counts(card, peer_ms, expected, monke
     assert (found.peer, found.ratio, found.recorded) == expected
 
 
+@pytest.mark.parametrize(("times", "fastest"), [((8, 4), "second"), ((4, 8), "first")])
+def test_work_that_has_two_peers_is_compared_with_the_faster(times, fastest, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
+    rows = [["work", peer, 2, ms] for peer, ms in zip(["first", "second"], times, strict=True)]
+    results.save_results("addernet/kernels", [HEADING, *rows], torch.device("cuda"))
+    picks = [comparisons.Pick("kernels", {"operation": row[1]}, row[1], "work") for row in rows]
+    monkeypatch.setitem(comparisons.PICKS, "addernet", picks)
+    (found,) = comparisons.comparisons("addernet")
+    assert (found.peer, found.ratio) == (fastest, 2)
+
+
 def test_a_plot_goes_out_of_date_with_its_figures(tmp_path, monkeypatch):
     measured_on("NVIDIA H200", monkeypatch, peer_ms=6)
     plots.draw("splat_raster", path := tmp_path / "speed.svg")
