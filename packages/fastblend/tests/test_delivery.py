@@ -64,12 +64,19 @@ def stream_of(path):
 )
 def test_deep_pictures_come_back_bit_for_bit(run, name, pixels, given, stored, options):
     save_still(f"in/a.1001.{name}", name.replace("tif", "tiff"), pixels, given, stored, **options)
+    command = "deflicker", "in", "-o", "out", *(["--format=tiff"] if name == "tif" else [])
     for _ in range(2):  # the second run knows the first one's frames
-        assert run("deflicker", "in", "-o", "out", *UNCHANGED) == ""
+        assert run(*command, *UNCHANGED) == ""
     assert np.array_equal(first_frame(f"out/a.1001.{name}").to_ndarray(format=given), pixels)
     edited = Path(f"out/a.1001.{name}")
     edited.write_bytes(edited.read_bytes()[:-60] + bytes(1) + edited.read_bytes()[-60:])
-    assert "frames would replace" in run("deflicker", "in", "-o", "out", status=1)
+    assert "frames would replace" in run(*command, status=1)
+
+
+def test_deep_tiffs_become_pngs_with_all_their_bits(run):
+    save_still("in/a.1001.tif", "tiff", DEEP, "rgba64le", "rgba64le")
+    assert run("deflicker", "in", "-o", "out", *UNCHANGED) == ""
+    assert np.array_equal(first_frame("out/a.1001.png").to_ndarray(format="rgba64le"), DEEP)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

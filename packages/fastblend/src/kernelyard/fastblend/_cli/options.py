@@ -97,7 +97,7 @@ def add_shared_options(parser: ArgumentParser) -> None:
         "--format",
         type=str.lower,
         choices=["png", "tiff", "exr", "dpx", "h264", "hevc", "vp9", "prores", "ffv1"],
-        help="of a folder's pictures, or a video's codec; by default it follows the input",
+        help="of a folder's pictures, or a video's codec; by default it suits the input",
     )
     add(
         "--bits", type=int, choices=[8, 10, 12, 16, 32], help="in a channel; by default the input's"

@@ -21,6 +21,7 @@ from .source import Clip, note
 
 _BITS_IN_HALF = 10  # integers of more would not survive in half floats
 _VIDEO_DEPTHS = (8, 10, 16)
+_KEPT = ("exr", "dpx")  # the formats of pictures that a folder takes from its inputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +61,12 @@ def video_tags(painted: Clip, model: VideoReader | None, *, width: int, height: 
 
 
 def picture_storage(path: Path, painted: Clip, like: Clip, wishes: Wishes) -> Storage:
-    """For a folder. Deep pictures keep their format, and everything else becomes PNG."""
+    """For a folder. EXR and DPX keep their format, and everything else becomes PNG.
+
+    That includes deep TIFFs: PNG holds their 16 bits, and users' scripts look for its frames.
+    """
     given = [like.storage, painted.storage]
-    deep = (each.format for each in given if each.bits > 8 or each.format == "dpx")
-    name = wishes.format or next((each for each in deep if each in PICTURE_FORMATS), "png")
+    name = wishes.format or next((each.format for each in given if each.format in _KEPT), "png")
     if name not in PICTURE_FORMATS:
         raise FileError(path, f"a folder's --format is one of {', '.join(PICTURE_FORMATS)}")
     depths = PICTURE_FORMATS[name].depths
