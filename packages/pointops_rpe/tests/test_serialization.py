@@ -58,7 +58,7 @@ def test_properties(draw):
         (2**32, [1], {}, "cells: expected coordinates from 0"),
         (8, [1], {"depth": 3}, "cells: expected coordinates from 0 to 7, got 8"),
         (2**20, [0, 1], {}, "cells: 2 clouds with 21 bits"),
-        (0, [2], {}, "offset: expected ends .* the last of them at 1"),
+        (0, [2], {}, "offset: expected ends that never fall, the last of them at 1"),
         (0, [2, 1], {}, "offset: expected ends that never fall"),
         (0, [1], {"curves": "peano"}, "curves: expected one of"),
         (0, [1], {"curves": []}, "curves: expected 1 to 4"),

@@ -20,7 +20,10 @@ _LAYERS = "conv", "cpe", "cpe_norm", "norm1", "qkv", "proj", "norm2", "fc1", "fc
 _PARAMETERS_SCHEMA = "".join(f"Tensor {x}_weight, Tensor? {x}_bias, " for x in _LAYERS)
 _CONSTANTS_SCHEMA = "Tensor[] geometry, int heads, SymInt patch_size, float scale, float[] epsilons"
 _PARAMETERS = slice(3, 24)  # among the forward operator's arguments
-OPTIONAL_PARAMETERS = frozenset({9, 18, 19, 20})  # qkv's bias, the two scales and the table
+# The parameters that may be None: qkv's bias, and the two scales and the table after the layers'.
+OPTIONAL_PARAMETERS = frozenset(
+    {2 * _LAYERS.index("qkv") + 1, *(2 * len(_LAYERS) + extra for extra in range(3))}
+)
 
 _Maybe = Tensor | None
 

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from .cloud import Fields
+from .strategies import logit
 
 _SHARE = 0.5  # of the way from a camera to the nearest of the capture's points
-_HAZE = 0.0  # the logit of a half. A blank wall has no points, but its Gaussians are opaque.
+_HAZE = 0.5  # its most opacity. A blank wall has no points, but its Gaussians are opaque.
 _PAIRS_AT_ONCE = 2**22
 
 
@@ -35,7 +36,7 @@ class Clearance(NamedTuple):
         """[N] marks the faint Gaussians that lie in any ball."""
         limits = self.radii.square()
         inside = [(x < limits).any(1) for x in _squared_distances(values.means, self.centres)]
-        return torch.cat(inside) & (values.opacities < _HAZE)
+        return torch.cat(inside) & (values.opacities < logit(_HAZE))
 
 
 def clearance_of(eyes: Tensor, points: Tensor, device: torch.device) -> Clearance | None:

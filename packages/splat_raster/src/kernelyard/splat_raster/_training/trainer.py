@@ -116,14 +116,15 @@ class Trainer:
             view_count=len(views),
             focal_length=statistics.median(float(view.camera.Ks[0, 0]) for view in views),
         )
+        eyes = eyes_of(views)
         if self._places is not None:
             places = moved(self._places, old=self._given_views[0].origin, new=frame.origin)
-            self._strategy.survey(eyes_of(views), places, device)
+            self._strategy.survey(eyes, places, device)
         self._tables: dict[str, corrections.Table] = {}
         if recipe.exposure:
             self._tables["exposure"] = corrections.exposures(len(self._views), device)
         if recipe.refine_poses:
-            self._tables["poses"] = corrections.pose_errors(eyes_of(self._views), device)
+            self._tables["poses"] = corrections.pose_errors(eyes, device)
 
     def _first_values(self, points: Points, start: Gaussians | None) -> Fields:
         frame, strategy = self._frame, self._strategy
