@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 import torch
 
@@ -33,3 +36,31 @@ def run(capsys):
         return notes
 
     return run
+
+
+@pytest.fixture
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def most_held(monkeypatch):
+    """Runs a stream to its end, and returns the most uploads of a module that it held at once."""
+
+    def measure(module, make_stream, *clips, **options):
+        alive, upload = [], module.uploaded
+
+        def tracked(*arguments):
+            alive.append(weakref.ref(copy := upload(*arguments)))
+            return copy
+
+        with monkeypatch.context() as patch:
+            patch.setattr(module, "uploaded", tracked)
+            gc.disable()  # a finished frame must not wait for the collector
+            try:
+                stream = make_stream(*clips, **options)
+                return max(sum(x() is not None for x in alive) for _ in stream)
+            finally:
+                gc.enable()
+
+    return measure

@@ -21,6 +21,12 @@ from kernelyard_testing.clips import (
 )
 
 
+def save_animation(path, frames, **options):
+    first, *rest = map(Image.fromarray, frames)
+    first.save(path, save_all=True, append_images=rest, **options)
+    return path
+
+
 @pytest.mark.parametrize(
     ("name", "size", "options"),
     [
@@ -115,9 +121,8 @@ def test_transparency_is_kept_where_it_can_be(run, tmp_path):
 def test_an_animation_is_a_clip_with_its_own_timing(run, tmp_path, name, options):
     frames = ramps() // 32 * 32  # few enough colours for a GIF
     frames[:, 0, 0, 0] = range(4)  # or a frame like the last would be merged with it
-    first, *rest = map(Image.fromarray, frames)
-    style, guide = tmp_path / name, save_video(tmp_path / "guide.mp4", frames)
-    first.save(style, save_all=True, append_images=rest, duration=[40, 160, 40, 70], **options)
+    guide = save_video(tmp_path / "guide.mp4", frames)
+    style = save_animation(tmp_path / name, frames, duration=[40, 160, 40, 70], **options)
     for out in ("out", "out.mp4"):
         assert run("deflicker", guide, style, "-o", tmp_path / out, "--window", 0) == ""
     assert np.array_equal(pixels_of(tmp_path / "out"), frames)
@@ -128,16 +133,14 @@ def test_an_animation_is_a_clip_with_its_own_timing(run, tmp_path, name, options
 def test_an_animation_keeps_its_transparency(run, tmp_path):
     frames = np.full((3, 32, 48, 4), 255, np.uint8)
     frames[1, :9], frames[2, :20] = 0, 0
-    first, *rest = map(Image.fromarray, frames)
-    first.save(clip := tmp_path / "a.png", save_all=True, append_images=rest)
+    clip = save_animation(tmp_path / "a.png", frames)
     run("deflicker", clip, clip, "-o", tmp_path / "out", "--window", 0)
     assert np.array_equal(pixels_of(tmp_path / "out"), frames)
 
 
 @pytest.mark.parametrize("frames_left", [1, 3])
 def test_a_gif_that_is_cut_between_frames_gets_a_note(run, tmp_path, frames_left):
-    first, *rest = map(Image.fromarray, ramps())
-    first.save(clip := tmp_path / "a.gif", save_all=True, append_images=rest, duration=40)
+    clip = save_animation(tmp_path / "a.gif", ramps(), duration=40)
     start_of_frame = b"!\xf9\x04"
     clip.write_bytes(
         start_of_frame.join(clip.read_bytes().split(start_of_frame)[: frames_left + 1])
@@ -154,8 +157,7 @@ def test_a_video_under_a_gifs_name_is_read(run, tmp_path):
 
 
 def test_a_key_of_several_frames_gets_a_note(run, tmp_path):
-    first, *rest = map(Image.fromarray, ramps())
-    first.save(key := tmp_path / "0.webp", save_all=True, append_images=rest)
+    key = save_animation(tmp_path / "0.webp", ramps())
     notes = run("interpolate", save_folder(tmp_path / "g", ramps(2)), key, "-o", tmp_path / "out")
     assert "0.webp holds several frames, of which only the first is read" in notes
 
@@ -201,16 +203,19 @@ def test_unequal_clips_are_fitted_with_a_note(run, tmp_path):
     assert len(sound_of(out)) == pytest.approx(6 * 1602, abs=2500)
 
 
-@pytest.mark.parametrize(("names", "first"), [("frame_{:04d}.jpg", 11), ("take3_key{}.png", 11)])
-def test_keys_find_their_frames(run, tmp_path, names, first):
+@pytest.mark.parametrize("names", ["frame_{:04d}.jpg", "take3_key{}.png"])
+def test_keys_find_their_frames(run, tmp_path, names):
     guide = save_folder(tmp_path / "guide", ramps(5), "frame_{:04d}.png", 10)
     keys = save_folder(
-        tmp_path / "keys", np.full((2, 32, 48), [[[20]], [[220]]], np.uint8), names, first
+        tmp_path / "keys", np.full((2, 32, 48), [[[20]], [[220]]], np.uint8), names, 11
     )
-    mask = tmp_path / "mask.png"
-    Image.fromarray(np.full((4, 6), 255, np.uint8)).save(mask)
     run("interpolate", guide, keys, "-o", tmp_path / "out")
     assert pixels_of(tmp_path / "out")[:, 9, 9].tolist() == [20, 20, 220, 220, 220]
+
+
+def test_a_mask_of_another_size_is_fitted_with_a_note(run, tmp_path):
+    guide, mask = save_folder(tmp_path / "guide", ramps(5)), tmp_path / "mask.png"
+    Image.fromarray(np.full((4, 6), 255, np.uint8)).save(mask)
     assert "mask.png is resized" in run(
         "deflicker", guide, guide, "-o", tmp_path / "b", "--mask", mask
     )

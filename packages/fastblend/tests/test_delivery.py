@@ -13,16 +13,14 @@ import tifffile
 
 from kernelyard.fastblend._media.timing import timecode_after
 from kernelyard.fastblend._runtime.programs.pictures import open_picture
+from kernelyard.fastblend._runtime.programs.video import Encoder, Encoding, creating_video
 from kernelyard_testing import shared_file
 from kernelyard_testing.clips import NTSC, pixels_of, ramps, save_folder, save_video
 
+pytestmark = pytest.mark.usefixtures("in_a_folder")
+
 UNCHANGED = "--window", 0
 DEEP = np.random.default_rng(0).integers(1, 2**16, (16, 24, 4), np.uint16)
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def save_still(name, codec, pixels, given, stored, **options):
@@ -237,12 +235,9 @@ def test_fields_stay_apart_and_in_their_order(run, order, form):
 
     frames = np.zeros((3, 32, 48, 3), np.uint8)
     frames[:, ::2, :, 0], frames[:, 1::2, :, 2] = 220, 220
-    encoder = pytest.importorskip("kernelyard.fastblend._runtime.programs.video")
-    with encoder.creating_video(Path("in.mp4")) as file:
-        encoding = encoder.Encoding(field_order=order)
-        video = encoder.Encoder(
-            file, ".mp4", width=48, height=32, rate=NTSC, quality=4, encoding=encoding
-        )
+    with creating_video(Path("in.mp4")) as file:
+        encoding = Encoding(field_order=order)
+        video = Encoder(file, ".mp4", width=48, height=32, rate=NTSC, quality=4, encoding=encoding)
         for number, frame in enumerate(frames):
             video.encode(video.convert(frame), start=number)
         video.finish()

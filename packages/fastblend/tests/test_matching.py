@@ -182,10 +182,10 @@ def test_16_bits_guide_the_search_and_come_through_it(device, pan):
 
 
 def test_a_wide_guide_with_a_huge_patch_does_not_overflow():
+    """The largest error, side^2 * 12 * 255^2, fits 32 bits at a side of 73 and not at 75."""
     black, white = (torch.full((1, 76, 76, 12), n, dtype=torch.uint8) for n in (0, 255))
     assert Pictures.in_one_dtype(black, white, black[..., :1], 73).source_guide.dtype == torch.uint8
     assert Pictures.in_one_dtype(black, white, black[..., :1], 75).source_guide.is_floating_point()
-    assert 73**2 * 12 * 255**2 < 2**32 < 75**2 * 12 * 255**2
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])

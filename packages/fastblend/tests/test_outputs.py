@@ -24,8 +24,7 @@ def contents():
 
 
 @pytest.fixture(autouse=True)
-def clips(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def clips(in_a_folder):
     make_frames("long", [f"{n:05d}" for n in range(4)])
     make_frames("short", ["shot1", "shot2"])
     make_frames("work", ["00001"])

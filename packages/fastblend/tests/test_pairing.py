@@ -14,10 +14,7 @@ from kernelyard.fastblend._media.clips import open_clip
 from kernelyard.fastblend._media.pairing import beside
 from kernelyard_testing.clips import facts, ramps, save_folder, save_video, sound_of
 
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 def save_numbered(name, numbers, rate=None, start=0, beep_at=None):

@@ -38,8 +38,12 @@ def make(function, device="cpu", batch=2, height=11, width=14, channels=3, pad=0
     return {name: one(name).to(device) for name in ARGUMENTS[function]}
 
 
+def by_reference(function, tensors, **sizes):
+    return getattr(reference, function.__name__)(*map(for_reference, tensors.values()), **sizes)
+
+
 def check(function, tensors, **sizes):
-    expected = getattr(reference, function.__name__)(*map(for_reference, tensors.values()), **sizes)
+    expected = by_reference(function, tensors, **sizes)
     assert_near(function(**tensors, **sizes), expected)
 
 
@@ -119,9 +123,7 @@ def test_nan_stays_within_its_patches(backend, function):
     tensors = make(function, backend, batch=3, height=20, width=20)
     image = next(iter(tensors.values()))
     image[1, 0, 0] = image[1, 9, -1] = image[1, -1, 5] = math.nan  # next in memory to other rows
-    expected = getattr(reference, function.__name__)(
-        *map(for_reference, tensors.values()), patch_size=5
-    )
+    expected = by_reference(function, tensors, patch_size=5)
     assert torch.equal(function(**tensors, patch_size=5).isnan().cpu(), expected.isnan())
 
 

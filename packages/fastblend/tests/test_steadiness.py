@@ -1,8 +1,6 @@
 """Paint that holds from frame to frame, exposure, and deflickering with no original."""
 
-import gc
 import pickle
-import weakref
 from dataclasses import replace
 
 import pytest
@@ -76,26 +74,15 @@ def test_paint_reaches_a_far_key_without_a_jump(device, monkeypatch):
 
 
 @pytest.mark.parametrize("ends", [[0], [-1], [0, -1]])
-def test_painting_holds_a_bounded_number_of_frames(monkeypatch, ends):
+def test_painting_holds_a_bounded_number_of_frames(monkeypatch, most_held, ends):
     monkeypatch.setattr(stretches, "_MOST_HELD", 16)
-    alive, upload = [], guides.uploaded
-
-    def tracked(*arguments):
-        alive.append(weakref.ref(copy := upload(*arguments)))
-        return copy
 
     def peak(count):
         frames = torch.full((count, 5, 2, 3), 50, dtype=torch.uint8)
         keys = {end % count: frames[0] for end in ends}
-        alive.clear()
-        gc.disable()
-        try:
-            stream = iter_interpolate(frames, keys, mask=frames[0], cuts=[], device="cpu")
-            return max(sum(x() is not None for x in alive) for _ in stream)
-        finally:
-            gc.enable()
+        options = {"mask": frames[0], "cuts": [], "device": "cpu"}
+        return most_held(guides, iter_interpolate, frames, keys, **options)
 
-    monkeypatch.setattr(guides, "uploaded", tracked)
     assert 0 < peak(130) == peak(66) < 50
 
 

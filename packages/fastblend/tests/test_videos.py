@@ -1,6 +1,3 @@
-import gc
-import weakref
-
 import numpy as np
 import pytest
 import torch
@@ -120,6 +117,7 @@ def test_windows_stop_at_cuts(pan, mode, cuts):
 
 
 def test_real_cuts_are_found_and_violent_motion_is_none():
+    pytest.importorskip("av")
     from kernelyard.fastblend._media.video import Video
 
     names = "cockatoo_720p_full", "bunny_512", "cockatoo_512", "realshort_240p"
@@ -144,26 +142,13 @@ def test_a_mask_limits_the_change(device, pan):
 
 
 @each_mode
-def test_a_stream_holds_a_bounded_number_of_frames(monkeypatch, mode):
-    alive, upload = [], deflicker_module.uploaded
-
-    def tracked(*arguments):
-        alive.append(weakref.ref(copy := upload(*arguments)))
-        return copy
-
+def test_a_stream_holds_a_bounded_number_of_frames(most_held, mode):
     def peak(count):
         frames = flat([50] * count, 2)
         options = {"mode": mode, "window": 3, "cuts": range(0, count, 40), "device": "cpu"}
-        stream = iter_deflicker(iter(frames), iter(frames), **options)
-        alive.clear()
-        gc.disable()  # a finished scene must not wait for the collector
-        try:
-            return max(sum(x() is not None for x in alive) for _ in stream)
-        finally:
-            gc.enable()
+        return most_held(deflicker_module, iter_deflicker, iter(frames), iter(frames), **options)
 
-    monkeypatch.setattr(deflicker_module, "uploaded", tracked)
-    assert peak(200) == peak(80) < 40
+    assert 0 < peak(200) == peak(80) < 40
 
 
 @pytest.mark.parametrize("keys", [[0], [3], [6], [0, 6], [5, 1, 2]])
