@@ -187,6 +187,16 @@ def site(monkeypatch, tmp_path):
     sys.modules.update(before)
 
 
+@pytest.mark.usefixtures("site")
+def test_both_levels_of_pointops2_are_installed():
+    compat.install()
+    import pointops2.pointops as theirs
+    import pointops2_cuda as extension
+
+    assert theirs.knnquery is compat.pointops.knnquery
+    assert extension.knnquery_cuda is compat.pointops2_cuda.knnquery_cuda
+
+
 def test_what_pointcept_imports(site):
     site("pointops/setup.py", "")
     compat.install()

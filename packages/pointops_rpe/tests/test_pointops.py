@@ -1,11 +1,8 @@
 """Both levels of pointops2's interface, but for the four functions of test_pointops2_cuda.py."""
 
-import sys
-
 import pytest
 import torch
 
-from kernelyard.pointops_rpe import compat
 from kernelyard.pointops_rpe.compat import pointops, pointops2_cuda
 from kernelyard_testing import assert_all_near, assert_near, golden
 
@@ -147,6 +144,13 @@ def test_golden_gathering(geometry, function):
     check(geometry | {"g": geometry[incoming]}, function, *signatures)
 
 
+def events_of(function, *arguments):
+    """The names of what the profiler sees a call run."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function(*arguments)
+    return {event.name for event in profile.events()}
+
+
 def call_gathering_backward(stem, idx, grad_columns=4):
     """Calls the extension's backward function for 5 points, 3 neighbours and 4 channels."""
     points, pairs, weights = torch.ones(5, 4), torch.ones(5, 3, 4), torch.ones(5, 3, 2)
@@ -164,9 +168,7 @@ def call_gathering_backward(stem, idx, grad_columns=4):
 @pytest.mark.parametrize("stem", ["grouping", "interpolation", "subtraction", "aggregation"])
 def test_gathering_backward_checks_its_arguments_and_runs_no_forward_pass(stem):
     idx = torch.randint(5, [5, 3])
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        call_gathering_backward(stem, idx)
-    names = {event.name for event in profile.events()}
+    names = events_of(call_gathering_backward, stem, idx)
     assert not [name for name in names if name.startswith("autograd::engine")]
     assert ("aten::index_select" in names) == (stem == "aggregation")  # for the weights' gradient
     with pytest.raises(IndexError, match=r"idx\[0, 0\] is"):
@@ -294,22 +296,10 @@ def test_backward_functions_check_their_arguments(device, function):
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("function", BACKWARD_FUNCTIONS)
 def test_backward_functions_do_not_repeat_the_forward_pass(function):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        call_backward(function, "cpu")
-    ours = {event.name for event in profile.events() if event.name.startswith("kernelyard")}
+    names = events_of(call_backward, function, "cpu")
+    ours = {name for name in names if name.startswith("kernelyard")}
     if "step1" in function:  # its gradients are weighted sums
         expected = "attention_step2_with_rel_pos_value"
     else:
         expected = "_value_backward" if "step2" in function else "_dot_backward"
     assert ours == {f"kernelyard_pointops_rpe::{expected}"}
-
-
-def test_install(monkeypatch):
-    for name in ("pointops2", "pointops2.pointops", "pointops2_cuda"):
-        monkeypatch.setitem(sys.modules, name, None)  # so that each is taken out again
-    compat.install()
-    import pointops2.pointops as theirs
-    import pointops2_cuda as extension
-
-    assert theirs.knnquery is pointops.knnquery
-    assert extension.knnquery_cuda is pointops2_cuda.knnquery_cuda
