@@ -5,7 +5,7 @@ from kernelyard.addernet import Adder1d, Adder2d, AdderLinear, QuantizedAdder, a
 from kernelyard_testing.properties import for_each_case
 
 
-def any_layer(draw, least=0):
+def any_layer(draw):
     """The shapes of an input and a weight, and stride, padding, dilation and groups."""
     groups = draw.choice([1, 1, 1, 2, 3, draw.size(20)])
     channels, filters = (draw.size(max(2, 36 // groups)) for _ in range(2))
@@ -19,7 +19,7 @@ def any_layer(draw, least=0):
         max(1, d * (k - 1) + 1 - 2 * p) for k, d, p in zip(kernel, dilation, padding, strict=True)
     )
     size = [side + draw.size(n, 0) for side, n in zip(sides, (15 if usual else 5, 18), strict=True)]
-    batch = 7 if usual and draw.chance(0.2) else draw.size(3, least)
+    batch = 7 if usual and draw.chance(0.2) else draw.size(3, 0)
     shapes = (batch, groups * channels, *size), (groups * filters, channels, *kernel)
     return *shapes, (stride, padding, dilation, groups)
 

@@ -40,11 +40,10 @@ def test_golden_layer(backend, drop_in):
 
 
 def test_tables_are_optional_and_start_at_random():
-    assert all(
-        0.015 < x.std() < 0.025
-        for n, x in compat.WindowAttention(32, 2, 0.2, 0.01).named_parameters()
-        if "table" in n
-    )
+    drop_in = compat.WindowAttention(32, 2, 0.2, 0.01)
+    tables = [x for n, x in drop_in.named_parameters() if "table" in n]
+    assert len(tables) == 3
+    assert all(0.015 < x.std() < 0.025 for x in tables)
     layer = WindowAttention(256, 0.2, 4, 0.01, rel_query=False, rel_key=False)
     assert {n: x.shape for n, x in layer.state_dict().items() if "table" in n} == {
         "relative_pos_value_table": (80, 4, 64, 3)

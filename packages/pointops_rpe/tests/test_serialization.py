@@ -6,8 +6,8 @@ from kernelyard_testing import golden
 from kernelyard_testing.properties import for_each_case
 
 
-def codes_of(cells, depth, curves=CURVES):
-    return serialize(cells, torch.tensor([len(cells)]), curves, depth=depth).codes
+def codes_of(cells, depth):
+    return serialize(cells, torch.tensor([len(cells)]), CURVES, depth=depth).codes
 
 
 @pytest.mark.parametrize(

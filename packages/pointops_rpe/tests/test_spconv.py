@@ -12,10 +12,10 @@ from kernelyard_testing import assert_all_near, assert_near, for_reference
 SHAPE = [7, 6, 5]
 
 
-def sparse(device, channels=3):
+def sparse(device):
     indices = (torch.rand(2, *SHAPE) < 0.2).nonzero()
     indices = indices[torch.randperm(len(indices))].int().to(device)
-    features = torch.randn(len(indices), channels, device=device, requires_grad=True)
+    features = torch.randn(len(indices), 3, device=device, requires_grad=True)
     return spconv.SparseConvTensor(features, indices, SHAPE, batch_size=2)
 
 
