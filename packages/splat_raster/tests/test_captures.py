@@ -356,13 +356,8 @@ def test_broken_captures(colmap_project, still_life, file, old, new, message):
         load_capture(transforms if file == transforms.name else colmap_project)
 
 
-@pytest.mark.filterwarnings("ignore:.*finding the poses")
-def test_folders_that_are_no_capture(tmp_path):
+def test_a_folder_that_is_no_capture(tmp_path):
     with pytest.raises(ValueError, match="holds no COLMAP model"):
-        load_capture(tmp_path)
-    for number in range(3):
-        Image.new("RGB", (64, 48)).save(tmp_path / f"{number}.jpg")
-    with pytest.raises(ValueError, match="no poses were found"):
         load_capture(tmp_path)
 
 
@@ -441,11 +436,11 @@ def test_gsplats_scene_fits_our_reading_of_its_capture():
 
 @pytest.mark.unsanitized
 def test_photographs_of_nothing(tmp_path):
-    for number in range(3):
-        Image.new("RGB", (64, 48)).save(tmp_path / f"{number}.png")
+    for name in ("0.jpg", "1.jpg", "2.png"):
+        Image.new("RGB", (64, 48)).save(tmp_path / name)
     with (
         pytest.warns(UserWarning, match="finding"),
-        pytest.raises(ValueError, match="no poses were"),
+        pytest.raises(ValueError, match="no poses were found"),
     ):
         load_capture(tmp_path)
 
@@ -453,8 +448,8 @@ def test_photographs_of_nothing(tmp_path):
 @pytest.mark.unsanitized
 def test_bare_photographs(tmp_path):
     (folder := tmp_path / "photos").mkdir()
-    photographs = sorted((shared_folder("banana") / "images").iterdir())
-    for file in photographs[:6]:  # COLMAP does not always pose five
+    files = sorted((shared_folder("banana") / "images").iterdir())
+    for file in files[:6]:  # COLMAP does not always pose five
         shutil.copy(file, folder)
     with pytest.warns(UserWarning, match="finding the poses of 6 photographs"):
         capture = load_capture(folder, holdout=0, workspace=tmp_path / "poses")

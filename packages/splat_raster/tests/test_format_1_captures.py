@@ -23,14 +23,18 @@ def fisheye(root):
     return transforms_project(root, dict.fromkeys(["a.png", "b.png"], pattern(64, 48)), **lens)
 
 
+def listed(root, **more):
+    pictures = dict.fromkeys([f"{n}.png" for n in range(4)], pattern(64, 48))
+    lists = {"train_filenames": ["0.png", "3.png"], "test_filenames": ["2.png"]}
+    return transforms_project(root, pictures, **lists, **more)
+
+
 def far_away_and_listed(root):
     def frame(name):
         x = 5e5 + 0.01 * int(name[0])
         return {"transform_matrix": [[1, 0, 0, x], [0, 1, 0, 4.5e6], [0, 0, 1, 0]]}
 
-    pictures = dict.fromkeys([f"{n}.png" for n in range(4)], pattern(64, 48))
-    lists = {"train_filenames": ["0.png", "3.png"], "test_filenames": ["2.png"]}
-    return transforms_project(root, pictures, frame, **lists)
+    return listed(root, frame=frame)
 
 
 def under_other_spellings(root):
@@ -112,13 +116,6 @@ def test_a_view_leads_back_to_the_released_reading(tmp_path, write):
     assert then.background == OPTIONS["background"]
     for view in (*then.train, *then.test):
         assert (view.alpha, view.mask, view.origin) == (None, None, (0, 0, 0))
-
-
-def listed(root):
-    pictures = dict.fromkeys([f"{n}.png" for n in range(4)], pattern(64, 48))
-    return transforms_project(
-        root, pictures, train_filenames=["0.png", "3.png"], test_filenames=["2.png"]
-    )
 
 
 def in_format_1(state):

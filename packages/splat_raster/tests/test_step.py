@@ -34,11 +34,11 @@ def random_view(view, device, extras=""):
     )
 
 
-def lesson_about(values, view, *, shrink=1, dropout=0, seed=0, **options):
+def lesson_about(values, view, *, shrink=1, **options):
     photograph = photograph_of(
         view, values.means.device, background=SHOWN, backdrop=BACKDROP, shrink=shrink
     )
-    return lesson_of(values, view, photograph, step.Options(0.2, dropout, seed), **options)
+    return lesson_of(values, view, photograph, step.Options(ssim_weight=0.2), **options)
 
 
 def reference_target(view, shrink):

@@ -30,9 +30,9 @@ def capture(still_life):
     return still_life._replace(train=still_life.train[::3], background=(0.2, 0.5, 0.1))
 
 
-def centre_and_extent(capture):
+def extent_of(capture):
     eyes = torch.stack([view.camera.viewmats.double().inverse()[:3, 3] for view in capture.train])
-    return eyes.mean(0), 1.1 * (eyes - eyes.mean(0)).norm(dim=1).max().item()
+    return 1.1 * (eyes - eyes.mean(0)).norm(dim=1).max().item()
 
 
 def axes_of(values):
@@ -85,7 +85,7 @@ class Comparison:
 
     def __init__(self, capture, recipe, device, step, values):
         self.capture, self.recipe, self.number = capture, recipe, step
-        self.extent = centre_and_extent(capture)[1]
+        self.extent = extent_of(capture)
         values = values | {"sh_rest": values["sh_rest"][:, : (self.degree(step - 1) + 1) ** 2 - 1]}
         # Moments of about the gradients' size make a step depend on that size, not only on signs.
         first = {name: 1e-4 * torch.randn_like(x) for name, x in values.items()}
@@ -307,7 +307,7 @@ def test_every_view_has_its_turn_before_any_repeats(device, capture, batch):
     [(600, {}), (3000, {}), (3100, {}), (600, {"batch": 2}), (3100, {"max_gaussians": 100})],
 )
 def test_cloning_splitting_and_pruning(device, capture, step, options):
-    scene = mixed_scene(centre_and_extent(capture)[1])
+    scene = mixed_scene(extent_of(capture))
     run = Comparison(capture, Recipe(**options), device, step - 2, scene)
     for _ in range(4):  # the last shows which rows have kept their moments
         run.step()
@@ -315,7 +315,7 @@ def test_cloning_splitting_and_pruning(device, capture, step, options):
 
 
 def test_each_refinement_goes_by_the_views_since_the_last(device, capture):
-    scene = mixed_scene(centre_and_extent(capture)[1], 30)
+    scene = mixed_scene(extent_of(capture), 30)
     run = Comparison(capture, Recipe(), device, 598, scene)
     for _ in range(3):
         run.step()
@@ -373,7 +373,7 @@ def test_when_opacities_are_reset(device, capture, step, steps, reset):
 
 @pytest.mark.parametrize("max_gaussians", [None, 122])
 def test_mcmc_moves_the_dead_onto_the_living_and_grows(device, capture, max_gaussians):
-    scene = mixed_scene(centre_and_extent(capture)[1])
+    scene = mixed_scene(extent_of(capture))
     recipe = Recipe(strategy="mcmc", max_gaussians=max_gaussians)
     run = Comparison(capture, recipe, device, 600, scene)
     run.step()

@@ -19,15 +19,15 @@ from kernelyard_testing import assert_near
 UTM = (5e5, 4.5e6, 100.0)
 
 
-def in_another_frame(capture, *, scale=1.0, offset=(0, 0, 0), dtype=torch.float64):
+def in_another_frame(capture, *, scale=1.0, offset=(0, 0, 0)):
     offset = torch.tensor(offset, dtype=torch.float64)
 
     def moved(view):
         viewmat = view.camera.viewmats.double()
         viewmat[:3, 3] = scale * viewmat[:3, 3] - viewmat[:3, :3] @ offset
-        return view._replace(camera=view.camera._replace(viewmats=viewmat.to(dtype)))
+        return view._replace(camera=view.camera._replace(viewmats=viewmat))
 
-    points = (scale * capture.points.double() + offset).to(dtype)
+    points = scale * capture.points.double() + offset
     return Capture(
         [*map(moved, capture.train)], [*map(moved, capture.test)], points, capture.colors
     )

@@ -27,9 +27,9 @@ def brightest(image):
     return pytest.approx([np.average(x, weights=weights) for x in (columns, rows)], abs=0.2)
 
 
-def dot(unit=1.0, origin=(0, 0, 0)):
+def dot(origin=(0, 0, 0)):
     """To OpenGL's camera at the origin, a red dot 4 ahead, 1 to the right and 0.5 up."""
-    means, scales = unit * torch.tensor([[1, 0.5, -4]]), torch.full((1, 3), 0.15 * unit)
+    means, scales = torch.tensor([[1, 0.5, -4]]), torch.full((1, 3), 0.15)
     scene = Gaussians(means, torch.ones(1, 4), scales, torch.tensor([0.8]), torch.eye(3)[:1])
     save("a.ply", scene.marked(origin=origin))
 
