@@ -19,8 +19,8 @@ def stripes(tmp_path):
     return inputs.stripes(tmp_path / "my data" / "raw")
 
 
-def test_mnists_own_files_give_the_digits_that_the_readmes_command_learns():
-    """test_readmes.py runs that command, and checks its accuracy."""
+def test_mnists_own_files_give_the_digits_that_the_manuals_command_learns():
+    """test_manual.py runs that command, and checks its accuracy."""
     pytest.importorskip("mlxtend")
     folder = shared_file("data/addernet/mnist5k-train-images-idx3-ubyte.gz").parent
     cpu = torch.device("cpu")

@@ -70,7 +70,7 @@ def oversized(folder):
             "large.glb",
             struct.pack("<4sIII4s", b"glTF", 2, 2**32 - 1, 2**31, b"JSON"),
             large,
-            "limit",
+            "the limit",
         ),
     ]:
         scene = holding(folder / name, start, size)
