@@ -152,6 +152,20 @@ def test_the_orientation_tag_is_obeyed_or_ignored(tmp_path, name, options):
         assert np.array_equal(read(path, upright=False), stored)
 
 
+@pytest.mark.parametrize("orientation", STORED)
+def test_deep_samples_are_upright_too(tmp_path, orientation):
+    upright = 251 * NOISE[0, ..., :3].astype(np.uint16)
+    store = STORED[orientation]
+    Image.fromarray(store(upright[..., 0])).save(tmp_path / "grey.png", exif=oriented(orientation))
+    tag = ExifTags.Base.Orientation, "H", 1, orientation, True
+    pytest.importorskip("tifffile").imwrite(
+        tmp_path / "colour.tif", store(upright), photometric="rgb", extratags=[tag]
+    )
+    for name, expected in [("grey.png", upright[..., :1]), ("colour.tif", upright)]:
+        with pictures.open_picture(tmp_path / name) as picture:
+            assert np.array_equal(picture.samples(), expected)
+
+
 def test_further_pictures_that_are_no_frames_are_passed_over(tmp_path):
     frames = NOISE[..., :3]
     assert len(read_frames(save_frames(tmp_path / "gain map.jpg", frames, format="MPO"))) == 1

@@ -13,7 +13,9 @@ import tifffile
 
 from kernelyard.fastblend._media.timing import timecode_after
 from kernelyard.fastblend._runtime.programs.pictures import open_picture
-from kernelyard.fastblend._runtime.programs.video import Encoder, Encoding, creating_video
+from kernelyard.fastblend._runtime.programs.video import creating_video
+from kernelyard.fastblend._runtime.programs.video_codecs import Encoding
+from kernelyard.fastblend._runtime.programs.video_writer import Encoder
 from kernelyard_testing import shared_file
 from kernelyard_testing.clips import NTSC, pixels_of, ramps, save_folder, save_video
 

@@ -12,8 +12,9 @@ from PIL import Image, UnidentifiedImageError
 
 from .files import FileError
 from .levels import Samples
+from .orientation import Orientation
 
-# For each value of EXIF's orientation tag, what makes the stored pixels upright.
+# For each value of EXIF's orientation tag, Pillow's one pass that makes the stored pixels upright.
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -23,8 +24,6 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
-_FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}  # after any such swap
 _OPPOSITES = {6: 8, 8: 6}  # every other orientation undoes itself
 
 
@@ -82,6 +81,7 @@ class Picture(ABC):
 
     Attributes:
         size: the width and height as stored, whatever the orientation tag says.
+        exif_orientation: that tag's value, or 1 if there is none.
         frame_count: of its whole file.
         milliseconds: how long an animation shows it, or 0. `decode` finds that out.
         software: the program that wrote it, if its EXIF tags say.
@@ -104,8 +104,8 @@ class Picture(ABC):
         self.milliseconds = 0.0
         self.software: object = None
         self.storage = Storage()
-        self._orientation = orientation if isinstance(orientation, int) else 1
-        width, height = size[::-1] if self._orientation in _SIDEWAYS else size
+        self.exif_orientation = orientation if isinstance(orientation, int) else 1
+        width, height = Orientation.of_exif(self.exif_orientation).upright_size(size)
         self.header = Header(width, height, has_colour, has_alpha)
 
     def decode(
@@ -120,7 +120,9 @@ class Picture(ABC):
         image, is_upright = self._load(at_least)
         if upright == is_upright:
             return image
-        tag = self._orientation if upright else _OPPOSITES.get(self._orientation, self._orientation)
+        tag = self.exif_orientation
+        if not upright:
+            tag = _OPPOSITES.get(tag, tag)
         return image.transpose(_TO_UPRIGHT[tag]) if tag in _TO_UPRIGHT else image
 
     def samples(self) -> Samples:
@@ -133,8 +135,7 @@ class Picture(ABC):
             return np.atleast_3d(np.array(self.decode()))
         samples, is_upright = deep
         if not is_upright:
-            samples = samples.swapaxes(0, 1) if self._orientation in _SIDEWAYS else samples
-            samples = np.flip(samples, _FLIPPED_AXES.get(self._orientation, ()))
+            samples = Orientation.of_exif(self.exif_orientation).as_upright(samples)
         return samples.copy()
 
     @abstractmethod

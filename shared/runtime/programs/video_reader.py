@@ -13,7 +13,7 @@ from collections.abc import Generator, Iterator
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
 import numpy as np
@@ -22,6 +22,7 @@ from .colour_tags import UNSPECIFIED, ColourTags, matrix_for
 from .fields import field_order_of
 from .files import FileError
 from .levels import Samples, rescaled
+from .orientation import Orientation
 from .planes import rgb_of_yuv, stacked_planes
 from .truncation import require_whole
 from .video import Container, open_video, packets_of, reformat
@@ -32,31 +33,6 @@ _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}  # by the number of channels
 _DEEP_PIXEL_FORMATS = {1: "gray16le", 3: "rgb48le", 4: "rgba64le"}
 # WebM keeps alpha beside the colours, where FFmpeg's own decoders do not look.
 _DECODERS_OF_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
-
-
-class Orientation(NamedTuple):
-    """How a player turns and mirrors the stored frames: it transposes first, and then flips."""
-
-    is_transposed: bool = False
-    flipped_axes: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, frame: Any) -> "Orientation":
-        """The nearest to a decoded frame's display matrix."""
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls()
-        x_to_x, x_to_y, _, y_to_x, y_to_y, *_ = np.frombuffer(matrix, np.int32).tolist()
-        is_transposed = abs(x_to_y) > abs(x_to_x)
-        directions = (x_to_y, y_to_x) if is_transposed else (y_to_y, x_to_x)
-        return cls(is_transposed, tuple(axis for axis in (0, 1) if directions[axis] < 0))
-
-    def as_upright(self, stored: Samples) -> Samples:
-        return np.flip(stored.swapaxes(0, 1) if self.is_transposed else stored, self.flipped_axes)
-
-    def as_stored(self, upright: Samples) -> Samples:
-        flipped = np.flip(upright, self.flipped_axes)
-        return flipped.swapaxes(0, 1) if self.is_transposed else flipped
 
 
 def _as_fraction(ratio: Any) -> Fraction:
@@ -135,10 +111,9 @@ class VideoReader:
             self.prores_tag: str | None = context.codec_tag if self.codec == "prores" else None
             self.timecode = _timecode_in(container)
         self.first_frame = first
-        self.orientation = Orientation.of(first)
+        self.orientation = Orientation.of_frame(first)
         self.field_order = field_order_of(first)
-        size = first.width, first.height
-        self.width, self.height = size[::-1] if self.orientation.is_transposed else size
+        self.width, self.height = self.orientation.upright_size((first.width, first.height))
         self.channels = _channels_to_read(first.format)
         self.bits = max(part.bits for part in first.format.components)
 

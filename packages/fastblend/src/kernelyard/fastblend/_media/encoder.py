@@ -10,8 +10,9 @@ from torch import Tensor
 
 from .._channels import channel_count, has_alpha, with_channels
 from .._runtime.programs.levels import Samples
-from .._runtime.programs.video import Container, Encoder
+from .._runtime.programs.video import Container
 from .._runtime.programs.video_codecs import Encoding
+from .._runtime.programs.video_writer import Encoder
 from .delivery import video_tags
 from .sound import Sound
 from .source import Clip

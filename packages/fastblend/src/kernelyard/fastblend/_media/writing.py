@@ -13,8 +13,8 @@ from .._channels import colour_count, has_alpha
 from .._frames import FRAME_DTYPE
 from .._runtime import FileError, require_apart, require_writable
 from .._runtime.programs.frames import FrameFolder
-from .._runtime.programs.video import SUFFIXES, creating_video, open_video
-from .._runtime.programs.video_codecs import Encoding
+from .._runtime.programs.video import creating_video, open_video
+from .._runtime.programs.video_codecs import SUFFIXES, Encoding
 from .delivery import Wishes, picture_storage, video_encoding
 from .encoder import ClipEncoder
 from .frame_folder import writing_folder

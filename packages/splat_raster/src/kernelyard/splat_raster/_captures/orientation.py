@@ -24,15 +24,15 @@ def fits(size: Size, lens: Lens) -> bool:
 
 def turn_to_lens(picture: Picture, lens: Lens) -> Turn | None:
     """Of a picture that its tag lays sideways: the turn from the form that the lens did not see."""
-    if picture._orientation not in _SIDEWAYS_TURNS:
+    if picture.exif_orientation not in _SIDEWAYS_TURNS:
         return None
-    to_upright, to_stored = _SIDEWAYS_TURNS[picture._orientation]
+    to_upright, to_stored = _SIDEWAYS_TURNS[picture.exif_orientation]
     return to_stored if fits(picture.size, lens) else to_upright
 
 
 def is_in_doubt(picture: Picture, lens: Lens, *, lens_states_size: bool) -> bool:
     """Whether the picture has a tag that turns it, and its size cannot tell if that was obeyed."""
-    if picture._orientation not in _TURNING_TAGS:
+    if picture.exif_orientation not in _TURNING_TAGS:
         return False
     upright = picture.header.width, picture.header.height
     return not lens_states_size or (fits(picture.size, lens) and fits(upright, lens))

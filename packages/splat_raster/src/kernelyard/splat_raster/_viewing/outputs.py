@@ -45,11 +45,13 @@ def save_folder(folder: FrameFolder, images: Iterable[Tensor]) -> None:
 def save_video(
     path: Path, images: Iterable[Tensor], *, width: int, height: int, rate: int | None
 ) -> None:
-    from .._runtime.programs import video  # only videos need PyAV
+    from .._runtime.programs import video_writer  # only videos need PyAV
 
     in_colour = (image.expand(-1, -1, 3).contiguous() for image in images)
     rate = rate or _FRAMES_PER_SECOND
-    video.save_video(path, in_colour, width=width, height=height, rate=rate, quality=_VIDEO_QUALITY)
+    video_writer.save_video(
+        path, in_colour, width=width, height=height, rate=rate, quality=_VIDEO_QUALITY
+    )
 
 
 def save_array(path: Path, frames: Iterable[Tensor], count: int) -> None:
