@@ -75,11 +75,11 @@ def test_the_loss_is_cross_entropy_and_a_soft_iou_of_the_learnt_points(device):
 
 
 def test_each_step_gets_its_own_crops_though_a_gpu_looks_ahead(device, tmp_path, monkeypatch):
-    take, taken = Trainer._next_examples, []
+    take, looked_ahead = Trainer._next_examples, []
 
     def checked(trainer):
         batch, targets = take(trainer)
-        taken.append(batch.features)
+        looked_ahead.append(trainer._upcoming is not None)
         if trainer._upcoming:
             trainer._upcoming.result()  # it reads the same file as the next line
         expected, expected_targets = trainer._examples(trainer.steps_done)
@@ -89,7 +89,8 @@ def test_each_step_gets_its_own_crops_though_a_gpu_looks_ahead(device, tmp_path,
 
     monkeypatch.setattr(Trainer, "_next_examples", checked)
     lidar.train(save(town(side=9), tmp_path / "a.las"), steps=3, batch=1, device=device)
-    assert len(taken) == 3
+    on_gpu = torch.device(device).type == "cuda"
+    assert looked_ahead == [on_gpu, on_gpu, False]  # the last step has none to follow it
 
 
 def test_what_is_not_learnt(tmp_path):

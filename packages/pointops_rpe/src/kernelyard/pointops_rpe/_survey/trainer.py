@@ -119,8 +119,9 @@ class Trainer:
 
     def _next_examples(self) -> _Examples:
         examples = self._upcoming.result() if self._upcoming else self._examples(self.steps_done)
-        if self._thread:
-            self._upcoming = self._thread.submit(self._examples, self.steps_done + 1)
+        self._upcoming, following = None, self.steps_done + 1
+        if self._thread and following < self.steps:
+            self._upcoming = self._thread.submit(self._examples, following)
         return examples
 
     def step(self) -> Tensor:
