@@ -20,12 +20,6 @@ struct Totals {
   int pieces[kClasses];
 };
 
-// What the host needs in order to allocate and sort the lists.
-struct ListSizes {
-  int64_t entries;
-  int longest;  // or 0, if no list is longer than one piece
-};
-
 struct Tally {
   Totals* totals;
   int* counters;  // each tile's length, and later its next free place

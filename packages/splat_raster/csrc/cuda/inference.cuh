@@ -77,11 +77,6 @@ struct Shares {
   Grid grid(int tiles) const { return {blocks, kThreads, tiles * sizeof(int)}; }
 };
 
-struct ListSizes {
-  int64_t entries;
-  int longest;
-};
-
 // Blending reads so many entries in one load, so the lists' arrays hold a multiple of it.
 constexpr int kMaskRun = 4;
 

@@ -21,6 +21,12 @@ __device__ __forceinline__ int row_in(Key key) { return key & INT32_MAX; }
 constexpr int kPiece = 2048, kShortestClass = 32;
 constexpr int kClasses = 8;  // pieces of long lists, then lists of up to 2048, 1024, ... 32
 
+// What the host needs in order to allocate and sort the lists.
+struct ListSizes {
+  int64_t entries;
+  int longest;  // it may be 0 if no list is longer than one piece
+};
+
 struct Piece {
   int tile, offset;
 };
