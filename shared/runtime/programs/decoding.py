@@ -81,7 +81,7 @@ class Picture(ABC):
 
     Attributes:
         size: the width and height as stored, whatever the orientation tag says.
-        exif_orientation: that tag's value, or 1 if there is none.
+        orientation: what that tag says.
         frame_count: of its whole file.
         milliseconds: how long an animation shows it, or 0. `decode` finds that out.
         software: the program that wrote it, if its EXIF tags say.
@@ -104,9 +104,13 @@ class Picture(ABC):
         self.milliseconds = 0.0
         self.software: object = None
         self.storage = Storage()
-        self.exif_orientation = orientation if isinstance(orientation, int) else 1
-        width, height = Orientation.of_exif(self.exif_orientation).upright_size(size)
-        self.header = Header(width, height, has_colour, has_alpha)
+        self._tag = orientation if isinstance(orientation, int) else 1
+        self.orientation = Orientation.of_exif(self._tag)
+        self.header = Header(*self.orientation.upright_size(size), has_colour, has_alpha)
+
+    def turn(self, *, to_upright: bool) -> Image.Transpose | None:
+        """From the stored pixels to the upright ones, or back. None if they are the same."""
+        return _TO_UPRIGHT.get(self._tag if to_upright else _OPPOSITES.get(self._tag, self._tag))
 
     def decode(
         self, *, upright: bool = True, at_least: tuple[int, int] | None = None
@@ -118,12 +122,8 @@ class Picture(ABC):
             at_least: a stored size that would do. A JPEG then decodes smaller, and faster.
         """
         image, is_upright = self._load(at_least)
-        if upright == is_upright:
-            return image
-        tag = self.exif_orientation
-        if not upright:
-            tag = _OPPOSITES.get(tag, tag)
-        return image.transpose(_TO_UPRIGHT[tag]) if tag in _TO_UPRIGHT else image
+        turn = None if upright == is_upright else self.turn(to_upright=upright)
+        return image if turn is None else image.transpose(turn)
 
     def samples(self) -> Samples:
         """Returns the upright pixels in all their depth, with straight alpha.
@@ -135,7 +135,7 @@ class Picture(ABC):
             return np.atleast_3d(np.array(self.decode()))
         samples, is_upright = deep
         if not is_upright:
-            samples = Orientation.of_exif(self.exif_orientation).as_upright(samples)
+            samples = self.orientation.as_upright(samples)
         return samples.copy()
 
     @abstractmethod
