@@ -16,7 +16,7 @@ from .harness.results import machine_of
 # Beside "kernels", each plugin's suites are the whole jobs that its jobs.py has tables for.
 JOBS = {
     "splat_raster": [
-        *("fox", "banana", "half", "qualities", "untidy", "memory", "loading"),
+        *("fox", "banana", "half", "recipe", "qualities", "untidy", "memory", "loading"),
         *("inference", "viewer", "watching", "sog"),
     ],
     "pointops_rpe": ["training", "survey", "labelling"],

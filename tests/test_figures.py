@@ -5,8 +5,9 @@ import sys
 
 import pytest
 import torch
-from benchmarks.harness import Case, NotInstalled, Unavailable, Work, results
+from benchmarks.harness import Case, NotInstalled, Unavailable, Work, find_record, results
 from benchmarks.harness.kernels import Options, time_case
+from benchmarks.splat_raster import recipe
 from manual import comparisons, plots, table
 
 from kernelyard_testing import ROOT
@@ -132,3 +133,17 @@ def test_a_figure_that_was_edited_by_hand_is_found_and_put_right(tmp_path):
     assert "fastblend.md" in run(*command, cwd=ROOT, fails=True)
     run(*command, "--update", cwd=ROOT)
     assert page.read_text() == right
+
+
+def test_a_training_run_is_compared_with_the_record_of_its_own_length(monkeypatch):
+    monkeypatch.setattr(recipe, "DEVICE", torch.device("cuda"))
+    monkeypatch.setattr(recipe, "_capture", lambda run: None)
+    monkeypatch.setattr(recipe, "_measured", lambda *_: recipe.Outcome(14, 30, 0.9, 1000))
+    record = find_record("splat_raster", "bonsai", "7000 steps")
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: record.card)
+    heading, first, *_ = recipe.faster_gs_table()
+    row = dict(zip(heading, first, strict=True))
+    assert (row["ms a step"], row["ratio"]) == ("2.000", f"{record.ms / 2:.1f}x")
+    assert row["recorded s"] == f"{7 * record.ms:.1f}"
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "another card")
+    assert [*recipe.faster_gs_table()][1][-1] == "-"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kernelyard.addernet import cdist
 
-from ..harness import Case, Work, size_of
+from ..harness import Case, Work, compiled, size_of
 from .peers import compiled_call
 from .workloads import Distances
 
@@ -38,12 +38,13 @@ def cases(shape: Distances, device: torch.device) -> Iterator[Case]:
     inputs = [x.detach().requires_grad_() for x in (x1, x2)]
 
     def both_passes(function: Callable[..., Tensor]) -> tuple[Tensor, ...]:
-        distances = function(*inputs, p=1)
+        distances = function(*inputs)
         return distances, *torch.autograd.grad(distances, inputs, grad)
 
+    ours, work = partial(both_passes, cdist), Work(3 * moved, (2 + 3 + 3) * terms)
     yield Case(
-        "forward + backward",
-        partial(both_passes, cdist),
-        lambda: partial(both_passes, torch.cdist),
-        Work(3 * moved, (2 + 3 + 3) * terms),
+        "forward + backward", ours, lambda: partial(both_passes, partial(torch.cdist, p=1)), work
+    )
+    yield Case(
+        "both, beside torch.compile", ours, lambda: partial(both_passes, compiled(_broadcast)), work
     )

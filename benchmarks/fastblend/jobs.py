@@ -2,14 +2,12 @@
 
 import argparse
 import io
-import resource
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +35,7 @@ from ..harness import (
     recorded_scores,
     timed,
 )
-from . import footage, peers
+from . import footage, memory, peers
 from .workloads import Video, clip, flickering, in_full_hd, scores, stylised, write_pictures
 
 CLIPS = ("cockatoo", "bunny")
@@ -198,23 +196,6 @@ def cpu_table() -> Iterator[Row]:
             yield [name, label, f"{seconds:.2f}", f"{scores(run().style, truth[[12]]).psnr:.1f}"]
 
 
-def memory_table() -> Iterator[Row]:
-    """The clip is its own style, and is played again and again as one scene."""
-    yield ["clip", "mode", "frames", "peak GPU MiB", "the process's peak MiB so far"]
-    video = Video("cockatoo_720p_full")
-    large = in_full_hd(clip("cockatoo", DEVICE)["guide"])
-    runs: list[tuple[str, Any, Any, int]] = [("720p", video, "fast", n) for n in (1, 10)]
-    for label, frames, mode, repeats in runs + [("1080p", large, m, 2) for m in peers.MODES[:3]]:
-        if DEVICE.type == "cuda":
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats()
-        clips = (chain.from_iterable([frames] * repeats) for _ in range(2))
-        count = sum(1 for _ in iter_deflicker(*clips, mode=mode, cuts=[]))
-        held = torch.cuda.max_memory_allocated() >> 20 if DEVICE.type == "cuda" else "-"
-        host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-        yield [label, mode, count, held, host]
-
-
 def tables(options: argparse.Namespace) -> dict[str, Table]:
     peer_seeds = len(SEEDS) if options.peer_seeds is None else options.peer_seeds
     return {
@@ -226,5 +207,5 @@ def tables(options: argparse.Namespace) -> dict[str, Table]:
         "depths": footage.depths_table,
         "delivery": footage.delivery_table,
         "cpu": cpu_table,
-        "memory": memory_table,
+        "memory": memory.memory_table,
     }

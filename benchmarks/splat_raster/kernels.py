@@ -22,9 +22,10 @@ from kernelyard.splat_raster import (
 
 from ..harness import Case, Run, Unavailable, Work, find_record, graphed, size_of
 from .peers import import_gsplat
+from .renderers import faster_gs
 from .workloads import BLENDED_PAIRS, scene_and_camera
 
-METHOD = "The peer is gsplat 1.5.3, unpacked. Each call is timed alone, from an idle GPU."
+METHOD = "The usual peer is gsplat 1.5.3, unpacked. Each call is timed alone, from an idle GPU."
 BATCH = 1
 
 GPU_WORKLOADS = [*BLENDED_PAIRS, "tiny", "G2.5M", "G10M", "G20M"]
@@ -37,6 +38,10 @@ BACKWARD = 32 * 32
 GRADIENT_TOLERANCE = 5e-2
 # The peer recovers each transmittance from an alpha, which costs it up to 6e-4 where that is small.
 STAGE_TOLERANCE = 5e-3
+# Faster-GS culls and clamps in its own way, and computes with fast maths.
+IMAGE_TOLERANCE = 5e-3
+
+_TRAINERS_FIELDS = "means", "quats", "scales", "opacities", "sh", "sh_rest"
 
 Draw = Callable[..., Sequence[Any]]  # from tensors of Gaussians to the image and other results
 
@@ -82,6 +87,44 @@ def _no_graph() -> Run:
     raise Unavailable("gsplat waits for the length of its lists, so no CUDA graph can hold it")
 
 
+def _faster_gs_cases(
+    scene: Gaussians, camera: Cameras, grad: Tensor, forward_work: Work, work: Work
+) -> Iterator[Case]:
+    """Both sides take the tensors that a trainer keeps, and apply the activations themselves."""
+    means, quats, scales, opacities, sh = (x for x in scene if isinstance(x, Tensor))
+    raw = [means, quats, scales.log(), opacities.logit(eps=1e-6), sh[:, :1], sh[:, 1:]]
+    tensors = [x.detach().contiguous().requires_grad_() for x in raw]
+    leaves = [x for x in tensors if x.numel()]  # a scene of degree 0 has no further harmonics
+    their_tensors = [*tensors[:3], tensors[3].detach()[:, None].requires_grad_(), *tensors[4:]]
+    their_grad = grad[0].movedim(2, 0).contiguous()
+
+    def ours(*given: Tensor) -> Sequence[Any]:
+        fields: dict[str, Any] = dict(zip(_TRAINERS_FIELDS, given, strict=False))
+        return render(Gaussians(**fields, log_scales=True, logit_opacity=True), camera)
+
+    def peer_forward() -> Run:
+        return _forward(faster_gs(camera, bases=sh.shape[1], training=False), their_tensors)
+
+    def peer_both() -> Run:
+        run = _both(faster_gs(camera, bases=sh.shape[1], training=True), their_tensors, their_grad)
+        return lambda: run()[: len(leaves)]
+
+    yield Case(
+        "beside Faster-GS, forward",
+        _forward(lambda *given: ours(*given)[:1], leaves),
+        peer_forward,
+        forward_work,
+        tolerance=IMAGE_TOLERANCE,
+    )
+    yield Case(
+        "beside Faster-GS, forward + backward",
+        _both(ours, leaves, grad),
+        peer_both,
+        work,
+        tolerance=GRADIENT_TOLERANCE,
+    )
+
+
 def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterator[Case]:
     assert scene.sh is not None
     device, degree = scene.means.device, math.isqrt(scene.sh.shape[1]) - 1
@@ -112,11 +155,12 @@ def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterato
             operation, run, make_peer, work, record("forward + backward"), GRADIENT_TOLERANCE
         )
 
+    forward_work = Work(read, pairs * FORWARD)
     yield Case(
         "forward",
         _forward(ours, leaves),
         lambda: _forward(through(import_gsplat(device)), leaves),
-        Work(read, pairs * FORWARD),
+        forward_work,
         record("forward"),
     )
     usual = both("forward + backward", _both(ours, leaves, grad))
@@ -127,6 +171,7 @@ def _renderer_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterato
         yield _inline(usual)
         yield both("the same, compat.gsplat", _both(through(compat.gsplat), leaves, grad))
         yield Case("the same, a CUDA graph", graphed(_both(roomy, leaves, grad)), _no_graph, work)
+        yield from _faster_gs_cases(scene, camera, grad, forward_work, work)
 
 
 def _stage_cases(workload: str, scene: Gaussians, camera: Cameras) -> Iterator[Case]:

@@ -22,11 +22,22 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from kernelyard.splat_raster import Trainer, evaluate, load, load_capture, render, save, train
+from kernelyard.splat_raster import (
+    Cameras,
+    Gaussians,
+    Trainer,
+    evaluate,
+    load,
+    load_capture,
+    render,
+    save,
+    train,
+)
 from kernelyard.splat_raster.__main__ import main
 
 from ..harness import (
     Row,
+    Run,
     Unavailable,
     default_device,
     faster_record,
@@ -35,7 +46,8 @@ from ..harness import (
     shared_file,
     timed,
 )
-from . import visitor
+from ..harness.kernels import show
+from . import renderers, visitor
 from .workloads import BLENDED_PAIRS, scene_and_camera
 
 DEVICE = default_device()
@@ -53,18 +65,45 @@ def _require_viser() -> None:
         raise Unavailable("the viewer needs the extra `view`")
 
 
+def _decibels(image: Tensor, exact: Tensor) -> str:
+    return f"{-10 * (image - exact).square().mean().log10():.1f}"
+
+
+def _ms(run: Run) -> float:
+    """Each call is timed alone, from an idle GPU."""
+    return measure(run, DEVICE, batch=1).call_ms
+
+
+@torch.no_grad()
+def _fastest_higs(scene: Gaussians, camera: Cameras) -> tuple[float, str, str]:
+    """Its milliseconds, decibels and settings."""
+    exact = render(scene, camera).colors
+    return min(
+        (_ms(run), _decibels(run().frame[..., :3], exact), settings)
+        for settings, run in renderers.higs_renderers(scene, camera)
+    )
+
+
 def inference_table() -> Iterator[Row]:
-    """Each call is timed alone, from an idle GPU, as HiGS's were."""
-    yield ["workload", "exact ms", "inference ms", "dB", "recorded ms", "ratio"]
+    yield [
+        *("workload", "exact ms", "inference ms", "dB"),
+        *("peer ms", "peer dB", "peer's settings", "recorded ms", "ratio"),
+    ]
     for name in BLENDED_PAIRS:
-        exact = partial(render, *scene_and_camera(name, DEVICE))
+        scene, camera = scene_and_camera(name, DEVICE)
+        exact = partial(render, scene, camera)
         inference = partial(exact, inference=True)
-        error = (inference().colors - exact().colors).square().mean()
-        exact_ms, ms = (measure(run, DEVICE, batch=1).call_ms for run in (exact, inference))
-        record = faster_record(find_record("splat_raster", name, "inference"), None, DEVICE)
-        higs = (record.ms, f"{record.ms / ms:.2f}x") if record else ("-", "-")
-        ours = f"{exact_ms:.3f}", f"{ms:.3f}", f"{-10 * error.log10():.1f}"
-        yield [name, *ours, *higs]
+        exact_ms, ms = _ms(exact), _ms(inference)
+        peer_ms, of_peer = None, ["-", "-"]
+        if renderers.has_higs(DEVICE):
+            peer_ms, *of_peer = _fastest_higs(scene, camera)
+        record = faster_record(find_record("splat_raster", name, "inference"), peer_ms, DEVICE)
+        fastest = record.ms if record else peer_ms
+        yield [
+            *(name, show(exact_ms), show(ms), _decibels(inference().colors, exact().colors)),
+            *(show(peer_ms), *of_peer, record.ms if record else "-"),
+            f"{fastest / ms:.2f}x" if fastest else "-",
+        ]
 
 
 @contextmanager
