@@ -8,6 +8,7 @@ import torch
 
 from . import BACKENDS, needs_gpu, use_backend
 from .private_names import import_plugins_without
+from .racecheck import multiply_in_float32
 
 pytest.register_assert_rewrite("kernelyard_testing.contract")
 
@@ -25,11 +26,18 @@ def pytest_addoption(parser):
         metavar="REGEX",
         help="import the plugins as if torch lacked these of its private names",
     )
+    parser.addoption(
+        "--float32-products",
+        action="store_true",
+        help="keep torch from its half-precision matrix products on a GPU, where racecheck aborts",
+    )
 
 
 def pytest_configure(config):
     if pattern := config.getoption("--without-private-names"):
         import_plugins_without(pattern)
+    if config.getoption("--float32-products"):
+        multiply_in_float32("CUDA")
     # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
