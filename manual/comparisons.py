@@ -46,6 +46,8 @@ PICKS = {
     "splat_raster": [
         _kernels(_SCENES, "forward", "gsplat"),
         _kernels(_SCENES, r"forward \+ backward", "gsplat"),
+        _kernels(_SCENES, "beside Faster-GS, forward", "Faster-GS", "forward"),
+        _kernels(_SCENES, r"beside Faster-GS, .* backward", "Faster-GS", "forward + backward"),
         Pick(
             "inference",
             {},
@@ -53,6 +55,15 @@ PICKS = {
             label="{workload}, inference",
             operation="inference",
             ms_column="inference ms",
+        ),
+        Pick(
+            "recipe",
+            {},
+            "Faster-GS",
+            label="{capture}, each of {steps} training steps",
+            workload="{capture}",
+            operation="{steps} steps",
+            ms_column="ms a step",
         ),
     ],
     "pointops_rpe": [
@@ -90,6 +101,7 @@ PICKS = {
         _kernels("cdist.*", "forward", "torch.cdist"),
         _kernels("cdist.*", "the same, beside torch.compile", "torch.compile", "forward"),
         _kernels("cdist.*", r"forward \+ backward", "torch.cdist"),
+        _kernels("cdist.*", "both, beside torch.compile", "torch.compile", "forward + backward"),
         _kernels(_LAYERS, "forward", "torch.compile"),
         _kernels(_LAYERS, "weight gradient beside cuDNN's default", "cuDNN", "weight gradient"),
         _kernels("ResNet-20", "a training step.*|torch's.*", "convolutions"),
