@@ -1,4 +1,11 @@
 // The small jobs of training. A task is a run of values, which the compiler vectorises.
+
+// clang takes for_each's promise of independent values as an order to vectorise, and warns of any
+// job that stays scalar. It blames a line of parallel.h, so this must come before the includes.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 #include "kernelyard/parallel.h"
 #include "kernelyard/simd.h"
 #include "pointwise.h"
