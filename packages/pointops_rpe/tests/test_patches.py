@@ -59,7 +59,8 @@ def test_properties(draw):
     scale = draw.choice([None, None, 0.0, -0.3])
     tolerance = TOLERANCES.get(draw.dtype, 2e-5) if draw.device.type == "cuda" else 2e-5
     functions = attention(patches, scale=scale), definition(order, ends, size, cells, scale=scale)
-    if tolerance > 2e-5 and len(tensors) == 2:
+    cells_alike = bool((cells == cells[:1]).all())
+    if len(tensors) == 2 and (tolerance > 2e-5 or cells_alike):
         # A table's gradient sums thousands of rounded terms, and where all cells are alike they
         # cancel to 0. So its error is judged in units of such a sum's usual size.
         tensors[1] *= 32
