@@ -438,7 +438,7 @@ def oldest(session: nox.Session) -> None:
     tools.module("uv", "venv", "--quiet", "--allow-existing", "--python=3.10", str(folder))
     python = str(folder / "bin" / "python")
     install = ("uv", "pip", "install", "--quiet", f"--python={python}")
-    for_tests = ("nox", "pip", "pytest>=8.4", "scikit-image", *BUILD_TOOLS)
+    for_tests = ("nox", "onnxruntime", "pip", "pytest>=8.4", "scikit-image", *BUILD_TOOLS)
     tools.module(*install, *oldest_requirements(), *for_tests)
     plugins = (f"./packages/{plugin}" for plugin in PLUGINS)
     tools.module(*install, "--no-deps", "--reinstall", *plugins, KERNELYARD_CUDA="0")
