@@ -51,8 +51,9 @@ HEADER = np.dtype(
     ]
 )
 HEADER_SIZES = {0: 227, 1: 227, 2: 227, 3: 235, 4: HEADER.itemsize}  # by minor version
-COMPRESSED = 0x80  # in the format's number
-HAS_WKT = 0x10  # in the encoding
+# The flags have their fields' types, since NumPy 1 refuses `field |= flag` for a Python int.
+COMPRESSED = np.uint8(0x80)  # in the format's number
+HAS_WKT = np.uint16(0x10)  # in the encoding
 _HAS_WAVEFORMS = 0x02
 
 RECORD_HEAD = struct.Struct("<2x16sHH32x")  # the owner, the number and the size of the content
