@@ -40,10 +40,10 @@ def require_shape(name: str, tensor: Tensor, *shape: int) -> None:
 
 def require_same_device(**arguments: object) -> None:
     devices = {name: a.device for name, a in arguments.items() if isinstance(a, Tensor)}
-    expected = next(iter(devices.values()), None)
+    in_order = list(devices.values())  # torch 2.4 cannot compile `next` with a default
     for name, device in devices.items():
-        if device != expected:
-            raise ValueError(f"{name}: expected device {expected}, got {device}")
+        if device != in_order[0]:
+            raise ValueError(f"{name}: expected device {in_order[0]}, got {device}")
 
 
 def require_iterable(name: str, value: Any, expected: str) -> None:
