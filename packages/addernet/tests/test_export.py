@@ -99,6 +99,7 @@ def test_no_onnx_tensor_is_larger_than_the_output_and_bytes_stay_bytes(onnx_of):
     assert weights.data_type == weights.UINT8
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="its counter ignores registered formulas")
 def test_the_flop_counter_counts_what_it_does_for_a_convolution(device):
     def flops(layer, x):
         with FlopCounterMode(display=False) as counter:

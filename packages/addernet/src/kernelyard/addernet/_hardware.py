@@ -56,7 +56,8 @@ def _count(model: nn.Module, input: Tensor) -> tuple[Operations, dict[str, Opera
 
     for layer in names:
         layer.register_forward_hook(add_call)
-    with FlopCounterMode(display=False) as counter:
+    # The counter of torch 2.4 ignores registered formulas, so it is handed ours.
+    with FlopCounterMode(display=False, custom_mapping=_ops.FLOP_FORMULAS) as counter:
         model(input)
     whole = _operations(counter.get_flop_counts().get("Global", {}))
     return whole, {name: Operations(count, 0) for name, count in additions.items()}

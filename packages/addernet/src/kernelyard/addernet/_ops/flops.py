@@ -4,6 +4,7 @@ A term is a subtraction and an addition, so a layer counts as the convolution th
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -37,7 +38,14 @@ def _distances(*shapes: Size, out_shape: Size) -> int:
     return 2 * math.prod(x1) * x2[1]
 
 
-register_flop_formula([_operators.adder2d, _operators._quantized_adder2d])(_forward)
-register_flop_formula([_operators._backward_input, _operators._backward_weight])(_one_gradient)
-register_flop_formula(_operators._backward)(_gradients)
-register_flop_formula([_operators.cdist, _operators._cdist_backward])(_distances)
+FLOP_FORMULAS: dict[Any, Callable[..., int]] = {
+    _operators.adder2d: _forward,
+    _operators._quantized_adder2d: _forward,
+    _operators._backward_input: _one_gradient,
+    _operators._backward_weight: _one_gradient,
+    _operators._backward: _gradients,
+    _operators.cdist: _distances,
+    _operators._cdist_backward: _distances,
+}
+for _operator, _formula in FLOP_FORMULAS.items():
+    register_flop_formula(_operator)(_formula)
