@@ -121,7 +121,10 @@ def _runs_of(span: _Span) -> Iterator[bytes]:
 def _decoded(runs: Iterable[bytes | str]) -> _Span:
     content = io.BytesIO()
     try:
-        content.writelines(base64.b64decode(run, validate=True) for run in runs)
+        for run in runs:
+            if len(run) % 4:  # Python 3.10 would decode it, with every later byte shifted
+                raise ValueError("its length is not a multiple of four")
+            content.write(base64.b64decode(run, validate=True))
     except ValueError as error:
         raise ValueError(f"a buffer's base64 is damaged: {error}") from None
     return _Span(content, 0, content.tell())
