@@ -38,7 +38,10 @@ class Call(NamedTuple):
     arguments: dict
 
     def run(self, **changes):
-        result = self.function(**self.arguments | changes)
+        arguments = self.arguments | changes
+        # torch wraps an optimizer's `step`, and the wrapper takes `self` only by position.
+        owner = [arguments.pop("self")] if "self" in arguments else []
+        result = self.function(*owner, **arguments)
         return list(result) if inspect.isgenerator(result) else result
 
 

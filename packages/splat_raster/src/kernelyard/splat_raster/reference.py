@@ -60,7 +60,8 @@ def _lens(local: Tensor, camera: Cameras) -> tuple[Tensor, Tensor]:
         return xy, flat
     if camera.model == "pinhole":
         focal, centre = camera.Ks.diagonal()[:2], camera.Ks[:2, 2]
-        size = local.new_tensor([camera.width, camera.height])
+        # `new_tensor` fails under torch 2.4's vmap.
+        size = torch.tensor([camera.width, camera.height], dtype=local.dtype, device=local.device)
         # The Jacobian is taken no further than 15% of the image beyond its edges.
         slopes = (xy / z).clamp((-0.15 * size - centre) / focal, (1.15 * size - centre) / focal)
         return xy / z, torch.cat([flat[..., :2], -slopes[..., None]], 2) / z[..., None]

@@ -82,7 +82,8 @@ def _fitted_camera(gaussians: Gaussians, target: _Target, antialiased: bool | No
         (error.grad,) = torch.autograd.grad(loss, error)
         rate = first_rate * (last_rate / first_rate) ** (step / _POSE_STEPS)
         optimizer.param_groups[0]["lr"] = rate
-        optimizer.step()
+        with torch.device("cpu"):  # torch 2.4's Adam counts its steps on the default device
+            optimizer.step()
     return best
 
 

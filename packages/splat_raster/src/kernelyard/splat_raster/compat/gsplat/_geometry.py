@@ -74,10 +74,11 @@ def _guarded_fisheye(local: Tensor) -> tuple[Tensor, Tensor]:
     sideways, depth = local[:, :2], local[:, 2:]
     from_axis = torch.linalg.vector_norm(sideways, dim=1, keepdim=True) + _FISHEYE_GUARD
     squares = sideways[:, :, None] * sideways[:, None]
-    squares = squares + local.new_tensor([[_FISHEYE_GUARD, 0], [0, 0]])
+    identity = local.new_ones(2).diag()
+    squares = squares + _FISHEYE_GUARD * identity[0].diag()
     spread = squares.diagonal(dim1=1, dim2=2).sum(1, keepdim=True)
     # A step away from the axis and a step around it are each scaled by a factor of their own.
-    outwards, identity = squares / spread[..., None], local.new_tensor([[1, 0], [0, 1]])
+    outwards = squares / spread[..., None]
     radial = depth / (spread + depth**2)
     tangential = from_axis.atan2(depth) / from_axis
     across = radial[..., None] * outwards + tangential[..., None] * (identity - outwards)
