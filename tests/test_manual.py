@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+import torch
 from PIL import Image
 
 from kernelyard.splat_raster import Recipe, save, train
@@ -107,6 +108,8 @@ def follow(command, clone):
 def test_a_page_can_be_followed(page, clone):
     program = []
     for code in blocks(page, "python"):
+        if "dynamic_shapes" in code and torch.__version__ < "2.9":
+            pytest.skip("this form of the ONNX export needs torch 2.9, as the page says")
         if named := re.match(r"# (\w+\.py)\n", code):
             (clone / named[1]).write_text(code)
         else:
