@@ -74,8 +74,9 @@ def _guarded_fisheye(local: Tensor) -> tuple[Tensor, Tensor]:
     sideways, depth = local[:, :2], local[:, 2:]
     from_axis = torch.linalg.vector_norm(sideways, dim=1, keepdim=True) + _FISHEYE_GUARD
     squares = sideways[:, :, None] * sideways[:, None]
-    identity = local.new_ones(2).diag()
-    squares = squares + _FISHEYE_GUARD * identity[0].diag()
+    identity = local.new_ones(2).diag()  # `new_tensor` fails under torch 2.4's vmap
+    only_x_squared = identity[0].diag()  # [[1, 0], [0, 0]]
+    squares = squares + _FISHEYE_GUARD * only_x_squared
     spread = squares.diagonal(dim1=1, dim2=2).sum(1, keepdim=True)
     # A step away from the axis and a step around it are each scaled by a factor of their own.
     outwards = squares / spread[..., None]
