@@ -26,6 +26,8 @@ GUIDES = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/guides/*
 EXAMPLES = [
     f"docs/reference/{name}.md" for name in ("pointops_rpe", "splat_raster", "splat-inference")
 ]
+# What docs/reference/addernet-export.md gives for a torch before 2.9.
+OLDER_ONNX_OPTIONS = 'dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "batch"}}'
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
@@ -108,8 +110,8 @@ def follow(command, clone):
 def test_a_page_can_be_followed(page, clone):
     program = []
     for code in blocks(page, "python"):
-        if "dynamic_shapes" in code and torch.__version__ < "2.9":
-            pytest.skip("this form of the ONNX export needs torch 2.9, as the page says")
+        if torch.__version__ < "2.9":
+            code = code.replace('dynamic_shapes=({0: "batch"},)', OLDER_ONNX_OPTIONS)
         if named := re.match(r"# (\w+\.py)\n", code):
             (clone / named[1]).write_text(code)
         else:
